@@ -1,0 +1,67 @@
+"""JAX arrays and tracers: the portable formulas under `jit`, which fuses them."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import NamedSharding, PartitionSpec
+
+from .._plan.ops import Op, Shape, result_shapes
+from .._plan.plans import CACHED_PLANS
+from . import Groups
+from .formulas import Formulas
+
+NAME = "JAX"
+MUTABLE = False
+
+
+class _Formulas(Formulas):
+    """JAX's values have no identity or layout, so there is nothing to copy."""
+
+    def copy(self, x: Any) -> Any:
+        return x
+
+    dense = copy
+
+
+def device(x: Any) -> None:
+    """JAX itself moves uncommitted arrays, and refuses a mix of committed ones."""
+
+
+def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
+    return [_compiled(op, *_shardings(op, arrays))(*arrays) for arrays in inputs]
+
+
+def _shardings(op: Op, arrays: Sequence[Any]) -> tuple[Any, bool]:
+    """Each result's sharding, if the inputs have one to keep, and whether it is in their type."""
+    typed = [s for x in arrays if (s := jax.typeof(x).sharding).mesh.explicit_axes]
+    placed = [getattr(x, "sharding", None) for x in arrays if not isinstance(x, jax.core.Tracer)]
+    named = typed or [s for s in placed if isinstance(s, NamedSharding)]
+    if not named:
+        return None, False
+    shapes = result_shapes(op, [x.shape for x in arrays])
+    return tuple(_fitted(named[0], shape) for shape in shapes), bool(typed)
+
+
+def _fitted(sharding: Any, shape: Shape) -> Any:
+    """`sharding`, but replicated along any axis that it no longer divides."""
+    spec = []
+    for names, length in zip(sharding.spec, shape):
+        shards = 1
+        for name in (names,) if isinstance(names, str) else names or ():
+            shards *= sharding.mesh.shape[name]
+        spec.append(None if length % shards else names)
+    return sharding.update(spec=PartitionSpec(*spec))
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _compiled(op: Op, shardings: Any, typed: bool) -> Any:
+    def reorder(*arrays: Any) -> tuple[Any, ...]:
+        return tuple(_Formulas(jnp).apply(op, arrays))
+
+    if typed:
+        # Explicit sharding refuses to reshape a sharded axis, so let the compiler place this.
+        return jax.jit(jax.sharding.auto_axes(reorder, out_sharding=shardings))
+    return jax.jit(reorder, out_shardings=shardings)

@@ -1,0 +1,40 @@
+"""NumPy arrays: the CPU executor, by address."""
+
+from typing import Any
+
+import numpy as np
+
+from .._plan.ops import Op
+from . import Groups, native
+
+NAME = "NumPy"
+MUTABLE = True
+
+MEMORY = native.Memory(
+    layout=lambda x: (x.shape, x.strides, x.itemsize),
+    address=lambda x: x.ctypes.data,
+    empty=lambda shape, like: np.empty(shape, like.dtype),
+    scratch=lambda size, _: np.empty(size, np.uint8),
+)
+
+
+def device(x: Any) -> str:
+    if x.dtype.hasobject:
+        raise TypeError(f"has dtype {x.dtype}, which holds references; use a fixed-size dtype")
+    return "cpu"
+
+
+def check_writable(op: Op, outs: Groups) -> None:
+    for call, out in enumerate(outs):
+        for index, x in enumerate(out):
+            if not x.flags.writeable:
+                pair = f" of pair {call}" if len(outs) > 1 else ""
+                raise ValueError(
+                    f"{op.output_name(index)}{pair} (shape {x.shape}) is read-only; "
+                    "pass a writable array, not a broadcast or locked one"
+                )
+
+
+def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
+    check_writable(op, outs or ())
+    return native.run(MEMORY, None, op, inputs, outs)

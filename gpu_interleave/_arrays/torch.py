@@ -1,0 +1,147 @@
+"""torch tensors: by address where that is safe, else through torch's own operations."""
+
+import functools
+import importlib.util
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch.autograd import forward_ad
+
+from .._plan.ops import Op
+from . import Groups, native, portable
+from .formulas import Formulas
+from .torch_autograd import with_gradient
+
+NAME = "torch"
+MUTABLE = True
+
+
+def _layout(x: Any) -> Any:
+    size = x.element_size()
+    return tuple(x.shape), tuple([stride * size for stride in x.stride()]), size
+
+
+MEMORY = native.Memory(
+    layout=_layout,
+    address=lambda x: x.data_ptr(),
+    empty=lambda shape, like: like.new_empty(shape),
+    scratch=lambda size, like: like.new_empty(size, dtype=torch.uint8),
+)
+
+
+class _Formulas(Formulas):
+    def apply(self, op: Op, arrays: Sequence[Any]) -> list[Any]:
+        dtype = arrays[0].dtype
+        if dtype != torch.float4_e2m1fn_x2:  # which torch cannot stack
+            return super().apply(op, arrays)
+        return [x.view(dtype) for x in super().apply(op, [x.view(torch.uint8) for x in arrays])]
+
+    def copy(self, x: Any) -> Any:
+        return x.clone(memory_format=torch.contiguous_format)
+
+    def dense(self, x: Any) -> Any:
+        return x.contiguous()
+
+
+class _ForeignStream(NamedTuple):
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def device(x: Any) -> object:
+    if x.layout != torch.strided or x.is_nested:
+        raise TypeError(f"is sparse or nested (layout {x.layout}); convert it to a dense tensor")
+    if x.is_quantized:
+        raise TypeError(f"is quantized ({x.dtype}), and its scales would not move; pass int_repr()")
+    return x.device
+
+
+def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
+    tensors = [x for group in (*inputs, *(outs or ())) for x in group]
+    tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+    if outs is not None:
+        _check_out(tensors, outs, tracked)
+    addressable = not torch.compiler.is_compiling() and _addressable(tensors)
+    if not (addressable and _plain(tensors)):
+        formulas = _Formulas(torch)
+        if outs is None:
+            return [formulas.apply(op, arrays) for arrays in inputs]
+        if addressable:
+            homes = portable.homes_by_address(op, inputs, outs, MEMORY)
+        else:
+            homes = portable.homes_by_identity(op, inputs, outs)
+        return portable.write(formulas, op, inputs, outs, homes)
+    if tracked:
+        # One node for each pair, so that a backward pass through one leaves the others alone.
+        return [with_gradient(run, op, arrays) for arrays in inputs]
+    results = native.run(MEMORY, _queue(tensors[0]), op, inputs, outs)
+    if outs is not None:
+        torch.autograd.graph.increment_version([x for out in outs for x in out])
+    return results
+
+
+def _check_out(tensors: Sequence[Any], outs: Groups, tracked: bool) -> None:
+    if tracked:
+        raise RuntimeError(
+            "out= does not support autograd, but a tensor requires grad; "
+            "leave out= off, or call under torch.no_grad()"
+        )
+    if torch.compiler.is_compiling():
+        return
+    if forward_ad._current_level >= 0 and any(
+        forward_ad.unpack_dual(x).tangent is not None for x in tensors
+    ):
+        raise RuntimeError("out= does not support forward-mode autograd; leave out= off")
+    if not torch.is_inference_mode_enabled() and any(x.is_inference() for o in outs for x in o):
+        raise RuntimeError("out is an inference tensor; call under torch.inference_mode()")
+
+
+def _addressable(tensors: Sequence[Any]) -> bool:
+    """Whether the tensors have storage, and no transform or tracer needs to see operations."""
+    return not (
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+    ) and all(
+        (x.is_cpu or x.is_cuda)
+        and type(x).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+        and torch._C._has_storage(x)
+        and not x._is_zerotensor()
+        for x in tensors
+    )
+
+
+def _plain(tensors: Sequence[Any]) -> bool:
+    """Whether the bytes in storage are all there is to move, and our executors can reach them."""
+    if forward_ad._current_level >= 0 or any(x.is_conj() or x.is_neg() for x in tensors):
+        return False
+    return not tensors[0].is_cuda or _has_kernels()
+
+
+@functools.cache
+def _has_kernels() -> bool:
+    if torch.version.hip:  # ROCm calls itself CUDA
+        return False
+    if importlib.util.find_spec("cupy") is not None:
+        return True
+    extra = "cuda12" if (torch.version.cuda or "").startswith("12") else "cuda13"
+    warnings.warn(
+        "CuPy is not installed, so CUDA tensors use torch's own, slower operations; "
+        f"install gpu_interleave with its [{extra}] extra",
+        RuntimeWarning,
+        stacklevel=7,
+    )
+    return False
+
+
+def _queue(x: Any) -> native.Queue | None:
+    if not x.is_cuda:
+        return None
+    import cupy
+
+    handle = torch.cuda.current_stream(x.device).cuda_stream
+    return native.Queue(x.device.index, cupy.cuda.Stream.from_external(_ForeignStream(handle)))

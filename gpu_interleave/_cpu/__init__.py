@@ -1,0 +1,1 @@
+"""The CPU executor: NumPy, or compiled vector loops with the `cpu` extra."""

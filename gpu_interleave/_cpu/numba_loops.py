@@ -1,0 +1,116 @@
+"""Moves through compiled vector loops. Importing this loads Numba."""
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable, Sequence
+from math import gcd
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import intrinsic
+
+from .._plan.moves import Move
+from . import vector_ir
+from .numpy_loops import copies
+from .vector_ir import Form
+
+_UNITS = (1, 2, 3, 4, 8, 16)
+# Non-temporal stores are slow on part of a cache line, so they need long rows or adjacent ones.
+_STREAMED_ROW = 1024
+# Numba's disk cache notices changes to this file only.
+_IR_DIGEST = hashlib.sha256(Path(vector_ir.__file__).read_bytes()).hexdigest()
+
+Loop = Callable[[Move, Sequence[int], bool], None]
+
+
+def loop_for(move: Move) -> Loop | None:
+    """Compile, if need be, what runs `move` and its pieces; None if NumPy is as good."""
+    if move.planes and move.dense and move.unit in _UNITS and 2 <= move.ways <= 8:
+        _compiled(_form(move))
+        return _shuffle
+    if move.planes and move.unit > 16:
+        _compiled(Form(True, 1, 1, 1))
+        return _copy
+    return None
+
+
+def _form(move: Move) -> Form:
+    return Form(move.weaving, move.ways, len(move.woven), move.unit)
+
+
+def _copy(move: Move, addresses: Sequence[int], streaming: bool) -> None:
+    for target, source in copies(move):
+        run = Move(True, move.shape, move.unit, (source,), (target,))
+        _shuffle(run.bytewise(), addresses, streaming)
+
+
+def _shuffle(move: Move, addresses: Sequence[int], streaming: bool) -> None:
+    # One line for each view: its address, then its strides but the last.
+    views, targets = [], []
+    padding = (0,) * (len(move.shape) == 1)
+    for part, woven in enumerate(move.woven):
+        lines = [
+            (addresses[ref.operand] + ref.offset + skip * ref.step, *padding, *ref.strides[:-1])
+            for ref, skip in ((woven, 0), *((plane, part) for plane in move.planes))
+        ]
+        views += lines
+        targets += lines[:1] if move.weaving else lines[1:]
+    row = move.shape[-1] * move.unit * (move.ways if move.weaving else 1)
+    adjacent = row * (1 if move.weaving else len(move.woven))
+    streaming = streaming and all(
+        gcd(row, *line) % 16 == 0 and (row >= _STREAMED_ROW or line[-1] == adjacent)
+        for line in targets
+    )
+    shape = np.array((1,) * len(padding) + move.shape, np.int64)
+    _compiled(_form(move))(shape, np.array(views, np.int64), streaming)
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _rows(_: Any, *types: Any) -> Any:
+    """(weaving, ways, parts, unit, starts, pitches, rows, length, streaming)"""
+    (packed,) = types
+    form = Form(*(literal.literal_value for literal in packed[:4]))
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        fields = [builder.extract_value(values[0], i) for i in range(4, 9)]
+        starts, pitches = (
+            context.make_array(packed[4])(context, builder, array).data for array in fields[:2]
+        )
+        vector_ir.emit_rows(builder, form, starts, pitches, fields[2:])
+
+    return numba.void(packed), emit
+
+
+@functools.cache
+def _compiled(form: Form) -> Any:
+    weaving, ways, parts, unit = map(int, form)
+    digest = _IR_DIGEST
+
+    def loop(shape: Any, views: Any, streaming: bool) -> str:
+        outer = len(shape) - 2
+        pitches = np.empty(len(views), np.int64)
+        starts = np.empty(len(views), np.int64)
+        slabs = 1
+        for axis in range(outer):
+            slabs *= shape[axis]
+        for slab in range(slabs):
+            for view in range(len(views)):
+                starts[view], pitches[view] = views[view, 0], views[view, -1]
+            for axis in range(outer - 1, -1, -1):
+                index = slab % shape[axis]
+                slab //= shape[axis]
+                for view in range(len(views)):
+                    starts[view] += index * views[view, 1 + axis]
+            _rows((weaving, ways, parts, unit, starts, pitches, shape[-2], shape[-1], streaming))
+        return digest  # named here so that it is part of the cache's key
+
+    # A name of its own gives each form its own cache file and symbol.
+    loop.__qualname__ = loop.__name__ = f"loop_{weaving}_{ways}_{parts}_{unit}"
+    compiled = numba.njit(nogil=True, error_model="numpy")(loop)
+    with contextlib.suppress(RuntimeError):  # no writable directory: compile in each process
+        compiled.enable_caching()
+    compiled.compile((numba.int64[::1], numba.int64[:, ::1], numba.boolean))
+    return compiled

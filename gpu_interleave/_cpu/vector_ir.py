@@ -1,0 +1,94 @@
+"""The LLVM IR of the compiled loops: rows of vector loads, one shuffle, and vector stores."""
+
+from collections.abc import Sequence
+from math import gcd
+from typing import Any, NamedTuple
+
+from llvmlite import ir
+from numba.core import cgutils
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+
+
+class Form(NamedTuple):
+    """What a loop is compiled for."""
+
+    weaving: bool
+    ways: int
+    parts: int
+    unit: int
+
+
+def emit_rows(builder: Any, form: Form, starts: Any, pitches: Any, sizes: Sequence[Any]) -> None:
+    """Emit a loop over rows. `sizes` is (rows, units in a row, whether to bypass the cache).
+
+    `starts` and `pitches` point to one int64 for each part's woven view and planes, in that order.
+    The vector width is chosen once, outside the loop, as the widest that a row holds.
+    """
+    rows, length, streaming = sizes
+    views = range(form.parts * (1 + form.ways))
+    first = [builder.load(cgutils.gep_inbounds(builder, starts, view)) for view in views]
+    pitch = [builder.load(cgutils.gep_inbounds(builder, pitches, view)) for view in views]
+    done = builder.append_basic_block("done")
+    widths = [16, 4] if form.unit == 3 else [size // form.unit for size in (64, 16, 8, 4)]
+    for lanes in sorted({max(1, width) for width in widths} | {1}, reverse=True):
+        stored = lanes * form.unit * (form.ways if form.weaving else 1)
+        for stream in (True, False) if stored % 16 == 0 else (False,):
+            fits = builder.icmp_signed(">=", length, _I64(lanes))
+            with builder.if_then(builder.and_(fits, streaming) if stream else fits):
+                with cgutils.for_range(builder, rows) as row:
+                    at = [builder.add(a, builder.mul(row.index, p)) for a, p in zip(first, pitch)]
+                    for part in range(0, len(at), 1 + form.ways):
+                        _row(builder, form, at[part : part + 1 + form.ways], length, lanes, stream)
+                builder.branch(done)
+    builder.branch(done)
+    builder.position_at_end(done)
+    with builder.if_then(streaming):
+        builder.fence("seq_cst")  # stores that bypass the cache are otherwise unordered
+
+
+def _row(builder: Any, form: Form, at: list[Any], length: Any, lanes: int, stream: bool) -> None:
+    # The last vector steps back to end with the row, so there is no scalar tail.
+    last = builder.sub(length, _I64(lanes))
+    with cgutils.for_range_slice(builder, _I64(0), last, _I64(lanes)) as (index, _):
+        _vector(builder, form, at, index, lanes, stream)
+    _vector(builder, form, at, last, lanes, stream)
+
+
+def _vector(builder: Any, form: Form, at: list[Any], index: Any, lanes: int, stream: bool) -> None:
+    ways, element = form.ways, gcd(form.unit, 8)
+    per_unit = form.unit // element
+    size = lanes * per_unit
+
+    def pointer(address: Any, scale: int) -> Any:
+        vector = ir.VectorType(ir.IntType(8 * element), size * scale)
+        offset = builder.mul(index, _I64(form.unit * scale))
+        return builder.inttoptr(builder.add(address, offset), vector.as_pointer())
+
+    def shuffle(a: Any, b: Any, order: Sequence[int]) -> Any:
+        mask = ir.Constant(ir.VectorType(_I32, len(order)), list(order))
+        return builder.shuffle_vector(a, b, mask)
+
+    def store(value: Any, to: Any) -> None:
+        stored = builder.store(value, to, align=16 if stream else 1)
+        if stream:
+            stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
+
+    woven, planes = pointer(at[0], ways), [pointer(address, 1) for address in at[1:]]
+    # Where each element of the planes, laid end to end, lies in the woven vector.
+    places = [
+        (i // per_unit * ways + way) * per_unit + i % per_unit
+        for way in range(ways)
+        for i in range(size)
+    ]
+    if not form.weaving:
+        whole = builder.load(woven, align=1)
+        for way, plane in enumerate(planes):
+            store(shuffle(whole, whole, places[way * size : (way + 1) * size]), plane)
+        return
+    joined = [builder.load(plane, align=1) for plane in planes]
+    while len(joined) > 1:
+        joined += joined[-1:] * (len(joined) % 2)
+        both = range(2 * joined[0].type.count)
+        joined = [shuffle(a, b, both) for a, b in zip(joined[::2], joined[1::2])]
+    store(shuffle(joined[0], joined[0], sorted(range(len(places)), key=places.__getitem__)), woven)

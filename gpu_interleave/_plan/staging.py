@@ -1,0 +1,77 @@
+"""Moves whose outputs overlap their inputs, routed through scratch memory.
+
+Each function builds the weaving direction. The other is the same phases, undone last to first.
+"""
+
+from collections.abc import Sequence
+
+from .moves import Move, Ref, dense_strides, windows
+
+Phases = list[list[Move]]
+
+
+def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
+    """Two phases: one does all the reading and one all the writing. Needs `move.nbytes`."""
+    # Scratch holds the woven side in that side's own memory order, so the copy runs straight.
+    lengths = (*move.shape, move.ways)
+    sample = (*move.woven[0].strides, move.woven[0].step)
+    order = sorted(range(len(lengths)), key=lambda axis: -abs(sample[axis]))
+    packed = dense_strides(tuple(lengths[axis] for axis in order), move.unit)
+    strides = tuple(packed[order.index(axis)] for axis in range(len(lengths)))
+
+    held, copies = [], []
+    for part, ref in enumerate(move.woven):
+        start = offset + part * move.nbytes // len(move.woven)
+        held.append(Ref(scratch, start, strides[:-1], strides[-1]))
+        home = Ref(ref.operand, ref.offset, (*ref.strides, ref.step))
+        copies.append(Move(True, lengths, move.unit, (Ref(scratch, start, strides),), (home,)))
+    return _directed(move, [[move._replace(weaving=True, woven=tuple(held))], copies])
+
+
+def in_place(
+    move: Move, line: Sequence[int], homes: Sequence[int], scratch: int, budget: int
+) -> tuple[Phases, int]:
+    """Phases that reorder a slab of whole lines at a time, and the scratch bytes they need.
+
+    `line` names the axes that cannot be cut. `homes[i]` is the input that output `i` lies on, or -1.
+    """
+    batch = [axis for axis in range(len(move.shape)) if axis not in line]
+    batch.sort(key=lambda axis: -abs(move.woven[0].strides[axis]))
+    window = [slice(0, n if axis in line else 1) for axis, n in enumerate(move.shape)]
+    line_bytes = move.cut(window).nbytes
+    halved = line_bytes > budget and len(move.woven) == 2 and sorted(homes) == [0, 1]
+
+    phases: Phases = []
+    needed = 0
+    for box in windows(tuple(move.shape[axis] for axis in batch), budget // line_bytes):
+        for axis, stretch in zip(batch, box):
+            window[axis] = stretch
+        slab = move.cut(window)
+        phases += _by_halves(slab, homes, scratch) if halved else through_scratch(slab, scratch)
+        needed = max(needed, slab.nbytes // (2 if halved else 1))
+    return phases, needed
+
+
+def _by_halves(move: Move, homes: Sequence[int], scratch: int) -> Phases:
+    """Reorder a pair of lines in place with scratch for only one of them.
+
+    Weaving the left halves into scratch frees them. One takes in the right half that the second
+    result is about to cover, and the first result goes home last.
+    """
+    # The plane under each woven part. A permutation of two is its own inverse, so this holds in
+    # both directions.
+    first, second = homes
+    left = move.planes
+    right = [ref._replace(offset=ref.offset + ref.step) for ref in left]
+    whole = move._replace(weaving=True)
+    into_scratch, back = through_scratch(whole._replace(woven=move.woven[:1]), scratch)
+    park = whole._replace(planes=(right[second],), woven=(left[first],))
+    right[second] = left[first]
+    finish = whole._replace(planes=tuple(right), woven=move.woven[1:])
+    return _directed(move, [into_scratch, [park], [finish], back])
+
+
+def _directed(move: Move, phases: Phases) -> Phases:
+    if move.weaving:
+        return phases
+    return [[step.inverse() for step in phase] for phase in reversed(phases)]

@@ -1,0 +1,199 @@
+"""A strict stand-in for the Atlas 350's interleave instructions, on NumPy, CuPy or torch arrays.
+
+Names and argument order are the vendor's. Each function writes its destinations, returns None,
+and refuses what the card's documentation forbids.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, overload
+
+import numpy as np
+
+from ._arrays import library_of
+from ._arrays.native import Memory
+from ._dispatch import call
+from ._plan.moves import dense_strides
+from ._plan.ops import Op, integer, valid_region
+from ._plan.overlap import find_homes
+
+__all__ = ["DeInterleave", "Interleave", "TDeInterleave", "TInterleave", "Tile", "aligned_empty"]
+
+_ALIGNMENT = 32
+_MAX_COUNT = 2**31 - 1
+_TILE_DTYPES = (
+    *("uint8", "int8", "uint16", "int16", "float16", "bfloat16"),
+    *("uint32", "int32", "float32"),
+)
+_COUNT_DTYPES = (*_TILE_DTYPES, "uint64", "int64")
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Tile:
+    """A 2-D row-major array and its valid (rows, columns), by default all of it."""
+
+    data: Any
+    valid: tuple[int, int]
+
+    def __init__(self, data: Any, valid: tuple[int, int] | None = None) -> None:
+        shape, strides, itemsize = _memory("data", data, _TILE_DTYPES).layout(data)
+        if len(shape) != 2:
+            raise ValueError(f"data has shape {shape}; pass a 2-D array")
+        if shape[0] and shape[1] > 1 and strides[1] != itemsize:
+            raise ValueError(
+                f"data has byte strides {strides}; pass a row-major array, "
+                "whose neighbours in a row are adjacent"
+            )
+        region = valid_region(shape if valid is None else valid)
+        if region[0] > shape[0] or region[1] > shape[1]:
+            raise ValueError(f"valid={region} is larger than the tile; pass at most {shape}")
+        object.__setattr__(self, "data", data)
+        object.__setattr__(self, "valid", region)
+
+
+def Interleave(dst0: Any, dst1: Any, src0: Any, src1: Any, count: int) -> None:
+    """Weave the first `count` elements of two sources; write the stream's halves.
+
+    Examples
+    --------
+    >>> a, b, c, d = (aligned_empty(4, "int32") for _ in range(4))
+    >>> a[:], b[:] = [1, 2, 3, 4], [5, 6, 7, 8]
+    >>> Interleave(c, d, a, b, 4)
+    >>> c.tolist(), d.tolist()
+    ([1, 5, 2, 6], [3, 7, 4, 8])
+    """
+    _counted("Interleave", {"src0": src0, "src1": src1}, dst0, dst1, "count", count)
+
+
+@overload
+def DeInterleave(dst0: Any, dst1: Any, src0: Any, src1: Any, count: int) -> None: ...
+@overload
+def DeInterleave(dst0: Any, dst1: Any, src: Any, src_count: int) -> None: ...
+def DeInterleave(dst0: Any, dst1: Any, *args: Any, **kwargs: Any) -> None:
+    """Write a stream's even positions to `dst0` and its odd ones to `dst1`.
+
+    The stream is `count` elements of `src0` and then of `src1`, or `src_count` elements of `src`.
+    """
+    given = _bound(args, kwargs, ("src0", "src1", "count"), ("src", "src_count"))
+    _counted("DeInterleave", given, dst0, dst1, *given.popitem())
+
+
+def TInterleave(dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
+    """Interleave each valid row of two tiles. The reversed order is the vendor's."""
+    _tiled("TInterleave", {"src0": src0, "src1": src1}, dst0, dst1)
+
+
+@overload
+def TDeInterleave(dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None: ...
+@overload
+def TDeInterleave(dst1: Tile, dst0: Tile, src: Tile) -> None: ...
+def TDeInterleave(dst1: Tile, dst0: Tile, *args: Any, **kwargs: Any) -> None:
+    """Undo `TInterleave`. With one source, the destinations have half its valid columns."""
+    given = _bound(args, kwargs, ("src1", "src0"), ("src",))
+    _tiled("TDeInterleave", dict(reversed(given.items())), dst0, dst1)
+
+
+def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: Any = None) -> Any:
+    """An uninitialized 32-byte aligned array: NumPy's, or of the library and device of `like`."""
+    lengths = shape if isinstance(shape, Sequence) else (shape,)
+    lengths = tuple(integer("shape", length, 0) for length in lengths)
+    like = np.empty(0) if like is None else like
+    memory = _memory("like", like)
+    if library_of(like).NAME == "torch":
+        import torch
+
+        if not isinstance(dtype, torch.dtype):
+            dtype = getattr(torch, dtype if isinstance(dtype, str) else np.dtype(dtype).name)
+        return like.new_empty(lengths, dtype=dtype)  # torch aligns to 64 bytes or more
+    dtype = np.dtype(dtype)
+    size = prod(lengths) * dtype.itemsize
+    raw = memory.scratch(size + _ALIGNMENT, like)
+    start = -memory.address(raw) % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(lengths)
+
+
+def _bound(args: Sequence[Any], kwargs: dict[str, Any], *forms: Sequence[str]) -> dict[str, Any]:
+    """The arguments by name, in the order of the overload that they fit."""
+    for names in forms:
+        if len(args) <= len(names) and set(names[len(args) :]) == set(kwargs):
+            return dict(zip(names, (*args, *(kwargs[name] for name in names[len(args) :]))))
+    choices = " or ".join(f"({', '.join(names)})" for names in forms)
+    raise TypeError(f"after the two destinations, pass {choices}")
+
+
+def _memory(name: str, x: Any, dtypes: Sequence[str] = ()) -> Memory:
+    try:
+        library = library_of(x)
+        library.device(x)
+    except TypeError as error:
+        raise TypeError(f"{name} {error}") from None
+    if not hasattr(library, "MEMORY"):
+        raise TypeError(f"{name} is a {library.NAME} array; pass a NumPy, CuPy or torch array")
+    if dtypes and str(x.dtype).removeprefix("torch.") not in dtypes:
+        raise TypeError(f"{name} has dtype {x.dtype}; the card takes {', '.join(dtypes)}")
+    return library.MEMORY  # type: ignore[no-any-return]
+
+
+def _counted(
+    function: str, sources: dict[str, Any], dst0: Any, dst1: Any, label: str, count: Any
+) -> None:
+    count = integer(label, count, 0, _MAX_COUNT)
+    if count % 2:
+        raise ValueError(f"{label}={count} is odd; pass an even count")
+    used = {}
+    for name, x in {**sources, "dst0": dst0, "dst1": dst1}.items():
+        memory = _memory(name, x, _COUNT_DTYPES)
+        shape, strides, itemsize = memory.layout(x)
+        needed = count if name in sources else count * len(sources) // 2
+        if needed > prod(shape):
+            raise ValueError(
+                f"{label}={count} needs {needed} elements of {name}, which has {prod(shape)}; "
+                "pass a smaller count or a larger array"
+            )
+        dense = dense_strides(shape, itemsize)
+        if prod(shape) and any(n > 1 and a != b for n, a, b in zip(shape, strides, dense)):
+            raise ValueError(f"{name} has byte strides {strides}; pass a contiguous array")
+        if prod(shape) and (past := memory.address(x) % _ALIGNMENT):
+            raise ValueError(
+                f"{name} starts {past} bytes past a {_ALIGNMENT}-byte boundary; "
+                "allocate it with aligned_empty"
+            )
+        used[name] = x.reshape(-1)[:needed]
+    _run(function, used)
+
+
+def _tiled(function: str, sources: dict[str, Tile], dst0: Tile, dst1: Tile) -> None:
+    tiles = {**sources, "dst0": dst0, "dst1": dst1}
+    for name, tile in tiles.items():
+        if not isinstance(tile, Tile):
+            raise TypeError(f"{name} is a {type(tile).__name__}; wrap it in Tile")
+    first = next(iter(sources))
+    rows, columns = tiles[first].valid
+    if columns % 2:
+        raise ValueError(f"{first} has valid={(rows, columns)}; pass an even number of columns")
+    used = {}
+    for name, tile in tiles.items():
+        width = columns if name in sources else columns * len(sources) // 2
+        if tile.valid != (rows, width):
+            raise ValueError(
+                f"{name} has valid={tile.valid} but {first} has valid={(rows, columns)}; "
+                f"pass valid={(rows, width)}"
+            )
+        used[name] = tile.data[:rows, :width]
+    _run(function, used)
+
+
+def _run(function: str, used: dict[str, Any]) -> None:
+    """`used` holds the parts in use of the sources and then of dst0 and dst1."""
+    op = Op(function.removeprefix("T").lower(), -1)
+    *sources, dst0, dst1 = used.values()
+    layouts = [_memory(name, x).layout(x) for name, x in used.items()]
+    addresses = [_memory(name, x).address(x) for name, x in used.items()]
+    if find_homes(op, len(sources), [layouts], [addresses]) != [None]:
+        places = ", ".join(f"{name} at {address:#x}" for name, address in zip(used, addresses))
+        raise ValueError(
+            f"a destination overlaps a source ({places}), which the card forbids; "
+            "pass separate arrays"
+        )
+    call(op, sources, (dst0, dst1), function)

@@ -1,0 +1,146 @@
+// What every kernel shares: its argument, the flat index, and access to memory.
+// The loader joins this file, the others that a kernel needs, and one entry point into one source.
+// Threads never talk to each other, and each output byte is written once.
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using i64 = long long;
+
+// Division of a number below 2^31 by multiply and shift.
+struct Divisor {
+  u32 by, magic, shift;
+
+  // Returns n % by and leaves n / by in n.
+  __device__ __forceinline__ u32 peel(u32& n) const {
+    const u32 quotient = __umulhi(2 * n, magic) >> shift;
+    const u32 remainder = n - quotient * by;
+    n = quotient;
+    return remainder;
+  }
+};
+
+// Byte distances in one plane or woven view. `step` crosses parts in a plane, ways in a woven view.
+template <int Rank>
+struct Layout {
+  static constexpr int rank = Rank;
+  i64 step, stride[Rank];
+};
+
+// The same, for kernels that load whole words around the bytes they want: those loads must stay
+// in [base + low, base + high).
+template <int Rank>
+struct FencedLayout : Layout<Rank> {
+  i64 low, high;
+};
+
+// One move. Views 0 and 1 are the woven parts, and the planes follow. _cuda/jobs.py packs it.
+// Its items are numbered (outer axes..., part, position in the row), so both halves of a short row
+// fall to one warp and each sector is fetched once.
+template <class L, int Planes>
+struct Job {
+  static constexpr int rank = L::rank;
+  i64 base[2 + Planes];
+  u32 first_block, items;
+  L layout[2 + Planes];
+  u32 split;  // 1 if there are two parts, else 0
+  u32 bytes;  // in one row of the written side
+  Divisor row;         // items in a row
+  Divisor axis[rank];  // [0]: items of one way in a row; [d]: length of outer axis d
+};
+
+template <class J, int Capacity>
+struct Table {
+  J job[Capacity];
+
+  // The job that this block works on. Unused entries have the largest possible first_block.
+  __device__ __forceinline__ const J& mine() const {
+    int at = 0;
+#pragma unroll
+    for (int half = 32; half > 0; half /= 2)
+      if (half < Capacity && at + half < Capacity && job[at + half].first_block <= blockIdx.x)
+        at += half;
+    return job[at];
+  }
+};
+
+// The row that an item lies in, and its position there.
+template <class J>
+struct Place {
+  const J& job;
+  u32 position, part, at[J::rank];
+
+  __device__ __forceinline__ Place(const J& job, u32 item) : job(job) {
+    position = job.row.peel(item);
+    part = item & job.split;
+    item >>= job.split;
+#pragma unroll
+    for (int d = J::rank - 1; d > 0; --d) at[d] = job.axis[d].peel(item);
+    at[0] = item;
+  }
+
+  __device__ __forceinline__ i64 start(u32 view, u32 steps) const {
+    i64 address = job.base[view] + steps * job.layout[view].step;
+#pragma unroll
+    for (int d = 0; d < J::rank; ++d) address += at[d] * job.layout[view].stride[d];
+    return address;
+  }
+
+  __device__ __forceinline__ i64 plane(u32 way) const { return start(2 + way, part); }
+  __device__ __forceinline__ i64 woven(u32 way = 0) const { return start(part, way); }
+};
+
+// A thread takes `Items` items, a block apart, and loads them all before it stores any: that keeps
+// enough bytes in flight while each access of a warp stays on consecutive addresses.
+template <int Threads, int Items, bool Streaming>
+struct Tuning {
+  static constexpr int items = Items;
+  static constexpr bool streaming = Streaming;  // hint that the data will not be used again
+
+  template <class J>
+  static __device__ __forceinline__ u32 item(const J& job, int i) {
+    return ((blockIdx.x - job.first_block) * Items + i) * Threads + threadIdx.x;
+  }
+};
+
+struct alignas(32) Vector32 {
+  uint4 low, high;
+};
+
+// The type that moves `Bytes` bytes in one instruction.
+template <int Bytes> struct Vector;
+template <> struct Vector<1> { using type = u8; };
+template <> struct Vector<2> { using type = u16; };
+template <> struct Vector<4> { using type = u32; };
+template <> struct Vector<8> { using type = uint2; };
+template <> struct Vector<16> { using type = uint4; };
+template <> struct Vector<32> { using type = Vector32; };
+
+// Reads `Bytes` bytes into registers, `Access` at a time. The address is a multiple of `Access`.
+template <int Bytes, int Access = Bytes, bool Streaming = false>
+__device__ __forceinline__ void load(u32* words, i64 address) {
+  using V = typename Vector<Access>::type;
+#pragma unroll
+  for (int at = 0; at < Bytes; at += Access) {
+    const V* from = static_cast<const V*>(__cvta_global_to_generic(address + at));
+    V value;
+    if constexpr (Streaming && Access <= 16) value = __ldcs(from);
+    else value = *from;
+    if constexpr (Access < 4) *words = value;
+    else memcpy(words + at / 4, &value, Access);
+  }
+}
+
+template <int Bytes, int Access = Bytes, bool Streaming = false>
+__device__ __forceinline__ void store(i64 address, const u32* words) {
+  using V = typename Vector<Access>::type;
+#pragma unroll
+  for (int at = 0; at < Bytes; at += Access) {
+    V* to = static_cast<V*>(__cvta_global_to_generic(address + at));
+    V value;
+    if constexpr (Access < 4) value = static_cast<V>(*words);
+    else memcpy(&value, words + at / 4, Access);
+    if constexpr (Streaming && Access <= 16) __stcs(to, value);
+    else *to = value;
+  }
+}

@@ -1,0 +1,21 @@
+// woven[index, way][w] = plane[way][index][w], for each `Word`-byte word w of a unit.
+// Any strides and any number of ways. A row is one unit of every way, so a warp runs along the
+// woven side. With 16-byte words this is also the vector kernel for wide, aligned units.
+
+template <class Tune, bool Weaving, int Word, class J>
+__device__ __forceinline__ void move_words(const J& job) {
+  u32 words[Tune::items][(Word + 3) / 4];
+  i64 to[Tune::items];
+#pragma unroll
+  for (int i = 0; i < Tune::items; ++i) {
+    const Place<J> place(job, min(Tune::item(job, i), job.items - 1));
+    u32 way = place.position;
+    const i64 offset = i64(job.axis[0].peel(way)) * Word;
+    const i64 plane = place.plane(way) + offset, woven = place.woven(way) + offset;
+    load<Word, Word, Tune::streaming>(words[i], Weaving ? plane : woven);
+    to[i] = Weaving ? woven : plane;
+  }
+#pragma unroll
+  for (int i = 0; i < Tune::items; ++i)
+    if (Tune::item(job, i) < job.items) store<Word, Word, Tune::streaming>(to[i], words[i]);
+}

@@ -1,0 +1,23 @@
+// woven[index] = 0, where a unit is a run of bytes of any length and alignment: the masked cells.
+// An item is one aligned 16-byte chunk of a run.
+
+template <class Tune, class J>
+__device__ __forceinline__ void write_zeros(const J& job) {
+  const u32 zeros[4] = {};
+#pragma unroll
+  for (int i = 0; i < Tune::items; ++i) {
+    if (Tune::item(job, i) >= job.items) return;
+    const Place<J> place(job, Tune::item(job, i));
+    const i64 run = place.woven();
+    const int offset = int(16 * place.position) - int(run & 15);
+    const int from = max(-offset, 0), to = min(int(job.bytes) - offset, 16);
+    if (to - from == 16) {
+      store<16>(run + offset, zeros);
+    } else if (job.bytes < 4) {
+#pragma unroll 1
+      for (int at = from; at < to; ++at) store<1>(run + offset + at, zeros);
+    } else if (to > 0) {
+      store_edge<1>(run + offset, zeros, from, to);
+    }
+  }
+}
