@@ -73,6 +73,14 @@ def _largest(arrays: Sequence[Any], axis: int) -> int:
 
 
 class _Formulas(Formulas):
+    def apply(self, op: Op, arrays: Sequence[Any]) -> list[Any]:
+        meta = arrays[0]._meta
+        if meta.dtype.isnative and meta.dtype.names is None:
+            return super().apply(op, arrays)
+        # Joining chunks would convert them to native byte order and drop a record's padding.
+        opaque = meta.view(f"V{meta.dtype.itemsize}")
+        return [_viewed(x, meta) for x in super().apply(op, [_viewed(x, opaque) for x in arrays])]
+
     def pair(self, op: Op, arrays: Sequence[Any], axis: int) -> list[Any]:
         length = arrays[0].shape[axis]
         if any(len(x.chunks[axis]) > 1 for x in arrays):
@@ -89,11 +97,15 @@ class _Formulas(Formulas):
         if near and block >= near:
             starts = range(0, length, block)
             blocks = [along(x, axis, slice(at, at + block)) for at in starts for x in arrays]
-            return self.concat([*blocks, *(along(x, axis, slice(length, None)) for x in arrays)], axis)
+            return self.concat(
+                [*blocks, *(along(x, axis, slice(length, None)) for x in arrays)], axis
+            )
         *most, last = _lengths(length, near // ways if near else length, block)
         ends = [last + x.shape[axis] - length for x in arrays]
         arrays = [_cut(x, axis, [*most, end], arrays[0]) for x, end in zip(arrays, ends)]
-        return _mapped(Op("weave", axis, ways, block), arrays, [*(n * ways for n in most), sum(ends)])
+        return _mapped(
+            Op("weave", axis, ways, block), arrays, [*(n * ways for n in most), sum(ends)]
+        )
 
     def unweave(self, x: Any, axis: int, ways: int, block: int) -> list[Any]:
         length, largest, group = x.shape[axis], _largest([x], axis), ways * block
@@ -101,7 +113,9 @@ class _Formulas(Formulas):
             planes = []
             for way in range(ways):
                 starts = range(way * block, max(length, group), group)
-                planes.append(self.concat([along(x, axis, slice(s, s + block)) for s in starts], axis))
+                planes.append(
+                    self.concat([along(x, axis, slice(s, s + block)) for s in starts], axis)
+                )
             return planes
         lengths = _lengths(length, largest, group)
         x = _cut(x, axis, lengths, x)
@@ -130,13 +144,7 @@ class _Formulas(Formulas):
         return self.concat(pieces, axis)
 
     def concat(self, arrays: Sequence[Any], axis: int) -> Any:
-        # concatenate would convert to native byte order, so it is told that the items are opaque.
-        meta = arrays[0]._meta
-        if meta.dtype.isnative and meta.dtype.names is None:
-            return da.concatenate(arrays, axis=axis)
-        opaque = f"V{meta.dtype.itemsize}"
-        joined = da.concatenate([_viewed(x, meta.view(opaque)) for x in arrays], axis=axis)
-        return _viewed(joined, meta)
+        return da.concatenate(arrays, axis=axis)
 
     def dense(self, x: Any) -> Any:
         return x

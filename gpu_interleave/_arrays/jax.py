@@ -58,8 +58,21 @@ def _fitted(sharding: Any, shape: Shape) -> Any:
 
 @functools.lru_cache(CACHED_PLANS)
 def _compiled(op: Op, shardings: Any, typed: bool) -> Any:
-    def reorder(*arrays: Any) -> tuple[Any, ...]:
+    def values(*arrays: Any) -> tuple[Any, ...]:
         return tuple(_Formulas(jnp).apply(op, arrays))
+
+    @jax.custom_jvp  # type: ignore[untyped-decorator]
+    def bits(*arrays: Any) -> tuple[Any, ...]:
+        dtype = arrays[0].dtype
+        return tuple(x.view(dtype) for x in values(*(x.view(f"u{dtype.itemsize}") for x in arrays)))
+
+    bits.defjvp(lambda arrays, tangents: (bits(*arrays), values(*tangents)))
+
+    def reorder(*arrays: Any) -> Any:
+        # XLA may widen narrow floats just to move them, which loses the payloads of NaNs.
+        dtype = arrays[0].dtype
+        narrow = jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits in (8, 16)
+        return (bits if narrow else values)(*arrays)
 
     if typed:
         # Explicit sharding refuses to reshape a sharded axis, so let the compiler place this.

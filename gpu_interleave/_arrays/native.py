@@ -27,9 +27,7 @@ class Queue(NamedTuple):
     stream: Any  # a CuPy stream
 
 
-def run(
-    memory: Memory, queue: Queue | None, op: Op, inputs: Groups, outs: Groups | None
-) -> Groups:
+def run(memory: Memory, queue: Queue | None, op: Op, inputs: Groups, outs: Groups | None) -> Groups:
     """Run on a GPU's `queue`, or on the CPU if there is none."""
     layout, address, empty, scratch = memory
     calls: list[Call] = []

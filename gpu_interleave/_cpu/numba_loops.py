@@ -69,9 +69,8 @@ def _shuffle(move: Move, addresses: Sequence[int], streaming: bool) -> None:
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def _rows(_: Any, *types: Any) -> Any:
+def _rows(_: Any, packed: Any) -> Any:
     """(weaving, ways, parts, unit, starts, pitches, rows, length, streaming)"""
-    (packed,) = types
     form = Form(*(literal.literal_value for literal in packed[:4]))
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:

@@ -47,7 +47,9 @@ def _recipe(op: Op, inputs: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -
     if dtype.hasobject or op.ways > 8:
         return None
     try:
-        plan = plan_new(op, *[(shape, dense_strides(shape, dtype.itemsize), dtype.itemsize)] * inputs)
+        plan = plan_new(
+            op, *[(shape, dense_strides(shape, dtype.itemsize), dtype.itemsize)] * inputs
+        )
     except ValueError:
         return None
     steps = [

@@ -98,7 +98,11 @@ def plane_room(rank: int) -> int:
 def _aligned_widths(move: Move, tuning: Tuning) -> list[tuple[int, int]]:
     """(bytes of each plane in an item, bytes in a woven access), best first."""
     if move.ways == 2:
-        return [(tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)), (8, 16), (4, 8)]
+        return [
+            (tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)),
+            (8, 16),
+            (4, 8),
+        ]
     if move.ways == 4:
         return [(4, 16)]
     # Three loads 48 bytes apart share their sectors in L1. Stores get no such help, so weaving

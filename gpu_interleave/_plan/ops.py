@@ -149,9 +149,7 @@ def _pair_shapes(op: Op, shapes: Sequence[Shape], axis: int) -> list[Shape]:
                 f"{shape}; pass arrays of two or more axes and axis=-1"
             )
         if op.valid[0] > shape[-2] or op.valid[1] > shape[-1]:
-            raise ValueError(
-                f"valid={op.valid} is larger than the tile; pass at most {shape[-2:]}"
-            )
+            raise ValueError(f"valid={op.valid} is larger than the tile; pass at most {shape[-2:]}")
         length = op.valid[1]
     if length % 2:
         what = f"valid={op.valid}" if op.valid else f"axis {op.axis} of src0 (shape {shape})"

@@ -43,7 +43,7 @@ def plan_new(op: Op, *inputs: PlainLayout) -> Plan:
     layouts = [Layout(*layout) for layout in inputs]
     layouts += [Layout(shape, dense_strides(shape, itemsize), itemsize) for shape in shapes]
     moves = lower(op, layouts, len(inputs)) + masked_cells(op, layouts, len(inputs))
-    return _plan([moves], shapes, 0)
+    return plan_of([moves], shapes)
 
 
 @functools.lru_cache(CACHED_PLANS)
@@ -53,20 +53,20 @@ def plan_into(op: Op, inputs: int, homes: Homes, *operands: PlainLayout) -> Plan
     shapes = [layout.shape for layout in layouts[inputs:]]
     moves = lower(op, layouts, inputs)
     if homes is None or not moves:
-        return _plan([moves], shapes, 0)
+        return plan_of([moves], shapes)
     scratch = len(layouts)
     if homes:
         (move,) = moves
         line = line_axes(op, len(shapes[0]))
         phases, needed = staging.in_place(move, line, homes, scratch, SCRATCH_BYTES)
-        return _plan(phases, shapes, needed)
+        return plan_of(phases, shapes, needed)
     phases, needed = [[], []], 0
     for move in moves:
         reads, writes = staging.through_scratch(move, scratch, needed)
         phases[0] += reads
         phases[1] += writes
         needed += _rounded(move.nbytes)
-    return _plan(phases, shapes, needed)
+    return plan_of(phases, shapes, needed)
 
 
 def waves(calls: Sequence[Call], homes: Sequence[Homes]) -> tuple[list[list[Call]], int]:
@@ -97,7 +97,7 @@ def _rounded(size: int) -> int:
     return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
-def _plan(phases: staging.Phases, shapes: Sequence[Shape], scratch: int) -> Plan:
+def plan_of(phases: staging.Phases, shapes: Sequence[Shape] = (), scratch: int = 0) -> Plan:
     simple = tuple(tuple(move.simplified() for move in phase) for phase in phases if phase)
     nbytes = sum(move.nbytes for phase in simple for move in phase)
     return Plan(simple, tuple(shapes), scratch, nbytes)
