@@ -1,0 +1,1 @@
+"""Tests, and the harness that runs the CUDA path with no GPU."""

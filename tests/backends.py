@@ -1,0 +1,234 @@
+"""Every back end behind one face. Tests lay data out in NumPy; `put` keeps that layout."""
+
+import contextlib
+import os
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpu_interleave as gi
+from gpu_interleave._cpu import executor, numpy_loops
+
+from . import reference
+from .arrays import assert_same
+
+
+def call(name, arrays, **options):
+    """A public function with a list of arrays in and out, as the reference has."""
+    single = name in ("weave", "to_interleaved", "to_planar")
+    if single and options.get("out") is not None:
+        (options["out"],) = options["out"]
+    result = getattr(gi, name)(*([arrays] if name == "weave" else arrays), **options)
+    assert single or type(result) is tuple
+    return [result] if single else list(result)
+
+
+def need_gpu():
+    """CuPy on a real GPU. With none: a skip, or a failure if GPU_INTERLEAVE_DEVICE asks for one."""
+    xp = gi.get_namespace()
+    if xp is np:
+        pytest.skip("no GPU")
+    return xp
+
+
+class NumPy:
+    mutable = True
+    negative_strides = True
+
+    def active(self):
+        return contextlib.nullcontext()
+
+    def takes(self, dtype):
+        return True
+
+    def put(self, x):
+        return x
+
+    def get(self, x):
+        assert type(x) is np.ndarray
+        return x
+
+    def check(self, name, arrays, **options):
+        """Compare new outputs with the reference."""
+        expected = getattr(reference, name)(*arrays, **options)
+        results = call(name, [self.put(x) for x in arrays], **options)
+        for result, wanted in zip(results, expected, strict=True):
+            assert_same(self.get(result), wanted)
+        return results
+
+
+class Blocked(NumPy):
+    """Thresholds so low that small arrays take the paths of large ones, with threads."""
+
+    no_numba = "1"
+
+    @contextlib.contextmanager
+    def active(self):
+        limits = {"BLOCKED_BYTES": 1, "LARGE_BYTES": 1, "STREAMING_BYTES": 1, "PIECE_BYTES": 16384}
+        with (
+            mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_NUMBA=self.no_numba),
+            mock.patch.multiple(executor, **limits),
+            mock.patch.object(numpy_loops, "BLOCK_BYTES", 4096),
+        ):
+            yield
+
+
+class Numba(Blocked):
+    no_numba = "0"
+
+    def __init__(self):
+        pytest.importorskip("numba")
+
+
+class Strict(NumPy):
+    def __init__(self):
+        self.xp = pytest.importorskip("array_api_strict")
+
+    def takes(self, dtype):
+        return dtype.isnative and dtype.name in self.xp.__array_namespace_info__().dtypes()
+
+    def put(self, x):
+        return self.xp.asarray(x, copy=False)
+
+    def get(self, x):
+        assert x.__array_namespace__() is self.xp
+        return x._array
+
+
+class CudaOnHost(NumPy):
+    def __init__(self):
+        from . import cuda_on_host
+
+        self.active, self.put = cuda_on_host.cuda_on_host, cuda_on_host.as_cupy
+        self.get = cuda_on_host.as_numpy
+
+    def takes(self, dtype):
+        return dtype.isnative and dtype.kind in "biufcV" and "float8" not in dtype.name
+
+
+class Gpu(NumPy):
+    takes = CudaOnHost.takes
+
+    def __init__(self):
+        self.cupy, self.mirrors = need_gpu(), {}
+
+    def put(self, x):
+        """Views of one host buffer become views of one device buffer, equally aligned."""
+        root = x
+        while isinstance(root.base, np.ndarray):
+            root = root.base
+        if id(root) not in self.mirrors:
+            lead = np.zeros(root.ctypes.data % 64, np.uint8)
+            raw = np.concatenate([lead, root.ravel("K").view(np.uint8)])
+            self.mirrors[id(root)] = root, self.cupy.asarray(raw)
+        start = x.ctypes.data - root.ctypes.data + root.ctypes.data % 64
+        return self.cupy.ndarray(
+            x.shape, x.dtype, self.mirrors[id(root)][1].data + start, x.strides
+        )
+
+    def get(self, x):
+        """The bytes of the whole allocation, viewed as `x` views them: no kernel but ours runs."""
+        if not x.size:
+            return np.empty(x.shape, x.dtype)
+        memory = x.data.mem
+        raw = self.cupy.ndarray(memory.size, "u1", self.cupy.cuda.MemoryPointer(memory, 0)).get()
+        return np.ndarray(x.shape, x.dtype, raw, x.data.ptr - memory.ptr, x.strides)
+
+
+class Torch(NumPy):
+    negative_strides = False
+
+    def __init__(self):
+        self.torch = pytest.importorskip("torch")
+
+    def takes(self, dtype):
+        return dtype.isnative and hasattr(self.torch, dtype.name)
+
+    def put(self, x):
+        dtype = getattr(self.torch, x.dtype.name)
+        if not x.size:
+            return self.torch.empty(x.shape, dtype=dtype)
+        if x.ctypes.data % x.itemsize or any(s < 0 or s % x.itemsize for s in x.strides):
+            x = x.copy()  # torch has no such tensors
+        return self.torch.from_numpy(x.view(_carrier(x.itemsize))).view(dtype)
+
+    def get(self, x):
+        carrier = getattr(self.torch, _carrier(x.element_size()))
+        return x.view(carrier).cpu().numpy().view(str(x.dtype).removeprefix("torch."))
+
+
+class TorchGpu(Torch):
+    def __init__(self):
+        self.gpu = Gpu()
+        super().__init__()
+        if not self.torch.cuda.is_available():
+            pytest.skip("this torch has no CUDA")
+
+    def put(self, x):
+        host = super().put(x)
+        if not x.size or host.data_ptr() != x.ctypes.data:
+            return host.cuda()
+        return self.torch.from_dlpack(self.gpu.put(x.view(_carrier(x.itemsize)))).view(host.dtype)
+
+
+def _carrier(size):
+    return "complex128" if size == 16 else f"int{8 * size}"
+
+
+class Jax(NumPy):
+    mutable = False
+
+    def __init__(self):
+        self.jax = pytest.importorskip("jax")
+        self.put = self.jax.numpy.asarray
+
+    def active(self):
+        return self.jax.enable_x64(True)
+
+    def takes(self, dtype):
+        return dtype.isnative and hasattr(self.jax.numpy, dtype.name)
+
+    def get(self, x):
+        assert isinstance(x, self.jax.Array)
+        return np.asarray(x)
+
+
+class Dask(NumPy):
+    """Each array gets other chunks, odd ones among them."""
+
+    mutable = False
+
+    def __init__(self):
+        self.da = pytest.importorskip("dask.array")
+        self.random = np.random.default_rng(0)
+
+    def put(self, x):
+        parts = self.random.integers(1, 4 if x.ndim < 3 else 3, x.ndim)
+        chunks = [-(-length // count) or 1 for length, count in zip(x.shape, parts)]
+        return self.da.from_array(x, chunks=tuple(chunks), name=False)
+
+    def get(self, x):
+        """Put together by hand, which checks that each chunk is what the graph says it is."""
+        import dask
+
+        whole = np.empty(x.shape, x.dtype)
+        chunks = dask.compute(*x.to_delayed().flat, scheduler="synchronous")
+        for place, chunk in zip(self.da.core.slices_from_chunks(x.chunks), chunks, strict=True):
+            assert (chunk.shape, chunk.dtype) == (whole[place].shape, x.dtype)
+            reference.opaque(whole)[place] = reference.opaque(chunk)
+        return whole
+
+
+BACKENDS = {
+    "numpy": NumPy,
+    "numpy_blocked": Blocked,
+    "numba": Numba,
+    "array_api_strict": Strict,
+    "cuda_on_host": CudaOnHost,
+    "gpu": Gpu,
+    "torch": Torch,
+    "torch_gpu": TorchGpu,
+    "jax": Jax,
+    "dask": Dask,
+}

@@ -1,0 +1,61 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from .backends import BACKENDS, need_gpu
+
+# Before JAX loads: devices to shard over, and no grab of most of a GPU's memory.
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+OPT_IN = ("huge", "model")
+
+
+def pytest_addoption(parser):
+    for name in OPT_IN:
+        parser.addoption(f"--{name}", action="store_true", help=f"run the tests marked {name}")
+
+
+def pytest_runtest_setup(item):
+    for name in OPT_IN:
+        if item.get_closest_marker(name) and not item.config.getoption(name):
+            pytest.skip(f"needs --{name}")
+
+
+def pytest_generate_tests(metafunc):
+    """A test that takes `backend` runs on all of them, or on those that its marks select."""
+    if "backend" not in metafunc.fixturenames:
+        return
+    mark = metafunc.definition.get_closest_marker("backends")
+    names = mark.args if mark else BACKENDS
+    if metafunc.definition.get_closest_marker("writes"):
+        names = [name for name in names if BACKENDS[name].mutable]
+    marked = [pytest.param(n, marks=[pytest.mark.gpu] * n.endswith("gpu")) for n in names]
+    metafunc.parametrize("backend", marked, indirect=True)
+
+
+@pytest.fixture
+def backend(request):
+    chosen = BACKENDS[request.param]()
+    with chosen.active():
+        yield chosen
+
+
+@pytest.fixture
+def cupy():
+    """CuPy on a real GPU."""
+    return need_gpu()
+
+
+@pytest.fixture
+def launches():
+    from .cuda_on_host import cuda_on_host
+
+    with cuda_on_host() as made:
+        yield made

@@ -1,0 +1,138 @@
+"""The CUDA path with no GPU: real CuPy arrays over host memory, and the kernels built by g++.
+
+Only device choice, stream look-up and the launch are replaced. This proves results and memory
+safety; it says nothing of speed, streams or graph capture.
+"""
+
+import contextlib
+import ctypes
+import functools
+import hashlib
+import os
+import subprocess
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from unittest import mock
+
+import cupy
+import numpy as np
+
+from gpu_interleave._cuda import launch
+from gpu_interleave._plan.moves import extent
+
+CACHE = Path(__file__).resolve().parents[1] / ".cache" / "kernels"
+SANITIZE = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+TRACE = ("-DTRACE", "-fno-crossjumping", "-fno-tree-tail-merge")
+
+_ACCESS = np.dtype([(name, "i8") for name in ("thread", "site", "store", "address", "bytes")])
+_HEADER = Path(__file__).with_suffix(".h").read_text()
+_current = threading.local()
+
+
+class Launch(NamedTuple):
+    name: str
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    device: int
+    stream: int  # its handle
+    source: str
+    args: tuple
+    accesses: Any  # with TRACE, every load and store
+
+
+@contextlib.contextmanager
+def cuda_on_host(flags=()):
+    """Run public calls on CuPy arrays that lie in host memory. Yields the launches so far."""
+    launches = []
+    kernel = functools.partial(_Kernel, launches, flags)
+    allocator = cupy.cuda.get_allocator()
+    cupy.cuda.set_allocator(_allocate)
+    try:
+        with (
+            mock.patch.object(cupy, "RawKernel", kernel),
+            mock.patch.object(cupy.cuda, "Device", _device),
+            mock.patch.object(cupy.cuda, "get_current_stream", lambda: SimpleNamespace(ptr=0)),
+            # Kernels built in here must not be found outside, nor the other way round.
+            mock.patch.object(launch, "_built", functools.cache(launch._built.__wrapped__)),
+        ):
+            yield launches
+    finally:
+        cupy.cuda.set_allocator(allocator)
+
+
+def as_cupy(x, device=0):
+    """A CuPy array over the memory of a NumPy array, with the same strides."""
+    low, high = extent(x.shape, x.strides, x.itemsize) if x.size else (0, 0)
+    memory = cupy.cuda.UnownedMemory(x.ctypes.data + low, high - low, x, device)
+    return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, -low), x.strides)
+
+
+def as_numpy(x):
+    """A NumPy array over the memory of a CuPy array that lies in host memory."""
+    if not x.size:
+        return np.empty(x.shape, x.dtype)
+    interface = {"shape": x.shape, "strides": x.strides, "typestr": f"|V{x.itemsize}"}
+    interface |= {"data": (x.data.ptr, False), "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=x)).view(x.dtype)
+
+
+def _allocate(size):
+    """Aligned like CUDA's, and filled with junk so that a byte never written shows."""
+    raw = np.full(size + 256, 0xA5, np.uint8)
+    start = raw.ctypes.data + -raw.ctypes.data % 256
+    memory = cupy.cuda.UnownedMemory(start, size, raw, getattr(_current, "device", 0))
+    return cupy.cuda.MemoryPointer(memory, 0)
+
+
+@contextlib.contextmanager
+def _device(index):
+    previous, _current.device = getattr(_current, "device", 0), index
+    try:
+        yield
+    finally:
+        _current.device = previous
+
+
+class _Kernel:
+    def __init__(self, launches, flags, code, name, options=()):
+        self.launches, self.flags, self.code, self.name = launches, (*options, *flags), code, name
+
+    def compile(self):
+        return _library(self.code, self.name, self.flags)
+
+    def __call__(self, grid, block, args, *, stream):
+        (blocks,), (threads,), (table,) = grid, block, args
+        assert 1 <= blocks < 2**31, f"CUDA refuses a grid of {blocks}"
+        assert 1 <= threads <= 1024, f"CUDA refuses a block of {threads}"
+        assert table.size == 1 and table.dtype.names, "CuPy passes only one record by value"
+        assert table.nbytes <= 4096, f"CUDA refuses {table.nbytes} bytes of arguments"
+        accesses = np.empty(blocks * threads * 128 if "-DTRACE" in self.flags else 0, _ACCESS)
+        report = (ctypes.c_longlong * 4)(0, 0, len(accesses), accesses.ctypes.data)
+        size = ctypes.c_size_t(table.nbytes)
+        failed = self.compile().launch(blocks, threads, table.tobytes(), size, report)
+        assert not failed, f"{self.name} takes an argument of another size"
+        assert not report[0], f"{self.name}: misaligned address {report[0]:#x}"
+        assert report[1] <= len(accesses), "the trace is full"
+        device, trace = getattr(_current, "device", 0), accesses[: report[1]]
+        self.launches.append(
+            Launch(self.name, grid, block, device, stream.ptr, self.code, args, trace)
+        )
+
+
+@functools.cache
+def _library(code, name, flags):
+    if "-DTRACE" in flags:  # so that each of a GPU's instructions is one call site here
+        code = code.replace("#pragma unroll\n", "#pragma GCC unroll 64\n")
+    source = f"{_HEADER}\n{code}\nLAUNCHER({name})\n"
+    path = CACHE / f"{name}-{hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:16]}.so"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+        command = ["g++", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique"]
+        command += ["-fno-strict-aliasing", "-fno-exceptions", *flags, "-xc++", "-", "-o", draft]
+        environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
+        subprocess.run(command, input=source, text=True, check=True, env=environment)
+        draft.replace(path)
+    return ctypes.CDLL(str(path))

@@ -1,0 +1,73 @@
+"""Many pairs in one call."""
+
+import numpy as np
+import pytest
+
+import gpu_interleave as gi
+from gpu_interleave._plan import overlap
+
+from . import reference
+from .arrays import assert_same, noise, several
+
+SHAPES = [((4, 16), "i2"), ((6,), "i4"), ((0, 4), "u1"), ((2, 3, 66), "u1"), ((4, 16), "i2")]
+
+
+@pytest.mark.parametrize("name", ["interleave", "deinterleave"])
+def test_pairs_of_different_shapes_and_dtypes(backend, name):
+    pairs = [[noise(*kind, seed=2 * k + j) for j in (0, 1)] for k, kind in enumerate(SHAPES)]
+    results = getattr(gi, f"{name}_batch")(*([backend.put(x) for x in xs] for xs in zip(*pairs)))
+    assert [type(side) for side in results] == [list, list]
+    for pair, *got in zip(pairs, *results, strict=True):
+        for result, wanted in zip(got, getattr(reference, name)(*pair)):
+            assert_same(backend.get(result), wanted)
+
+
+def test_empty_batches():
+    assert gi.interleave_batch([], []) == gi.deinterleave_batch((), (), out=([], [])) == ([], [])
+
+
+@pytest.mark.writes
+@pytest.mark.parametrize("outs", [[0, 1, 2, 3], [1, 2, 3, 0], [4, 0, 2, 1], [1, 4, 2, 3]])
+def test_outputs_may_lie_on_the_inputs_of_other_pairs(backend, outs):
+    buffer = noise((2, 5, 3, 40), "i2")
+    expected = buffer.copy()
+    expected[:, outs] = reference.interleave(*buffer[:, :4])
+    whole = backend.put(buffer)
+    a, b = ([backend.put(x) for x in side] for side in buffer)
+    out = [a[k] for k in outs], [b[k] for k in outs]
+    returned = gi.interleave_batch(a[:4], b[:4], out=out)
+    assert all(x is y for side in zip(returned, out) for x, y in zip(*side))
+    assert_same(backend.get(whole), expected)
+
+
+def test_300_aligned_pairs_take_few_launches(launches):
+    from .cuda_on_host import as_cupy, as_numpy
+
+    pairs = [several(2, (1 + k % 7, 16 * (1 + k % 11))[k % 3 == 0 :], "u2") for k in range(300)]
+    results = gi.interleave_batch(*([as_cupy(x) for x in side] for side in zip(*pairs)))
+    assert len(launches) <= 15
+    for pair, *got in zip(pairs, *results):
+        for result, wanted in zip(got, reference.interleave(*pair)):
+            assert_same(as_numpy(result), wanted)
+
+
+def test_blocks_follow_the_work_when_one_pair_is_huge(launches):
+    from .cuda_on_host import as_cupy
+
+    huge, tiny = as_cupy(noise(1 << 22)), as_cupy(noise(64))
+    gi.interleave(huge, huge)
+    gi.interleave_batch([tiny, huge] + [tiny] * 9, [tiny, huge] + [tiny] * 9)
+    alone, together = launches
+    assert together.grid[0] == alone.grid[0] + 10
+
+
+@pytest.mark.parametrize("layout", ["rows", "columns"])
+def test_overlap_checks_grow_linearly(monkeypatch, layout):
+    compared = []
+    share = overlap._share
+    monkeypatch.setattr(overlap, "_share", lambda a, b: compared.append(1) or share(a, b))
+    source = noise((2, 2000, 3, 4)) if layout == "rows" else noise((2, 3, 2000, 4)).swapaxes(1, 2)
+    out = np.zeros_like(source)
+    gi.interleave_batch(*source, out=tuple(out))
+    assert len(compared) <= 8 * 2000
+    assert_same(out, np.array(reference.interleave(*source)))
