@@ -203,6 +203,9 @@ class Dask(NumPy):
         self.da = pytest.importorskip("dask.array")
         self.random = np.random.default_rng(0)
 
+    def takes(self, dtype):
+        return not dtype.isalignedstruct  # from_array itself drops the padding
+
     def put(self, x):
         parts = self.random.integers(1, 4 if x.ndim < 3 else 3, x.ndim)
         chunks = [-(-length // count) or 1 for length, count in zip(x.shape, parts)]

@@ -89,6 +89,7 @@ def test_inf_nan_payloads_and_negative_zero_survive(backend, dtype, bits):
         pytest.skip("the library has no such dtype")
     for name, count, options in CALLS:
         backend.check(name, [np.roll(x, k) for k in range(count)], **options)
+    backend.check("interleave", [np.tile(x, (3, 3))] * 2, valid=(2, 66))
 
 
 @pytest.mark.parametrize("axis", [0, 1, -1])

@@ -7,7 +7,13 @@ from .._plan.ops import Op, resized
 
 
 def along(x: Any, axis: int, index: Any) -> Any:
+    if isinstance(index, slice) and not (index.start or index.step) and index.stop == x.shape[axis]:
+        return x  # torch's batched gradients cannot take a slice of everything
     return x[(*[slice(None)] * axis, index, ...)]
+
+
+def corner(x: Any, rows: int, columns: int) -> Any:
+    return along(along(x, x.ndim - 2, slice(0, rows)), x.ndim - 1, slice(0, columns))
 
 
 class Formulas:
@@ -27,9 +33,8 @@ class Formulas:
         elif op.valid is None:
             results = self.pair(op, arrays, axis)
         else:
-            rows, columns = op.valid
-            tile = arrays[0][..., : arrays[0].shape[-1] * len(arrays) // 2]
-            regions = self.pair(op, [x[..., :rows, :columns] for x in arrays], axis)
+            tile = along(arrays[0], axis, slice(0, arrays[0].shape[-1] * len(arrays) // 2))
+            regions = self.pair(op, [corner(x, *op.valid) for x in arrays], axis)
             results = [self.padded(region, tile) for region in regions]
         return [self.dense(x) for x in results]
 
@@ -70,7 +75,7 @@ class Formulas:
         groups = span // (op.ways * op.block)
         inner = (op.ways, groups) if op.weaving else (groups, op.ways)
         split = resized(shape, axis, shape[axis] // max(1, span), *inner, op.block)
-        swapped = self.xp.moveaxis(self.xp.reshape(x, split), axis + 1, axis + 2)
+        swapped = self.swapped(self.xp.reshape(x, split), axis + 1)
         return self.xp.reshape(self.copy(swapped), shape)
 
     def padded(self, region: Any, tile: Any) -> Any:
@@ -85,6 +90,9 @@ class Formulas:
 
     def concat(self, arrays: Sequence[Any], axis: int) -> Any:
         return self.xp.concat(list(arrays), axis=axis)
+
+    def swapped(self, x: Any, axis: int) -> Any:
+        return self.xp.moveaxis(x, axis, axis + 1)
 
     def copy(self, x: Any) -> Any:
         return self.xp.asarray(x, copy=True)

@@ -25,6 +25,15 @@ class _Formulas(Formulas):
 
     dense = copy
 
+    def padded(self, region: Any, tile: Any) -> Any:
+        # A mask, because XLA's CPU code for padding turns a signalling bfloat16 NaN quiet.
+        rows, columns = region.shape[-2:]
+        height, width = tile.shape[-2:]
+        top = jnp.concat([region, tile[..., :rows, columns:]], axis=-1)
+        whole = jnp.concat([top, tile[..., rows:, :]], axis=-2)
+        inside = (jnp.arange(height) < rows)[:, None] & (jnp.arange(width) < columns)
+        return jax.lax.select(jnp.broadcast_to(inside, tile.shape), whole, jnp.zeros_like(whole))
+
 
 def device(x: Any) -> None:
     """JAX itself moves uncommitted arrays, and refuses a mix of committed ones."""

@@ -8,7 +8,7 @@ from .._plan.ops import Op, resized, result_region
 from .._plan.overlap import find_homes
 from .._plan.plans import Homes
 from . import Groups
-from .formulas import Formulas
+from .formulas import Formulas, corner
 from .native import Memory
 
 # Of all inputs together. With 16-byte items, the few temporaries of a slab still fit 64 MiB.
@@ -40,8 +40,8 @@ def write(formulas: Formulas, op: Op, inputs: Groups, outs: Groups, homes: list[
     if op.valid is not None:
         corners = (op.valid, result_region(op, len(inputs[0])) or op.valid)
         sources, targets = (
-            [[x[..., :rows, :columns] for x in arrays] for arrays in side]
-            for side, (rows, columns) in zip((inputs, outs), corners)
+            [[corner(x, *region) for x in arrays] for arrays in side]
+            for side, region in zip((inputs, outs), corners)
         )
         write(formulas, op._replace(valid=None), sources, targets, homes)
         return outs

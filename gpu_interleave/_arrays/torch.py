@@ -38,6 +38,13 @@ class _Formulas(Formulas):
             return super().apply(op, arrays)
         return [x.view(dtype) for x in super().apply(op, [x.view(torch.uint8) for x in arrays])]
 
+    # vmap has no rules for the standard's names of these two.
+    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+        return torch.cat(list(arrays), axis)
+
+    def swapped(self, x: Any, axis: int) -> Any:
+        return x.transpose(axis, axis + 1)
+
     def copy(self, x: Any) -> Any:
         return x.clone(memory_format=torch.contiguous_format)
 

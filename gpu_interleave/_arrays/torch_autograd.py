@@ -7,6 +7,7 @@ import torch
 
 from .._plan.ops import Op
 from . import Groups
+from .formulas import corner
 
 _Run = Callable[[Op, Groups, None], Groups]
 
@@ -41,6 +42,6 @@ class _Reorder(torch.autograd.Function):  # type: ignore[misc]
         if op.valid is None:
             return None, None, *run(Op("weave", op.axis), [grads], None)[0]
         rows, columns = op.valid
-        (region,) = run(Op("weave", -1), [[g[..., :rows, : columns // 2] for g in grads]], None)[0]
+        (region,) = run(Op("weave", -1), [[corner(g, rows, columns // 2) for g in grads]], None)[0]
         margins = (0, shape[-1] - columns, 0, shape[-2] - rows)
         return None, None, torch.nn.functional.pad(region, margins)

@@ -36,18 +36,16 @@ class Op(NamedTuple):
 
 def integer(name: str, value: Any, low: int | None = None, high: int | None = None) -> int:
     """Return `value` as an int between `low` and `high`, or refuse it."""
-    if type(value) is not int:
-        try:
-            if isinstance(value, bool):
-                raise TypeError
-            value = operator.index(value)
-        except TypeError:
-            kind = type(value).__name__
-            raise TypeError(f"{name}={value!r} is a {kind}; pass an integer") from None
-    if low is not None and (value < low or (high is not None and value > high)):
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)  # which also makes it a constant under torch.compile
+    except TypeError:
+        raise TypeError(f"{name}={value!r} is a {type(value).__name__}; pass an integer") from None
+    if low is not None and (number < low or (high is not None and number > high)):
         allowed = f"{low} or more" if high is None else f"from {low} to {high}"
-        raise ValueError(f"{name}={value} is out of range; pass an integer {allowed}")
-    return value  # type: ignore[no-any-return]
+        raise ValueError(f"{name}={number} is out of range; pass an integer {allowed}")
+    return number
 
 
 def valid_region(valid: Any) -> tuple[int, int]:

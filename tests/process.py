@@ -1,0 +1,24 @@
+"""Python in a process of its own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+def python(code, cwd=ROOT, **environment):
+    """What `code` prints. It starts with `gi` and `np` imported."""
+    program = "import sys, numpy as np, gpu_interleave as gi\n" + textwrap.dedent(code)
+    done = subprocess.run(
+        [sys.executable, "-c", program],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout

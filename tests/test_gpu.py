@@ -1,0 +1,86 @@
+"""What only a real GPU shows: streams, a second device and graph capture."""
+
+import pytest
+
+import gpu_interleave as gi
+
+from . import reference
+from .arrays import assert_same, noise, several
+
+pytestmark = pytest.mark.gpu
+
+SPIN = """extern "C" __global__ void spin() {
+  for (long long start = clock64(); clock64() - start < 2000000000ll;) {}
+}"""
+
+
+def test_a_call_queues_on_the_current_stream_and_does_not_wait(cupy):
+    host = noise((64, 256), "u2")
+    late, x = cupy.asarray(host), cupy.zeros(host.shape, "u2")
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        # Once for nothing, so that no kernel is loaded and no memory mapped below.
+        gi.to_planar(x), gi.to_planar(x, out=x), gi.interleave_batch([x, x], [x, x])
+        cupy.copyto(x, x[::-1].copy())
+        cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+        x.data.copy_from_device_async(late.data, x.nbytes, stream)
+        result = gi.to_planar(x)
+        gi.interleave_batch([x, x], [x, x])
+        gi.to_planar(x, out=x)
+        assert not stream.done
+        stream.synchronize()
+    for got in (result, x):
+        assert_same(got.get(), *reference.to_planar(host))
+
+
+def test_work_happens_on_the_arrays_device(cupy):
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("only one GPU")
+    host = noise((64, 256), "u2")
+    with cupy.cuda.Device(1):
+        x = cupy.asarray(host)
+    result = gi.to_planar(x)
+    assert (result.device.id, cupy.cuda.Device().id) == (1, 0)
+    assert_same(result.get(), *reference.to_planar(host))
+    with pytest.raises(ValueError, match="device"):
+        gi.interleave(x, cupy.asarray(host))
+
+
+@pytest.mark.parametrize("batch", [False, True])
+def test_a_captured_graph_replays_on_new_input(cupy, batch):
+    a, b, c, d = (cupy.zeros((2, 64, 66), "u1") for _ in range(4))
+    function = gi.interleave_batch if batch else gi.interleave
+    function(a, b, out=(c, d))
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        function(a, b, out=(c, d))
+        graph = stream.end_capture()
+        hosts = several(2, a.shape)
+        a.set(hosts[0]), b.set(hosts[1])
+        graph.launch(stream)
+        stream.synchronize()
+    for got, wanted in zip((c, d), reference.interleave(*hosts)):
+        assert_same(got.get(), wanted)
+
+
+def test_torch_stream_and_graph(cupy):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("this torch has no CUDA")
+    host = noise((64, 256), "i2")
+    x = torch.zeros(host.shape, dtype=torch.int16, device="cuda")
+    gi.to_planar(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # on a side stream: a launch on any other would not be captured
+        result = gi.to_planar(x)
+    x.copy_(torch.from_numpy(host))
+    graph.replay()
+    assert_same(result.cpu().numpy(), *reference.to_planar(host))
+
+
+def test_dask_with_cupy_chunks(cupy):
+    da = pytest.importorskip("dask.array")
+    host = noise((6, 50), "i2")
+    x = da.from_array(cupy.asarray(host), chunks=(4, 17), asarray=False)
+    assert_same(gi.to_planar(x).compute().get(), *reference.to_planar(host))

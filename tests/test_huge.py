@@ -1,0 +1,72 @@
+"""Past 2^31 and 2^32 elements, and a weight of 1 GiB in place."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import gpu_interleave as gi
+
+from .arrays import noise
+
+pytestmark = [
+    pytest.mark.huge,
+    pytest.mark.xdist_group("huge"),  # one at a time, for memory's sake
+    pytest.mark.backends("numpy", "cuda_on_host", "gpu"),
+]
+
+# A prime, so that an index that wraps at a power of two lands on other data.
+PERIOD = 1_000_003
+
+
+def periodic(size):
+    return np.resize(noise(PERIOD), size)
+
+
+def assert_equal(got, expected):
+    step = max(1, (1 << 26) // got[:1].size)
+    for at in range(0, len(expected), step):
+        assert np.array_equal(got[at : at + step], expected[at : at + step]), at
+
+
+@pytest.fixture(autouse=True)
+def plain_numpy(monkeypatch):
+    monkeypatch.setenv("GPU_INTERLEAVE_NO_NUMBA", "1")
+
+
+def test_rows_past_2_31(backend):
+    buffer = periodic((4194305 + 1) * 512).reshape(-1, 512)
+    a, b = buffer[:-1], buffer[1:]
+    lower, upper = map(backend.get, gi.interleave(backend.put(a), backend.put(b)))
+    for half, columns in ((lower, np.s_[:256]), (upper, np.s_[256:])):
+        assert_equal(half[:, 0::2], a[:, columns])
+        assert_equal(half[:, 1::2], b[:, columns])
+
+
+@pytest.mark.parametrize("start", [0, 1], ids=["aligned", "misaligned"])
+def test_one_row_past_2_32(backend, start, monkeypatch):
+    monkeypatch.setenv("GPU_INTERLEAVE_NO_NUMBA", str(start))
+    x = periodic(2**32 + 64 + start)[start:]
+    for way, plane in enumerate(gi.deinterleave(backend.put(x))):
+        assert_equal(backend.get(plane), x[way::2])
+
+
+def test_strides_past_2_32(backend):
+    x = np.zeros((2, 2**32 + 64), "u1")[::-1, :6]  # pages that are never touched cost nothing
+    x[:] = np.arange(12).reshape(2, 6)
+    view = backend.put(x)
+    gi.to_planar(view, out=view)
+    assert backend.get(view).tolist() == [[0, 2, 4, 1, 3, 5], [6, 8, 10, 7, 9, 11]]
+
+
+@pytest.mark.backends("numpy", "cuda_on_host")  # whose memory tracemalloc sees
+def test_a_gibibyte_in_place_within_64_mib(backend):
+    original = periodic(1 << 30).view("u2").reshape(16384, -1)
+    weight = backend.put(original.copy())
+    tracemalloc.start()
+    assert gi.to_interleaved(weight, axis=0, out=weight) is weight
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0 < peak <= 64 << 20
+    assert_equal(backend.get(weight)[0::2], original[:8192])
+    assert_equal(backend.get(weight)[1::2], original[8192:])

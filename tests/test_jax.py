@@ -1,0 +1,58 @@
+"""What is particular to JAX."""
+
+import numpy as np
+import pytest
+
+import gpu_interleave as gi
+
+from . import reference
+from .arrays import assert_same, noise, several
+from .backends import call
+from .test_results import CALLS
+
+jax = pytest.importorskip("jax")
+
+
+@pytest.mark.parametrize(("name", "count", "options"), CALLS)
+def test_jit_and_vmap(name, count, options):
+    inputs = several(count, (3, 24), "i4")
+    results = jax.jit(jax.vmap(lambda *xs: call(name, xs, **options)))(*inputs)
+    for result, wanted in zip(results, getattr(reference, name)(*inputs, **options), strict=True):
+        assert_same(np.asarray(result), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_grad(dtype):
+    weights = jax.numpy.arange(1, 9, dtype=dtype).reshape(1, 8)
+
+    def loss(a, b):
+        return (gi.interleave(a, b, valid=(1, 6))[1] * weights).sum()
+
+    grads = jax.grad(loss, (0, 1))(weights, weights)
+    assert [g[0].tolist() for g in grads] == [[0, 0, 0, 1, 3, 5, 0, 0], [0, 0, 0, 2, 4, 6, 0, 0]]
+
+
+def test_an_eager_call_is_one_computation():
+    x = jax.numpy.zeros((4, 8))
+    (equation,) = jax.make_jaxpr(gi.interleave)(x, x).eqns
+    assert equation.primitive.name in ("jit", "pjit")
+
+
+def test_the_device_is_kept():
+    device = jax.devices("cpu")[2]
+    assert gi.to_planar(jax.device_put(np.zeros(4, "i4"), device)).devices() == {device}
+
+
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+@pytest.mark.parametrize("spec", [("x", None), (None, "x")])
+def test_the_sharding_is_kept(kind, spec):
+    types = (getattr(jax.sharding.AxisType, kind),)
+    mesh = jax.make_mesh((4,), ("x",), types, devices=jax.devices("cpu"))
+    sharding = jax.NamedSharding(mesh, jax.P(*spec))
+    host = noise((8, 24), "i4")
+    x = jax.device_put(host, sharding)
+    for name, count, options in CALLS[:4]:
+        expected = getattr(reference, name)(*[host] * count, **options)
+        for result, wanted in zip(call(name, [x] * count, **options), expected):
+            assert result.sharding.is_equivalent_to(sharding, 2)
+            assert_same(np.asarray(result), wanted)

@@ -1,0 +1,60 @@
+"""Real weights: HuggingFaceTB/SmolLM2-135M-Instruct (Apache 2.0), from the Hugging Face Hub."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import gpu_interleave as gi
+
+from .arrays import assert_same
+
+pytestmark = [pytest.mark.model, pytest.mark.backends("numpy", "cuda_on_host", "gpu", "torch")]
+
+HEAD = 64
+
+
+@pytest.fixture(scope="module")
+def weight():
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    path = hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")
+    with safe_open(path, "numpy") as file:
+        yield lambda layer, name: file.get_tensor(f"model.layers.{layer}.{name}_proj.weight").copy()
+
+
+@pytest.mark.parametrize("axis", [-1, 0])
+def test_gate_and_up(backend, weight, axis):
+    gate, up = weight(0, "mlp.gate"), weight(0, "mlp.up")
+    assert (gate.shape, gate.dtype) == ((1536, 576), ml_dtypes.bfloat16)
+    halves = backend.check("interleave", [gate, up], axis=axis)
+    for restored, original in zip(gi.deinterleave(*halves, axis=axis), (gate, up)):
+        assert_same(backend.get(restored), original)
+
+
+def attention_scores(q_weight, k_weight, first, second):
+    """With rotary embedding on the pairs (first[i], second[i]) of each head."""
+    tokens = np.random.default_rng(0).standard_normal((12, 576))
+    angles = np.arange(12)[:, None, None] * 100_000.0 ** (-np.arange(0, HEAD, 2) / HEAD)
+
+    def rotated(weights):
+        heads = (tokens @ weights.astype("f8").T).reshape(12, -1, HEAD)
+        return (heads[..., first] + 1j * heads[..., second]) * np.exp(1j * angles)
+
+    return np.einsum("shd,thd->hst", rotated(q_weight), rotated(k_weight).repeat(3, 1).conj()).real
+
+
+def test_rotary_conventions(backend, weight):
+    halves, pairs = (np.s_[:32], np.s_[32:]), (np.s_[0::2], np.s_[1::2])
+    for layer in range(30):
+        originals = [weight(layer, f"self_attn.{name}") for name in "qk"]
+        assert [len(x) // HEAD for x in originals] == [9, 3]
+        q, k = (backend.put(x.copy()) for x in originals)
+        for x in (q, k):
+            gi.to_interleaved(x, axis=0, span=HEAD, out=x)
+        expected = attention_scores(*originals, *halves)
+        assert np.allclose(attention_scores(backend.get(q), backend.get(k), *pairs), expected)
+        assert not np.allclose(attention_scores(*originals, *pairs), expected)
+        for x, original in zip((q, k), originals):
+            gi.to_planar(x, axis=0, span=HEAD, out=x)
+            assert_same(backend.get(x), original)

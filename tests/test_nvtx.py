@@ -1,0 +1,75 @@
+"""Real NVTX ranges, seen as a profiler sees them."""
+
+import subprocess
+
+import pytest
+
+from .process import ROOT, python
+
+pytest.importorskip("nvtx")
+
+POP = "pop gpu_interleave"
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    library = tmp_path_factory.mktemp("nvtx") / "recorder.so"
+    source = ROOT / "tests" / "nvtx_recorder.c"
+    subprocess.run(["gcc", "-shared", "-fPIC", source, "-o", library], check=True)
+    return lambda code, **more: python(
+        code, NVTX_INJECTION64_PATH=str(library), **more
+    ).splitlines()
+
+
+def ranges(*opened):
+    return [line for text in opened for line in (f"push gpu_interleave {text}", POP)]
+
+
+def test_one_range_for_each_call_with_its_bytes(recorded):
+    assert recorded("""
+        x = np.zeros((4, 6), "i2")
+        gi.interleave(x, x)
+        gi.deinterleave(x)
+        gi.interleave(x, x, valid=(2, 2), out=(x.copy(), x.copy()))
+        gi.weave([x, x, x])
+        gi.unweave(x, 3)
+        gi.to_interleaved(x, out=x)
+        gi.to_planar(x)
+        gi.interleave_batch([x, x[0]], [x, x[0]])
+        gi.deinterleave_batch([x], [x])
+        gi.ascend.Interleave(*(gi.ascend.aligned_empty(8, "i4") for _ in range(4)), 8)
+        gi.to_planar(np.zeros(6 << 20, "u1"))
+    """) == ranges(
+        *("interleave 192", "deinterleave 96", "interleave 32", "weave 288", "unweave 96"),
+        *("to_interleaved 96", "to_planar 96", "interleave_batch 240", "deinterleave_batch 192"),
+        *("Interleave 128", "to_planar 12582912"),
+    )
+
+
+def test_compile_is_nested_and_happens_once(recorded):
+    assert recorded("""
+        from tests.cuda_on_host import as_cupy, cuda_on_host
+        with cuda_on_host():
+            for _ in range(2):
+                gi.to_planar(as_cupy(np.zeros(4, "u8")))
+    """) == [
+        "push gpu_interleave to_planar 64",
+        *ranges("compile -1"),
+        POP,
+        *ranges("to_planar 64"),
+    ]
+
+
+def test_ranges_close_on_errors(recorded):
+    assert recorded("""
+        import contextlib
+        x = np.broadcast_to(np.zeros(1, "u1"), 4)
+        with contextlib.suppress(ValueError):
+            gi.deinterleave([1, 2, 3])
+        with contextlib.suppress(ValueError):
+            gi.to_planar(x, out=x)
+    """) == ranges("deinterleave 0", "to_planar 8")
+
+
+def test_nvtx_disable_silences_them(recorded):
+    assert recorded("print(gi.to_planar([1, 2]))", NVTX_DISABLE="1") == ["[1 2]"]

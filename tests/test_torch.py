@@ -1,0 +1,186 @@
+"""What is particular to torch. Its plain results are tested with the other back ends."""
+
+import importlib.util
+import warnings
+from types import SimpleNamespace
+
+import pytest
+
+import gpu_interleave as gi
+
+from . import reference
+from .arrays import assert_same, noise
+from .backends import call
+
+torch = pytest.importorskip("torch")
+
+CALLS = [
+    ("interleave", [6, 6], {}),
+    ("interleave", [7, 7], {"valid": (1, 6)}),
+    ("deinterleave", [6, 6], {}),
+    ("deinterleave", [7, 7], {"valid": (1, 6)}),
+    ("deinterleave", [6], {}),
+    ("deinterleave", [7], {"valid": (1, 4)}),
+    ("weave", [3, 2, 2], {}),
+    ("weave", [3, 3], {"axis": 0, "block": 2}),
+    ("unweave", [7], {"ways": 3}),
+    ("to_interleaved", [12], {"span": 6}),
+    ("to_planar", [6], {"ways": 3}),
+]
+each_call = pytest.mark.parametrize(("name", "lengths", "options"), CALLS)
+
+
+def tensors(lengths, *batch, **options):
+    random = torch.Generator().manual_seed(0)
+    return [
+        torch.rand(*batch, 2, n, generator=random, dtype=torch.float64, **options) for n in lengths
+    ]
+
+
+def assert_reference(results, name, inputs, options):
+    expected = getattr(reference, name)(*(x.detach().numpy() for x in inputs), **options)
+    for result, wanted in zip(results, expected, strict=True):
+        assert_same(result.detach().numpy(), wanted)
+
+
+@each_call
+def test_gradients(name, lengths, options):
+    def function(*inputs):
+        return tuple(call(name, inputs, **options))
+
+    inputs = tensors(lengths, requires_grad=True)
+    modes = {"check_batched_grad": True, "check_forward_ad": True}
+    assert torch.autograd.gradcheck(function, inputs, **modes, check_batched_forward_grad=True)
+    assert torch.autograd.gradgradcheck(function, inputs, check_fwd_over_rev=True)
+    assert torch.autograd.gradcheck(lambda *xs: function(*xs)[-1], inputs)
+
+
+def test_backward_from_one_output_of_one_pair():
+    a, b, c = (torch.zeros(6, requires_grad=True) for _ in range(3))
+    gi.interleave_batch([a, c], [b, c])[1][0].backward(torch.arange(1.0, 7))
+    assert (a.grad.tolist(), b.grad.tolist(), c.grad) == (
+        [0, 0, 0, 1, 3, 5],
+        [0, 0, 0, 2, 4, 6],
+        None,
+    )
+
+
+@each_call
+def test_vmap_and_meta(name, lengths, options):
+    inputs = tensors(lengths, 3)
+    mapped = torch.vmap(lambda *xs: call(name, xs, **options))(*inputs)
+    assert_reference([x[1] for x in mapped], name, [x[1] for x in inputs], options)
+    meta = call(name, [x[1].to("meta") for x in inputs], **options)
+    assert [(x.shape, x.is_meta) for x in meta] == [(x.shape[1:], True) for x in mapped]
+
+
+@each_call
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_compiles_to_one_graph(name, lengths, options, dynamic):
+    torch.compiler.reset()
+    inputs = tensors(lengths, requires_grad=True)
+    compiled = torch.compile(
+        lambda *xs: call(name, xs, **options), fullgraph=True, dynamic=dynamic, backend="aot_eager"
+    )
+    results = compiled(*inputs)
+    assert_reference(results, name, inputs, options)
+    # A gradient equal to each result comes back as the input, wherever that was used.
+    for grad, x in zip(torch.autograd.grad(results, inputs, results), inputs):
+        assert grad.any() and torch.equal(grad[grad != 0], x[grad != 0])
+
+
+def test_inductor_with_a_batch_and_out():
+    def function(a, b):
+        (lower,), (upper,) = gi.interleave_batch([a], [b])
+        return gi.to_planar(lower, out=b), upper
+
+    a, b = torch.arange(12.0).reshape(2, 6).to(torch.bfloat16)
+    b = b.clone()
+    _, upper = torch.compile(function, fullgraph=True)(a, b)
+    assert (b.tolist(), upper.tolist()) == ([0, 1, 2, 6, 7, 8], [3, 9, 4, 10, 5, 11])
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_packed_fp4(portable):
+    host = noise((3, 2, 12))
+    x = torch.from_numpy(host).view(torch.float4_e2m1fn_x2)
+    results = (torch.vmap(gi.interleave) if portable else gi.interleave)(x, x)
+    for result, wanted in zip(results, reference.interleave(host, host)):
+        assert result.dtype == x.dtype
+        assert_same(result.view(torch.uint8).numpy(), wanted)
+
+
+def test_lazy_conjugate_and_negation():
+    z = torch.arange(6) * (1 + 1j)
+    order = [0, 2, 4, 1, 3, 5]
+    assert gi.to_planar(z.conj()).tolist() == [k - k * 1j for k in order]
+    assert gi.to_planar(z.conj().imag).tolist() == [-k for k in order]
+    out = torch.zeros_like(z).conj()
+    gi.to_planar(z, out=out)
+    assert out.tolist() == [k + k * 1j for k in order]
+    gi.to_planar(z, out=z.conj())
+    assert z.tolist() == [k - k * 1j for k in order]
+
+
+def test_subclasses():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    class Tagged(torch.Tensor):
+        pass
+
+    x = torch.arange(6)
+    assert type(gi.to_planar(x.as_subclass(Tagged))) is Tagged
+    assert gi.to_planar(TwoTensor(x, -x)).b.tolist() == [0, -2, -4, -1, -3, -5]
+    with pytest.raises(TypeError, match="sparse"):
+        gi.to_planar(x.to_sparse())
+    with pytest.raises(ValueError, match="device meta"):
+        gi.interleave(x, x.to("meta"))
+
+
+def test_out_follows_torchs_rules():
+    weight = torch.nn.Parameter(torch.arange(6.0))
+    for source, out in ((weight, torch.zeros(6)), (torch.zeros(6), weight)):
+        with pytest.raises(RuntimeError, match="no_grad"):
+            gi.to_planar(source, out=out)
+    loss = (weight * weight).sum()
+    with torch.no_grad():
+        assert gi.to_planar(weight, out=weight) is weight
+    assert weight.tolist() == [0, 2, 4, 1, 3, 5]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        x = torch.arange(6)
+        assert gi.to_planar(x, out=x).tolist() == [0, 2, 4, 1, 3, 5]
+    with pytest.raises(RuntimeError, match="inference"):
+        gi.to_planar(x, out=x)
+
+
+class OnGpu(torch.Tensor):
+    """Host memory that claims to be on GPU 1."""
+
+    is_cpu, is_cuda, device = False, True, torch.device("cuda:1")
+
+
+def test_cuda_tensors_go_by_address_on_torchs_stream(launches, monkeypatch):
+    streams = {OnGpu.device: SimpleNamespace(cuda_stream=0x1234)}
+    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
+    host = noise((40, 9), "i2")
+    x = torch.from_numpy(host).view(torch.bfloat16)[4:, 1:].T.as_subclass(OnGpu)
+    result = gi.to_planar(x)
+    assert_same(result.view(torch.int16).numpy(), *reference.to_planar(host[4:, 1:].T))
+    assert [(made.device, made.stream) for made in launches] == [(1, 0x1234)]
+
+
+def test_cuda_tensors_without_cupy_warn_once(monkeypatch):
+    from gpu_interleave._arrays.torch import _has_kernels
+
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    _has_kernels.cache_clear()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        for _ in range(2):
+            assert gi.to_planar(torch.arange(6).as_subclass(OnGpu)).tolist() == [0, 2, 4, 1, 3, 5]
+    _has_kernels.cache_clear()
+    (warning,) = caught
+    assert "[cuda1" in str(warning.message)
+    assert warning.filename == __file__
