@@ -9,8 +9,8 @@ __device__ __forceinline__ void drop(u32 (&words)[N], u32 count) {
 #pragma unroll
   for (int skip = 4; skip > 0; skip /= 2)
 #pragma unroll
-    for (int i = 0; i + skip < N; ++i)
-      if (4 * skip <= Most && 4 * skip >= Grain)
+    for (int i = 0; i < N; ++i)  // a fixed count: with any other, the array goes to the stack
+      if (i + skip < N && 4 * skip <= Most && 4 * skip >= Grain)
         words[i] = count & 4 * skip ? words[i + skip] : words[i];
   if constexpr (Most > 0 && Grain < 4) {
 #pragma unroll

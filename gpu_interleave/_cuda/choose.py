@@ -19,6 +19,7 @@ class Tuning(NamedTuple):
     plane_bytes: int = 8  # of each of two planes in an item, so that woven accesses are adjacent
     woven_bytes: int = 16  # the widest woven access; 32 is one instruction from sm_100 on
     streaming: bool = False  # a result in L2 is likely to be read next, so no evict-first hint
+    spaced_stores: bool = False  # weave three ways with stores 48 bytes apart; see below
 
 
 class Choice(NamedTuple):
@@ -107,4 +108,4 @@ def _aligned_widths(move: Move, tuning: Tuning) -> list[tuple[int, int]]:
         return [(4, 16)]
     # Three loads 48 bytes apart share their sectors in L1. Stores get no such help, so weaving
     # three ways goes to the shifted kernel, whose stores are adjacent.
-    return [] if move.weaving else [(16, 16)]
+    return [] if move.weaving and not tuning.spaced_stores else [(16, 16)]

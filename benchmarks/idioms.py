@@ -1,0 +1,80 @@
+"""What people write instead. `xp` is NumPy, CuPy, torch or jax.numpy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .cases import Case
+
+Arrays = Sequence[Any]
+
+
+def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
+    """New contiguous results, by stack and reshape or by their mirror image."""
+    x, options = arrays[0], case.options
+    dense = getattr(xp, "ascontiguousarray", None) or getattr(type(x), "contiguous", xp.asarray)
+    if "valid" in options:
+        outs = [xp.zeros(x.shape, x.dtype) for _ in arrays]
+        return assigned(xp, case, arrays, outs)
+    if case.function == "interleave":
+        halves = zip(*map(_halves, arrays))
+        return [xp.stack(half, -1).reshape(x.shape) for half in halves]
+    if case.function == "deinterleave" and len(arrays) == 2:
+        return [xp.concatenate([y[..., way::2] for y in arrays], -1) for way in (0, 1)]
+    ways, axis = options.get("ways", 2), options.get("axis", -1) % x.ndim
+    if case.function in ("deinterleave", "unweave"):
+        return [dense(x[..., way::ways]) for way in range(ways)]
+    if case.function == "weave":
+        return [xp.stack(arrays, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])]
+    parts = _parts(case, x, planar=case.function == "to_interleaved")
+    return [dense(parts.swapaxes(axis + 1, axis + 2)).reshape(x.shape)]
+
+
+def assigned(xp: Any, case: Case, arrays: Arrays, outs: Arrays) -> list[Any]:
+    """Into `outs`, by strided assignment."""
+    axis = case.options.get("axis", -1) % arrays[0].ndim
+    if case.function.startswith("to_"):
+        planar = case.function == "to_interleaved"
+        source = _parts(case, arrays[0], planar).swapaxes(axis + 1, axis + 2)
+        xp.copyto(_parts(case, outs[0], not planar), source)
+        return list(outs)
+    for woven, planes in _sides(case, arrays, outs):
+        for way, plane in enumerate(planes):
+            lane = woven[(*[slice(None)] * axis, slice(way, None, len(planes)))]
+            xp.copyto(*((lane, plane) if _weaving(case) else (plane, lane)))
+    return list(outs)
+
+
+def opencv(cv2: Any, case: Case, arrays: Arrays, outs: Arrays) -> list[Any]:
+    """Into `outs`, by `cv2.merge` or `cv2.split`. For one or two axes, woven on the last."""
+    dtype = {1: "u1", 2: "u2", 4: "i4", 8: "f8"}[case.width]
+    for woven, planes in _sides(case, arrays, outs):
+        planes = [plane.view(dtype).reshape(-1, plane.shape[-1]) for plane in planes]
+        image = woven.view(dtype).reshape(*planes[0].shape, len(planes))
+        if _weaving(case):
+            cv2.merge(planes, image)
+        else:
+            cv2.split(image, planes)
+    return list(outs)
+
+
+def _weaving(case: Case) -> bool:
+    return case.function in ("interleave", "weave")
+
+
+def _halves(x: Any) -> tuple[Any, Any]:
+    return x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
+
+
+def _sides(case: Case, arrays: Arrays, outs: Arrays) -> list[tuple[Any, Arrays]]:
+    """Each woven array, with its planes."""
+    if valid := case.options.get("valid"):
+        arrays, outs = ([x[..., : valid[0], : valid[1]] for x in xs] for xs in (arrays, outs))
+    planes, woven = (arrays, outs) if _weaving(case) else (outs, arrays)
+    return list(zip(woven, zip(*map(_halves, planes)) if len(woven) == 2 else [planes]))
+
+
+def _parts(case: Case, x: Any, planar: bool) -> Any:
+    axis, block = case.options.get("axis", -1) % x.ndim, case.options.get("block", 1)
+    groups = case.options.get("span", x.shape[axis]) // (2 * block)
+    inner = (2, groups) if planar else (groups, 2)
+    return x.reshape(*x.shape[:axis], -1, *inner, block, *x.shape[axis + 1 :])

@@ -1,0 +1,143 @@
+"""The tables and plots of docs/performance.md, from every file in results/."""
+
+import json
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import targets
+from .targets import speedup
+from .throughput import optional
+
+RESULTS = Path(__file__).parent / "results"
+PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
+MARK = "<!-- `python -m benchmarks --report` writes everything below. -->"
+
+Results = dict[str, Any]
+
+
+def line(row: Results) -> str:
+    """One case for a terminal: GB/s, or microseconds where bytes are beside the point."""
+    unit = "GB/s" if "bytes" in row else "us"
+    return f"{row['name']} ({unit}): " + ", ".join(f"{n} {_figure(row, n)}" for n in row["times"])
+
+
+def update_docs() -> None:
+    for path in RESULTS.glob("*.json"):
+        results = json.loads(path.read_text())
+        if "cases" in results and not results["sweep"] and optional("matplotlib"):
+            _plot(results, PAGE.with_name(f"{path.stem}.svg"))
+    PAGE.write_text(f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n\n{generated()}")
+
+
+def generated() -> str:
+    found = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
+    parts = []
+    for name, results in found.items():
+        if "counts" in results:
+            continue
+        parts += _sweep(results) if results["sweep"] else _timings(name, results)
+    if not any(results.get("gpu") for results in found.values()):
+        rows = [(target.text, f"{target.least:.2f}", "not yet measured") for target in targets.GPU]
+        parts += ["## On a GPU", _table(("Target", "Speed-up wanted", "Result"), rows)]
+    for results in found.values():
+        if "counts" in results:
+            heads = ("Case", "Kernel", "Registers", "Instructions", "Loads", "Distinct", "Stores")
+            parts += ["## Kernel counts for sm_90", _table(heads, map(dict.values, results["counts"]))]
+    return "\n\n".join(parts) + "\n"
+
+
+def _table(heads: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
+    lines = [heads, ["---"] * len(heads), *rows]
+    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+
+
+def _figure(row: Results, name: str) -> str:
+    if name not in row["times"]:
+        return ""
+    seconds = row["times"][name]["seconds"]
+    return f"{row['bytes'] / seconds / 1e9 if 'bytes' in row else seconds * 1e6:.1f}"
+
+
+def _cases(rows: list[Results]) -> str:
+    names = list(dict.fromkeys(name for row in rows for name in row["times"]))
+    names.sort(key=lambda name: name.endswith(" out"))
+
+    def spread(row: Results) -> str:
+        return f"{statistics.median(time['spread'] for time in row['times'].values()):.0%}"
+
+    cells = ([row["name"], *(_figure(row, n) for n in names), spread(row)] for row in rows)
+    return _table(["Case", *names, "Spread"], cells)
+
+
+def _timings(name: str, results: Results) -> list[str]:
+    cases, verdicts = results["cases"], []
+    for target in targets.GPU if results["gpu"] else targets.CPU:
+        if ratios := target.ratios(cases):
+            worst = min(ratios, key=ratios.__getitem__)
+            met = f"{sum(ratio >= target.least for ratio in ratios.values())} of {len(ratios)}"
+            median = f"{statistics.median(ratios.values()):.2f}"
+            verdicts.append((target.text, f"{target.least:.2f}", median, met, f"{ratios[worst]:.2f}: {worst}"))
+    versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
+    threads = "" if results["gpu"] else f"{results['threads']} threads. "
+    parts = [
+        f"## {results['device']}",
+        f"{threads}{_mib(results['input_bytes'])} of input in a case. Commit {results['commit']}; {versions}.",
+        _table(("Target", "Speed-up wanted", "Median", "Cases met", "Worst"), verdicts),
+        f"![Bandwidth beside the peers]({name}.svg)",
+    ]
+    for group in dict.fromkeys(case["group"] for case in cases):
+        rows = [case for case in cases if case["group"] == group]
+        parts += [f"### {group.capitalize()} ({'GB/s' if 'bytes' in rows[0] else 'µs'})", _cases(rows)]
+    if "memory" in results:
+        rows = [map(_mib, row.values()) for row in results["memory"]]
+        parts += ["### Memory", _table(("Input", "Peak beyond new outputs", "Peak in place"), rows)]
+    if dask := results.get("dask"):
+        parts.append(
+            f"Dask: {_mib(dask['bytes'])} went through two workers limited to "
+            f"{_mib(dask['workers_bytes'])} between them, verified, in {dask['seconds']} s."
+        )
+    if files := results.get("files"):
+        parts.append(
+            f"Files: `gpu-interleave deinterleave` took {files['seconds']} s and "
+            f"{_mib(files['private_bytes'])} of private memory for {_mib(files['bytes'])}; "
+            f"`cp` took {files['cp_seconds']} s."
+        )
+    return parts
+
+
+def _mib(size: int) -> str:
+    return f"{size / 2**20:.1f}".removesuffix(".0") + " MiB"
+
+
+def _sweep(results: Results) -> list[str]:
+    cases = results["cases"]
+    groups = list(dict.fromkeys(case["group"] for case in cases))
+
+    def share(name: str, group: str) -> str:
+        ratios = [speedup(case, name, "copy out") for case in cases if case["group"] == group]
+        return f"{statistics.geometric_mean(ratios):.3f}"
+
+    rows = ([name, *(share(name, group) for group in groups)] for name in cases[0]["times"])
+    return [f"## Tuning on {results['device']} (share of a copy)", _table(["Tuning", *groups], rows)]
+
+
+def _plot(results: Results, path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    rows = [case for case in results["cases"] if case["group"] == "aligned" and "4096" in case["name"]]
+    figure = Figure(figsize=(10, 5.5), layout="constrained")
+    for axes, into in zip(figure.subplots(2, sharex=True, sharey=True), (False, True)):
+        names = [name for name in rows[0]["times"] if name.endswith(" out") == into]
+        for index, name in enumerate(names):
+            places = [at + (index + 0.5) / (len(names) + 1) - 0.5 for at in range(len(rows))]
+            heights = [float(_figure(row, name)) for row in rows]
+            axes.bar(places, heights, 1 / (len(names) + 1), label=name.removesuffix(" out"))
+        axes.set(ylabel="GB/s", title="With out=" if into else "New outputs")
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    axes.set_xticks(range(len(rows)), ["\n".join(row["name"].split(", ")[:2]) for row in rows])
+    figure.suptitle(f"{results['device']}: rows of 4096")
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gpu_interleave"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None})

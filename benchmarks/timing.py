@@ -1,0 +1,51 @@
+"""Timing contenders in turn, so that a slow moment of the machine falls on them all."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Work = Callable[[], Any]
+Times = dict[str, dict[str, float]]
+
+ROUNDS = 7
+# A sample repeats its call for about this long, which hides the cost of starting and waiting.
+SAMPLE_SECONDS = 0.01
+
+
+def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
+    """Each one's median seconds for a call, and its spread: the interquartile range over that."""
+    repeats = {}
+    for name, work in contenders.items():
+        work()
+        repeats[name] = max(1, min(2000, round(SAMPLE_SECONDS / _sample(xp, work, 1))))
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, work in contenders.items():
+            samples[name].append(_sample(xp, work, repeats[name]))
+    times = {}
+    for name, values in samples.items():
+        low, median, high = statistics.quantiles(values, method="inclusive")
+        times[name] = {"seconds": float(f"{median:.4g}"), "spread": round((high - low) / median, 3)}
+    return times
+
+
+def _sample(xp: Any, work: Work, repeats: int) -> float:
+    if xp is np:
+        begun = time.perf_counter()
+        for _ in range(repeats):
+            work()
+        return (time.perf_counter() - begun) / repeats
+    start, end = xp.cuda.Event(), xp.cuda.Event()
+    start.record()
+    for _ in range(repeats):
+        results = work()
+    # JAX has a stream of its own, which the end must wait for.
+    for result in results if isinstance(results, list) else ():
+        if hasattr(result, "block_until_ready"):
+            result.block_until_ready()
+    end.record()
+    end.synchronize()
+    return xp.cuda.get_elapsed_time(start, end) / 1000 / repeats
