@@ -10,7 +10,7 @@ import numpy as np
 Work = Callable[[], Any]
 Times = dict[str, dict[str, float]]
 
-ROUNDS = 7
+ROUNDS = 5
 # A sample repeats its call for about this long, which hides the cost of starting and waiting.
 SAMPLE_SECONDS = 0.01
 
@@ -19,7 +19,6 @@ def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
     """Each one's median seconds for a call, and its spread: the interquartile range over that."""
     repeats = {}
     for name, work in contenders.items():
-        work()
         repeats[name] = max(1, min(2000, round(SAMPLE_SECONDS / _sample(xp, work, 1))))
     samples: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
@@ -33,6 +32,8 @@ def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
 
 
 def _sample(xp: Any, work: Work, repeats: int) -> float:
+    # Once untimed, so that none pays for the state in which another left the allocator.
+    _wait(work())
     if xp is np:
         begun = time.perf_counter()
         for _ in range(repeats):
@@ -42,10 +43,13 @@ def _sample(xp: Any, work: Work, repeats: int) -> float:
     start.record()
     for _ in range(repeats):
         results = work()
-    # JAX has a stream of its own, which the end must wait for.
-    for result in results if isinstance(results, list) else ():
-        if hasattr(result, "block_until_ready"):
-            result.block_until_ready()
+    _wait(results)
     end.record()
     end.synchronize()
     return xp.cuda.get_elapsed_time(start, end) / 1000 / repeats
+
+
+def _wait(results: Any) -> None:
+    """JAX has a stream of its own, which an event does not wait for."""
+    if isinstance(results, list) and hasattr(results[-1], "block_until_ready"):
+        results[-1].block_until_ready()

@@ -80,6 +80,11 @@ class Numba(Blocked):
     def __init__(self):
         pytest.importorskip("numba")
 
+    @contextlib.contextmanager
+    def active(self):
+        with super().active(), mock.patch("gpu_interleave._cpu.numba_loops.STREAMED_ROW", 1):
+            yield
+
 
 class Strict(NumPy):
     def __init__(self):

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.autograd import forward_ad
 
-from .._plan.ops import Op
+from .._cpu import pages
+from .._plan.ops import Op, Shape
 from . import Groups, native, portable
 from .formulas import Formulas
 from .torch_autograd import with_gradient
@@ -23,10 +24,17 @@ def _layout(x: Any) -> Any:
     return tuple(x.shape), tuple([stride * size for stride in x.stride()]), size
 
 
+def _empty(shape: Shape, like: Any) -> Any:
+    x = like.new_empty(shape)
+    if x.nbytes >= pages.HUGE_BYTES and x.is_cpu:
+        pages.ask_for_huge(x.data_ptr(), x.nbytes)
+    return x
+
+
 MEMORY = native.Memory(
     layout=_layout,
     address=lambda x: x.data_ptr(),
-    empty=lambda shape, like: like.new_empty(shape),
+    empty=_empty,
     scratch=lambda size, like: like.new_empty(size, dtype=torch.uint8),
 )
 

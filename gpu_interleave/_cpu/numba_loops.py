@@ -18,8 +18,8 @@ from .numpy_loops import copies
 from .vector_ir import Form
 
 _UNITS = (1, 2, 3, 4, 8, 16)
-# Non-temporal stores are slow on part of a cache line, so they need long rows or adjacent ones.
-_STREAMED_ROW = 1024
+# Non-temporal stores are slow on part of a cache line, so they need long rows.
+STREAMED_ROW = 1024
 # Numba's disk cache notices changes to this file only.
 _IR_DIGEST = hashlib.sha256(Path(vector_ir.__file__).read_bytes()).hexdigest()
 
@@ -48,22 +48,22 @@ def _copy(move: Move, addresses: Sequence[int], streaming: bool) -> None:
 
 
 def _shuffle(move: Move, addresses: Sequence[int], streaming: bool) -> None:
-    # One line for each view: its address, then its strides but the last.
-    views, targets = [], []
+    row = move.shape[-1] * move.unit * (move.ways if move.weaving else 1)
+    streaming = streaming and row >= STREAMED_ROW
+    views = []
     padding = (0,) * (len(move.shape) == 1)
     for part, woven in enumerate(move.woven):
+        # One line for each view: its address, then its strides but the last.
         lines = [
             (addresses[ref.operand] + ref.offset + skip * ref.step, *padding, *ref.strides[:-1])
             for ref, skip in ((woven, 0), *((plane, part) for plane in move.planes))
         ]
         views += lines
-        targets += lines[:1] if move.weaving else lines[1:]
-    row = move.shape[-1] * move.unit * (move.ways if move.weaving else 1)
-    adjacent = row * (1 if move.weaving else len(move.woven))
-    streaming = streaming and all(
-        gcd(row, *line) % 16 == 0 and (row >= _STREAMED_ROW or line[-1] == adjacent)
-        for line in targets
-    )
+        # Streamed rows lie on 16-byte boundaries, and all planes' at one place in a cache line.
+        targets = {
+            tuple(n % 64 for n in line) for line in (lines[:1] if move.weaving else lines[1:])
+        }
+        streaming = streaming and len(targets) == 1 and gcd(row, *targets.pop()) % 16 == 0
     shape = np.array((1,) * len(padding) + move.shape, np.int64)
     _compiled(_form(move))(shape, np.array(views, np.int64), streaming)
 

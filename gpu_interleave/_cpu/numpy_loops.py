@@ -1,21 +1,35 @@
-"""Moves in plain NumPy."""
+"""Moves in plain NumPy: a list of assignments, worked out once and replayed for every block.
 
+Python between assignments holds the GIL, so it must be brief for threads to gain anything.
+"""
+
+import functools
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from operator import mul
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._plan.memory import opaque, view
-from .._plan.moves import Move, Ref, dense_strides
+from .._plan.moves import Move, Ref, dense_strides, windows
+from .._plan.ops import Shape
+from .._plan.plans import CACHED_PLANS
 
-Array = NDArray[Any]
-
-# Each way makes a pass over the woven side, so a block of both sides should stay in a 1 MiB L2.
-BLOCK_BYTES = 256 << 10
-# NumPy spends about 10 ns starting each row. Shorter rows than this are first packed together.
+# Each way makes a pass over the woven side, so a block should stay in L2.
+BLOCK_BYTES = 512 << 10
+# NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW = 128
+
+
+class Step(NamedTuple):
+    """target[...] = source"""
+
+    shape: Shape
+    target: Ref
+    target_dtype: np.dtype[Any]
+    source: Ref | None  # None is zeros
+    source_dtype: np.dtype[Any]
 
 
 def copies(move: Move) -> Iterator[tuple[Ref, Ref]]:
@@ -29,45 +43,65 @@ def copies(move: Move) -> Iterator[tuple[Ref, Ref]]:
 
 def assign(move: Move, addresses: Sequence[int]) -> None:
     """Any move, by strided assignment."""
-    dtype = opaque(move.unit)
-    if not move.planes:
-        for ref in move.woven:
-            _view(ref, addresses, move.shape, dtype)[...] = np.zeros((), dtype)
-    for target, source in copies(move):
-        values = _view(source, addresses, move.shape, dtype)
-        _view(target, addresses, move.shape, dtype)[...] = values
+    _replay(_strided(move), addresses)
 
 
 def blocked(move: Move, addresses: Sequence[int], work: int) -> None:
     """Any move, a cache-sized block at a time. `work` is the address of 2 * BLOCK_BYTES."""
-    ways, unit = move.ways, move.unit
-    if not (move.planes and move.dense and ways <= 8 and unit <= 8):
-        # With many ways, blocks grow so that each assignment is still worth its overhead.
-        for block in move.pieces(BLOCK_BYTES * max(1, ways // 4)):
-            assign(block, addresses)
+    group = move.unit * move.ways * len(move.woven)
+    if move.unit >= 64 or group > BLOCK_BYTES:  # no cache line is visited twice
+        assign(move, addresses)
         return
-    places = [*addresses, work]
-    for block in move.pieces(BLOCK_BYTES):
-        if block.unit != unit:
-            assign(block, addresses)
-        elif len(block.shape) > 1 and block.shape[-1] < _SHORT_ROW:
-            _packed(block, places)
+    # With each view as an operand of its own, blocks differ only in their addresses.
+    refs, count = move.planes + move.woven, len(move.planes)
+    own = tuple(Ref(index, 0, ref.strides, ref.step) for index, ref in enumerate(refs))
+    starts = [(addresses[ref.operand] + ref.offset, ref.strides) for ref in refs]
+    # With many ways, blocks grow so that each assignment is still worth its overhead.
+    limit = BLOCK_BYTES * max(1, move.ways // 8)
+    for window in windows(move.shape, limit // group):
+        corner = [stretch.start for stretch in window]
+        shape = tuple([stretch.stop - stretch.start for stretch in window])
+        places = [start + sum(map(mul, corner, strides)) for start, strides in starts]
+        block = Move(move.weaving, shape, move.unit, own[:count], own[count:])
+        _replay(_block_steps(block), [*places, work])
+
+
+def _replay(steps: Sequence[Step], places: Sequence[int]) -> None:
+    for shape, target, target_dtype, source, dtype in steps:
+        if source is None:
+            values = np.zeros((), dtype)
         else:
-            _rows(block, places)
+            values = view(places[source.operand] + source.offset, shape, source.strides, dtype)
+        view(places[target.operand] + target.offset, shape, target.strides, target_dtype)[...] = (
+            values
+        )
 
 
-def _view(ref: Ref, addresses: Sequence[int], shape: tuple[int, ...], dtype: Any) -> Array:
-    return view(addresses[ref.operand] + ref.offset, shape, ref.strides, dtype)
+def _strided(move: Move) -> list[Step]:
+    dtype = opaque(move.unit)
+    if not move.planes:
+        return [Step(move.shape, ref, dtype, None, dtype) for ref in move.woven]
+    return [Step(move.shape, target, dtype, source, dtype) for target, source in copies(move)]
 
 
-def _packed(move: Move, places: Sequence[int]) -> None:
+@functools.lru_cache(CACHED_PLANS // 16)
+def _block_steps(move: Move) -> list[Step]:
+    """The work area is the operand after the views."""
+    if not (move.planes and move.dense and move.ways <= 8 and move.unit <= 8):
+        return _strided(move)
+    if len(move.shape) > 1 and move.shape[-1] * move.unit < _SHORT_ROW:
+        return _packed(move, move.ways + len(move.woven))
+    return _widened(move)
+
+
+def _packed(move: Move, work: int) -> list[Step]:
     """Short rows: copy them whole to or from the work area, where they form one long row."""
-    ways, parts, unit, work = move.ways, len(move.woven), move.unit, len(places) - 1
+    ways, parts, unit = move.ways, len(move.woven), move.unit
     outer, run = move.shape[:-1], move.shape[-1] * unit
     strides = dense_strides((*outer, parts), run)
     size = move.nbytes // ways
 
-    def copy(length: int, inner: Ref, home: Ref, shape: tuple[int, ...]) -> Move:
+    def copy(length: int, inner: Ref, home: Ref, shape: Shape) -> Move:
         return Move(True, shape, length, (home,), (inner,)).simplified()
 
     gather, planes = [], []
@@ -82,45 +116,34 @@ def _packed(move: Move, places: Sequence[int]) -> None:
     scatter = [
         copy(
             run * ways,
-            Ref(work, BLOCK_BYTES + part * run * ways, tuple(s * ways for s in strides[:-1])),
+            Ref(work, move.nbytes + part * run * ways, tuple(s * ways for s in strides[:-1])),
             Ref(ref.operand, ref.offset, ref.strides[:-1]),
             outer,
         )
         for part, ref in enumerate(move.woven)
     ]
-    woven = Ref(work, BLOCK_BYTES, (ways * unit,), unit)
+    woven = Ref(work, move.nbytes, (ways * unit,), unit)
     before, after = (gather, scatter) if move.weaving else (scatter, gather)
-    for step in before:
-        assign(step, places)
-    _rows(Move(move.weaving, (size // unit,), unit, tuple(planes), (woven,)), places)
-    for step in after:
-        assign(step.inverse(), places)
+    return [
+        *(step for copied in before for step in _strided(copied)),
+        *_widened(Move(move.weaving, (size // unit,), unit, tuple(planes), (woven,))),
+        *(step for copied in after for step in _strided(copied.inverse())),
+    ]
 
 
-def _rows(move: Move, places: Sequence[int]) -> None:
+def _widened(move: Move) -> list[Step]:
     """Long rows. NumPy vectorizes casts between integer widths, but not strided assignment."""
-    ways, unit, shape = move.ways, move.unit, move.shape
-    if ways not in (2, 4) or ways * unit not in (2, 4, 8) or sys.byteorder != "little":
-        assign(move, places)
-        return
-    narrow, wide = opaque(unit), opaque(ways * unit)
-    pairs = list(copies(move))
-    for part in range(len(move.woven)):
-        mine = pairs[part * ways : (part + 1) * ways]
-        if move.weaving:
-            woven = _view(mine[0][0], places, shape, wide)
-            planes = [_view(source, places, shape, narrow) for _, source in mine]
-            if wide.itemsize == 2:
-                np.multiply(planes[1], np.uint16(256), out=woven)
-                np.bitwise_or(woven, planes[0], out=woven)
-                continue
-            woven[...] = planes[0]
-            for (target, _), plane in zip(mine[1:], planes[1:]):
-                _view(target, places, shape, narrow)[...] = plane
-            continue
-        # A wide integer that starts at a way's unit narrows to that unit. It would run past the
-        # end of a row, so the last column goes by itself.
-        for target, source in mine:
-            plane = _view(target, places, shape, narrow)
-            plane[..., :-1] = _view(source, places, (*shape[:-1], shape[-1] - 1), wide)
-            plane[..., -1] = _view(source, places, shape, narrow)[..., -1]
+    steps = _strided(move)
+    if move.ways * move.unit not in (2, 4, 8) or sys.byteorder != "little":
+        return steps
+    wide = opaque(move.ways * move.unit)
+    if move.weaving:
+        # The first way fills whole groups, and the others are written over its zeros.
+        steps[:: move.ways] = [step._replace(target_dtype=wide) for step in steps[:: move.ways]]
+        return steps
+    # A wide integer that starts at a way's unit narrows to that unit. It would run past the end
+    # of a row, so the last column goes by itself.
+    *outer, length = move.shape
+    last = move.cut([*(slice(0, n) for n in outer), slice(length - 1, length)])
+    most = [step._replace(shape=(*outer, length - 1), source_dtype=wide) for step in steps]
+    return most + _strided(last)

@@ -32,8 +32,7 @@ def emit_rows(builder: Any, form: Form, starts: Any, pitches: Any, sizes: Sequen
     done = builder.append_basic_block("done")
     widths = [16, 4] if form.unit == 3 else [size // form.unit for size in (64, 16, 8, 4)]
     for lanes in sorted({max(1, width) for width in widths} | {1}, reverse=True):
-        stored = lanes * form.unit * (form.ways if form.weaving else 1)
-        for stream in (True, False) if stored % 16 == 0 else (False,):
+        for stream in (True, False) if lanes * form.unit == 64 else (False,):
             fits = builder.icmp_signed(">=", length, _I64(lanes))
             with builder.if_then(builder.and_(fits, streaming) if stream else fits):
                 with cgutils.for_range(builder, rows) as row:
@@ -48,10 +47,22 @@ def emit_rows(builder: Any, form: Form, starts: Any, pitches: Any, sizes: Sequen
 
 
 def _row(builder: Any, form: Form, at: list[Any], length: Any, lanes: int, stream: bool) -> None:
+    def vectors(start: Any, stop: Any, lanes: int, stream: bool) -> None:
+        with cgutils.for_range_slice(builder, start, stop, _I64(lanes)) as (index, _):
+            _vector(builder, form, at, index, lanes, stream)
+
+    if stream and not form.weaving:
+        # Parts of cache lines, streamed to several planes in turn, are ten times slower than
+        # ordinary stores. So only whole lines stream, and the ends go 16 bytes at a time.
+        head = builder.udiv(builder.and_(builder.neg(at[1]), _I64(63)), _I64(form.unit))
+        tail = builder.sub(length, builder.urem(builder.sub(length, head), _I64(lanes)))
+        vectors(_I64(0), head, lanes // 4, False)
+        vectors(head, tail, lanes, True)
+        vectors(tail, length, lanes // 4, False)
+        return
     # The last vector steps back to end with the row, so there is no scalar tail.
     last = builder.sub(length, _I64(lanes))
-    with cgutils.for_range_slice(builder, _I64(0), last, _I64(lanes)) as (index, _):
-        _vector(builder, form, at, index, lanes, stream)
+    vectors(_I64(0), last, lanes, stream)
     _vector(builder, form, at, last, lanes, stream)
 
 
@@ -70,7 +81,7 @@ def _vector(builder: Any, form: Form, at: list[Any], index: Any, lanes: int, str
         return builder.shuffle_vector(a, b, mask)
 
     def store(value: Any, to: Any) -> None:
-        stored = builder.store(value, to, align=16 if stream else 1)
+        stored = builder.store(value, to, align=(16 if form.weaving else 64) if stream else 1)
         if stream:
             stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 

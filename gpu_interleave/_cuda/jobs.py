@@ -51,7 +51,8 @@ def launches(wave: Sequence[Call], tuning: Tuning) -> Iterator[Launch]:
 
 
 def _table(kernel: Kernel, capacity: int, entries: Sequence[tuple[Job, list[int]]]) -> Launch:
-    pieces, blocks = [], 0
+    pieces: list[bytes] = []
+    blocks = 0
     for (_, bases, count, head, tail), addresses in entries:
         pieces += head.pack(*[addresses[i] + offset for i, offset in bases], blocks), tail
         blocks += count

@@ -1,6 +1,7 @@
 """NumPy views of raw addresses."""
 
 import ctypes
+import functools
 import sys
 from typing import Any
 
@@ -19,6 +20,7 @@ def view(address: int, shape: Shape, strides: Shape, dtype: np.dtype[Any]) -> ND
     return np.ndarray(shape, dtype, _EVERYTHING, address - 1, strides)
 
 
+@functools.lru_cache(256)
 def opaque(size: int) -> np.dtype[Any]:
     """The dtype in which NumPy copies `size`-byte items quickest, never reading their values."""
     return np.dtype(f"u{size}" if size in (1, 2, 4, 8) else f"V{size}")

@@ -139,11 +139,8 @@ def windows(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
     spans: list[list[slice]] = []
     room = max(1, limit)
     for length in reversed(shape):
-        if room >= length:
-            size = max(1, length)
-        else:
-            # A cut at a multiple of 64 leaves every box as well aligned as the first.
-            size = room - room % 64 or room
+        # A cut at a multiple of 64 leaves every box as well aligned as the first.
+        size = max(1, length) if room >= length else room - room % 64 or room
         room = room // size if size >= length else 1
         spans.append([slice(at, min(at + size, length)) for at in range(0, length, size)])
     return itertools.product(*reversed(spans))

@@ -173,7 +173,8 @@ def _woven_shape(op: Op, shapes: Sequence[Shape], axis: int) -> Shape:
         if not shortest <= shape[axis] <= previous:
             raise ValueError(
                 f"arrays[{index}] has length {shape[axis]} on axis {op.axis} but arrays[0] has "
-                f"{first[axis]}; pass equal lengths (with block=1, leading arrays may be one longer)"
+                f"{first[axis]}; pass equal lengths "
+                "(with block=1, leading arrays may be one longer)"
             )
         previous = shape[axis]
         total += previous

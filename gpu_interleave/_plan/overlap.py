@@ -96,9 +96,9 @@ def _same(a: _Operand, b: _Operand) -> bool:
 
 
 def _share(a: _Operand, b: _Operand) -> bool:
-    views = [view(x.address, x.shape, x.strides, opaque(x.itemsize)) for x in (a, b)]
+    left, right = (view(x.address, x.shape, x.strides, opaque(x.itemsize)) for x in (a, b))
     try:
-        return np.shares_memory(*views, max_work=_MAX_WORK)  # type: ignore[arg-type]
+        return np.shares_memory(left, right, max_work=_MAX_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 

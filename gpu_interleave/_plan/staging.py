@@ -33,7 +33,7 @@ def in_place(
 ) -> tuple[Phases, int]:
     """Phases that reorder a slab of whole lines at a time, and the scratch bytes they need.
 
-    `line` names the axes that cannot be cut. `homes[i]` is the input that output `i` lies on, or -1.
+    `line` names the axes that cannot be cut. `homes[i]` is the input under output `i`, or -1.
     """
     batch = [axis for axis in range(len(move.shape)) if axis not in line]
     batch.sort(key=lambda axis: -abs(move.woven[0].strides[axis]))
