@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import subprocess
 import sys
@@ -31,6 +32,7 @@ def main(argv: list[str] | None = None) -> None:
     add("--mib", type=float, help="MiB of input in a case (default: 128, or 512 on a GPU)")
     add("--output", type=Path, help="write the results here, and leave docs/ as it is")
     args = parser.parse_args(argv)
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
     if not args.report:
         results = _counts() if args.counts else _timings(args)
         commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null")

@@ -12,9 +12,10 @@ from .timing import Work, in_turn
 
 
 def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
-    def row(group: str, name: str, ours: Work, idiom: Work) -> dict[str, Any]:
+    def row(group: str, name: str, ours: Work, idiom: Work, alone: bool = False) -> dict[str, Any]:
         verify(xp, name, ours(), idiom())
-        return {"group": group, "name": name, "times": in_turn(xp, {"ours": ours, "stack": idiom})}
+        contenders = {"ours": ours} if alone else {"ours": ours, "stack": idiom}
+        return {"group": group, "name": name, "times": in_turn(xp, contenders)}
 
     def woven(a: Any, b: Any) -> list[Any]:
         half = a.shape[1] // 2
@@ -39,7 +40,7 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
         lambda: (dense(a[:, 0::2]), dense(a[:, 1::2])),
     )
 
-    for count in (pairs // 100, pairs // 10, pairs):
+    for count in sorted({1000, pairs // 10, pairs} - {0}):
         shapes = np.random.default_rng(0).integers(1, 9, (count, 2)) * (2, 16)
         firsts, seconds = (
             [pool[at : at + 2 * r * c].view("u2").reshape(r, c) for r, c in shapes.tolist()]
@@ -50,4 +51,5 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
             f"interleave_batch, {count} ragged pairs",
             lambda a=firsts, b=seconds: [x for side in gi.interleave_batch(a, b) for x in side],
             lambda a=firsts, b=seconds: [x for side in zip(*map(woven, a, b)) for x in side],
+            alone=count > 10_000,  # the loop would take minutes on a GPU
         )

@@ -44,7 +44,10 @@ def generated() -> str:
     for results in found.values():
         if "counts" in results:
             heads = ("Case", "Kernel", "Registers", "Instructions", "Loads", "Distinct", "Stores")
-            parts += ["## Kernel counts for sm_90", _table(heads, map(dict.values, results["counts"]))]
+            parts += [
+                "## Kernel counts for sm_90",
+                _table(heads, map(dict.values, results["counts"])),
+            ]
     return "\n\n".join(parts) + "\n"
 
 
@@ -78,18 +81,24 @@ def _timings(name: str, results: Results) -> list[str]:
             worst = min(ratios, key=ratios.__getitem__)
             met = f"{sum(ratio >= target.least for ratio in ratios.values())} of {len(ratios)}"
             median = f"{statistics.median(ratios.values()):.2f}"
-            verdicts.append((target.text, f"{target.least:.2f}", median, met, f"{ratios[worst]:.2f}: {worst}"))
+            verdicts.append(
+                (target.text, f"{target.least:.2f}", median, met, f"{ratios[worst]:.2f}: {worst}")
+            )
     versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
     threads = "" if results["gpu"] else f"{results['threads']} threads. "
     parts = [
         f"## {results['device']}",
-        f"{threads}{_mib(results['input_bytes'])} of input in a case. Commit {results['commit']}; {versions}.",
+        f"{threads}{_mib(results['input_bytes'])} of input in a case. "
+        f"Commit {results['commit']}; {versions}.",
         _table(("Target", "Speed-up wanted", "Median", "Cases met", "Worst"), verdicts),
         f"![Bandwidth beside the peers]({name}.svg)",
     ]
     for group in dict.fromkeys(case["group"] for case in cases):
         rows = [case for case in cases if case["group"] == group]
-        parts += [f"### {group.capitalize()} ({'GB/s' if 'bytes' in rows[0] else 'µs'})", _cases(rows)]
+        parts += [
+            f"### {group.capitalize()} ({'GB/s' if 'bytes' in rows[0] else 'µs'})",
+            _cases(rows),
+        ]
     if "memory" in results:
         rows = [map(_mib, row.values()) for row in results["memory"]]
         parts += ["### Memory", _table(("Input", "Peak beyond new outputs", "Peak in place"), rows)]
@@ -120,14 +129,19 @@ def _sweep(results: Results) -> list[str]:
         return f"{statistics.geometric_mean(ratios):.3f}"
 
     rows = ([name, *(share(name, group) for group in groups)] for name in cases[0]["times"])
-    return [f"## Tuning on {results['device']} (share of a copy)", _table(["Tuning", *groups], rows)]
+    return [
+        f"## Tuning on {results['device']} (share of a copy)",
+        _table(["Tuning", *groups], rows),
+    ]
 
 
 def _plot(results: Results, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    rows = [case for case in results["cases"] if case["group"] == "aligned" and "4096" in case["name"]]
+    rows = [
+        case for case in results["cases"] if case["group"] == "aligned" and "4096" in case["name"]
+    ]
     figure = Figure(figsize=(10, 5.5), layout="constrained")
     for axes, into in zip(figure.subplots(2, sharex=True, sharey=True), (False, True)):
         names = [name for name in rows[0]["times"] if name.endswith(" out") == into]

@@ -15,7 +15,9 @@ class Target(NamedTuple):
         return {
             case["name"]: speedup(case, self.ours, self.peer)
             for case in cases
-            if case["group"] in self.groups and self.only in case["name"] and self.peer in case["times"]
+            if case["group"] in self.groups
+            and self.only in case["name"]
+            and self.peer in case["times"]
         }
 
 

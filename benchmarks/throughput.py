@@ -46,7 +46,9 @@ def noise(xp: Any, size: int) -> Any:
 def inputs(case: Case, pool: Any, size: int) -> list[Any]:
     rest = -prod(case.shape) * case.width
     count = max(1, size // (case.inputs * rest))
-    whole = 128 if rest == case.width or "span" in case.options else 2 if len(case.shape) == 2 else 1
+    whole = (
+        128 if rest == case.width or "span" in case.options else 2 if len(case.shape) == 2 else 1
+    )
     count = -(-count // whole) * whole
     each, dtype = count * rest, "V3" if case.width == 3 else f"u{case.width}"
     pitch = -(-each // 256) * 256
@@ -94,7 +96,13 @@ def measure(xp: Any, case: Case, pool: Any, size: int, sweep: bool) -> dict[str,
     del expected
     source, target = pool[:moved], xp.zeros(moved, "u1")
     contenders["copy out"] = partial(xp.copyto, target, source)
-    return {"group": case.group, "name": case.name, "width": case.width, "bytes": 2 * moved, "times": in_turn(xp, contenders)}
+    return {
+        "group": case.group,
+        "name": case.name,
+        "width": case.width,
+        "bytes": 2 * moved,
+        "times": in_turn(xp, contenders),
+    }
 
 
 def _contenders(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> dict[str, Work]:

@@ -20,6 +20,14 @@ OPT_IN = ("huge", "model")
 def pytest_addoption(parser):
     for name in OPT_IN:
         parser.addoption(f"--{name}", action="store_true", help=f"run the tests marked {name}")
+    parser.addoption("--no-pool", action="store_true", help="turn off CuPy's memory pool")
+
+
+def pytest_configure(config):
+    if config.getoption("no_pool"):
+        import cupy
+
+        cupy.cuda.set_allocator(None)
 
 
 def pytest_runtest_setup(item):

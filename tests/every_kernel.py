@@ -60,19 +60,19 @@ def cases():
         yield "unweave", 1, {"ways": 5}, 3, 350, unit, 0, offset
 
 
-def run_all(make=noise):
+def run_all(make=noise, put=as_cupy, get=as_numpy):
     """Make each call and check it. Yields (inputs, outputs) as NumPy arrays after each."""
     for name, count, options, rows, columns, unit, source, target in cases():
         inputs = [make((rows, columns), f"V{unit}", seed, source) for seed in range(count)]
         expected = getattr(reference, name)(*inputs, **options)
         outs = [make(x.shape, x.dtype, 99, target) for x in expected]
-        call(name, [*map(as_cupy, inputs)], out=[*map(as_cupy, outs)], **options)
-        for out, wanted in zip(outs, expected):
-            assert_same(out, wanted)
+        results = call(name, [*map(put, inputs)], out=[*map(put, outs)], **options)
+        for result, wanted in zip(results, expected):
+            assert_same(get(result), wanted)
         yield inputs, outs
     for width, valid in ((67, (2, 24)), (67, (3, 66)), (64, (3, 32))):
         inputs = [make((3, width), "u1", seed, 0) for seed in range(2)]
-        outs = [*map(as_numpy, call("interleave", [*map(as_cupy, inputs)], valid=valid))]
+        outs = [*map(get, call("interleave", [*map(put, inputs)], valid=valid))]
         for out, wanted in zip(outs, reference.interleave(*inputs, valid=valid)):
             assert_same(out, wanted)
         yield inputs, outs

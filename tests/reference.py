@@ -1,4 +1,4 @@
-"""Each function as a list of positions written out by plain loops. Shares no code with the product."""
+"""The operation, written plainly from its definition. Shares no code with the product."""
 
 import numpy as np
 

@@ -41,7 +41,7 @@ def test_lazy_and_never_gathers_the_axis(name, count, options, monkeypatch):
 
 def test_unknown_chunk_sizes():
     x = da.arange(8, chunks=4)
-    with pytest.raises(ValueError, match="unknown chunk sizes.*compute_chunk_sizes"):
+    with pytest.raises(ValueError, match=r"unknown chunk sizes.*compute_chunk_sizes"):
         gi.to_planar(x[x > 1])
 
 

@@ -51,6 +51,11 @@ def test_a_planted_fault_is_caught(tmp_path, right, wrong, report):
     assert report in done.stderr
 
 
+@pytest.mark.backends("gpu", "cuda_on_host")
+def test_every_kernel_gives_the_right_result(backend):
+    assert len(list(run_all(put=backend.put, get=backend.get))) > 200
+
+
 def bytes_of(starts, sizes):
     return np.sort(np.concatenate([np.arange(at, at + size) for at, size in zip(starts, sizes)]))
 

@@ -72,7 +72,7 @@ def test_numpy_integers_are_integers():
 def test_mixed_libraries(backend):
     x = np.zeros(4, "i4")
     for pair in ((x, backend.put(x)), (backend.put(x), x)):
-        with pytest.raises(TypeError, match="src1 is .*one library"):
+        with pytest.raises(TypeError, match=r"src1 is .*one library"):
             gi.interleave(*pair)
 
 
@@ -116,7 +116,7 @@ def test_immutable_libraries_refuse_out(backend):
 @pytest.mark.backends("numpy", "array_api_strict")
 def test_read_only_out(backend):
     x = np.frombuffer(bytes(range(6)), "u1")
-    with pytest.raises(ValueError, match="out .* is read-only"):
+    with pytest.raises(ValueError, match=r"out .* is read-only"):
         gi.to_planar(backend.put(x), out=backend.put(x))
     assert backend.get(gi.to_planar(backend.put(x))).tolist() == [0, 2, 4, 1, 3, 5]
 

@@ -25,7 +25,8 @@ def test_small_calls_load_no_library_and_start_no_thread():
         import threading
         x = np.zeros((64, 1024), "i4")
         gi.interleave(x, x), gi.to_planar(x, out=x)
-        print({"cupy", "torch", "jax", "dask", "numba"} & set(sys.modules), threading.active_count())
+        print({"cupy", "torch", "jax", "dask", "numba"} & set(sys.modules))
+        print(threading.active_count())
     """).split() == ["set()", "1"]
 
 
