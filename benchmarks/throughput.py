@@ -120,13 +120,13 @@ def _contenders(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> dict
     # Compilers take seconds for each case, so they get half of them.
     compilers = xp is not np and case.shape[-1] in (128, 4096)
     signed = [x.view(f"i{case.width}") for x in arrays]
-    if (torch := optional("torch")) and (xp is np or torch.cuda.is_available()):
+    if (torch := optional("torch")) and (xp is np or torch.cuda.device_count()):
         tensors = [torch.from_dlpack(x) for x in signed]
         found["ours torch"] = partial(ours, case, tensors)
         found["torch.stack"] = partial(idioms.stacked, torch, case, tensors)
         if compilers:
             torch.compiler.reset()
-            compiled = torch.compile(lambda *xs: idioms.stacked(torch, case, xs), dynamic=False)
+            compiled = torch.compile(lambda *xs: idioms.stacked(torch, case, xs), fullgraph=True)
             found["torch.compile"] = partial(compiled, *tensors)
     if compilers and (jax := optional("jax")) and jax.default_backend() == "gpu":
         jax.config.update("jax_enable_x64", True)

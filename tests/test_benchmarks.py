@@ -1,0 +1,75 @@
+"""The benchmark runs, on tiny arrays. No test looks at a time."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from benchmarks import report, targets, throughput
+from benchmarks.cases import all_cases
+
+from .process import ROOT
+
+
+def results_of(module, path, *arguments):
+    command = [sys.executable, "-m", module, "--mib", "0.05", "--output", path, *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return json.loads(path.read_text())
+
+
+@pytest.fixture
+def page(tmp_path, monkeypatch):
+    """Makes the page from the results in `tmp_path`."""
+    monkeypatch.setattr(report, "RESULTS", tmp_path)
+    monkeypatch.setattr(report, "PAGE", tmp_path / "page.md")
+    report.PAGE.write_text("Method\n")
+
+    def made():
+        report.update_docs()
+        return report.PAGE.read_text()
+
+    return made
+
+
+@pytest.mark.parametrize(
+    ("module", "wanted"), [("benchmarks", targets.CPU), ("tests.gpu_bench_on_host", targets.GPU)]
+)
+def test_a_run_answers_every_target(module, wanted, tmp_path, page, monkeypatch):
+    for peer in ("torch", "jax", "cv2", "matplotlib"):
+        pytest.importorskip(peer)
+    monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
+    results = results_of(module, tmp_path / "run.json")
+    assert {case["name"] for case in results["cases"]} >= {case.name for case in all_cases()}
+    assert {"device", "versions", "commit", "memory"} <= set(results)
+    text = page()
+    assert all(f"| {target.text} |" in text for target in wanted)
+    assert ("not yet measured" in text) == (wanted is targets.CPU)
+    assert (tmp_path / "run.svg").exists()
+
+
+def test_the_sweep_tries_every_tuning(tmp_path, page):
+    only = "^aligned: interleave, 2-byte, rows of 128|^ways: weave, 3 ways, 1-byte"
+    results_of("tests.gpu_bench_on_host", tmp_path / "run.json", "--sweep", "--only", only)
+    text = page()
+    assert all(f"| {tuning!r} |" in text for tuning in throughput.SWEEP)
+
+
+def test_counts_tell_adjacent_accesses_from_scattered_ones():
+    pytest.importorskip("cuda.core")
+    from benchmarks import counts
+    from benchmarks.cases import Case
+
+    pool = throughput.noise(np, 1 << 20)
+    adjacent = counts.measure(Case("", "", "interleave", 2, 4, (-1, 4096)), pool)
+    spaced = counts.measure(Case("", "", "weave", 2, 4, (-1, 4096), {}, lambda x: x[:, ::8]), pool)
+    assert (adjacent["loads"], adjacent["stores"]) == (1, 1)
+    assert (spaced["loads"], spaced["stores"]) == (8, 1)
+
+
+def test_a_wrong_result_stops_the_benchmark(monkeypatch):
+    monkeypatch.setattr(throughput.gi, "interleave", lambda a, b, out: (a, b))
+    with pytest.raises(SystemExit, match="wrong result"):
+        throughput.measure(np, all_cases()[0], throughput.noise(np, 1 << 16), 4096, False)
