@@ -32,8 +32,9 @@ def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
 
 
 def _sample(xp: Any, work: Work, repeats: int) -> float:
-    # Once untimed, so that none pays for the state in which another left the allocator.
-    _wait(work())
+    # Untimed at first, so that none pays for the state in which another left the allocator.
+    for _ in range(2 if xp is np else 1):
+        _wait(work())
     if xp is np:
         begun = time.perf_counter()
         for _ in range(repeats):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
-from ._dispatch import call, run
+from ._dispatch import call, call_batch
 from ._plan.ops import MAX_WAYS, Op, integer, valid_region
 
 # An array of NumPy, CuPy, torch, JAX, Dask or any array API library; or a list of numbers.
@@ -281,5 +281,5 @@ def _batch(name: str, src0s: Any, src1s: Any, axis: int, out: Any) -> Lists:
         return [], []
     inputs = list(zip(columns["src0s"], columns["src1s"]))
     outs = None if out is None else list(zip(columns["out[0]"], columns["out[1]"]))
-    results = run(op, inputs, outs, f"{name}_batch")
+    results = call_batch(op, inputs, outs)
     return [pair[0] for pair in results], [pair[1] for pair in results]

@@ -20,11 +20,23 @@ def call(op: Op, arrays: Sequence[Any], out: Any = None, name: str | None = None
     if out is None and not _nvtx.LISTENING and (results := small.run(op, arrays)):
         return results
     outs = None if out is None else [out if isinstance(out, (list, tuple)) else [out]]
-    return run(op, [arrays], outs, name or op.name)[0]
+    return _run(op, [arrays], outs, name or op.name)[0]
 
 
-def run(op: Op, inputs: Groups, outs: Groups | None, name: str) -> Groups:
+def call_batch(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
     """The results of each call in a non-empty batch."""
+    if outs is None and not _nvtx.LISTENING:
+        results: list[Any] = []
+        for arrays in inputs:
+            if not (made := small.run(op, arrays)):
+                break
+            results.append(made)
+        else:
+            return results
+    return _run(op, inputs, outs, f"{op.name}_batch")
+
+
+def _run(op: Op, inputs: Groups, outs: Groups | None, name: str) -> Groups:
     if not _nvtx.LISTENING or is_torch_compiling():
         library, inputs = checked(op, inputs, outs)
         return library.run(op, inputs, outs)

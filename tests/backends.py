@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor, numpy_loops
+from gpu_interleave._cpu import executor, numpy_loops, small
 
 from . import reference
 from .arrays import assert_same
@@ -70,6 +70,7 @@ class Blocked(NumPy):
             mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_NUMBA=self.no_numba),
             mock.patch.multiple(executor, **limits),
             mock.patch.object(numpy_loops, "BLOCK_BYTES", 4096),
+            mock.patch.object(small, "run", lambda op, arrays: None),
         ):
             yield
 

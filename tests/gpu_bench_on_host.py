@@ -68,7 +68,6 @@ if __name__ == "__main__":
         mock.patch.object(cupy, "asnumpy", as_numpy),
         mock.patch("gpu_interleave.get_namespace", lambda device: cupy),
         mock.patch("gpu_interleave._cli.info.gpu_name", lambda: "Host"),
-        mock.patch.multiple("benchmarks.timing", ROUNDS=2, SAMPLE_SECONDS=0),
         mock.patch.object(torch.cuda, "device_count", lambda: 1),
         mock.patch.object(torch, "from_dlpack", lambda x: torch.from_numpy(as_numpy(x))),
         mock.patch.object(torch, "compile", functools.partial(torch.compile, backend="eager")),

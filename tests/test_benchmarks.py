@@ -14,7 +14,9 @@ from .process import ROOT
 
 
 def results_of(module, path, *arguments):
-    command = [sys.executable, "-m", module, "--mib", "0.05", "--output", path, *arguments]
+    hurried = "import runpy, benchmarks.timing as t; t.ROUNDS, t.SAMPLE_SECONDS = 2, 0; "
+    hurried += f"runpy.run_module({module!r}, run_name='__main__')"
+    command = [sys.executable, "-c", hurried, "--mib", "0.05", "--output", path, *arguments]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(path.read_text())

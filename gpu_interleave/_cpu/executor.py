@@ -20,6 +20,8 @@ LARGE_BYTES = 4 << 20
 STREAMING_BYTES = 32 << 20
 # One thread's task: short enough to balance the load and to answer Ctrl-C.
 PIECE_BYTES = 16 << 20
+# The work areas of all threads together.
+WORK_BYTES = 8 << 20
 
 _Task = tuple[Move, list[int], Any]
 
@@ -45,7 +47,6 @@ def run(waves: Sequence[Sequence[Call]], fresh: bool) -> None:
     # Everything that can fail for want of memory comes before the first write.
     large = total >= LARGE_BYTES
     workers = threads.count() if large else 1
-    work = np.empty((workers, 2 * numpy_loops.BLOCK_BYTES), np.uint8)
     loop_for = _compiled_loops() if large else None
     prepared = [
         [
@@ -54,6 +55,9 @@ def run(waves: Sequence[Sequence[Call]], fresh: bool) -> None:
         ]
         for phase in phases
     ]
+    packing = any(not loop and numpy_loops.packs(m) for tasks in prepared for m, _, loop in tasks)
+    share = min(2 * numpy_loops.BLOCK_BYTES, WORK_BYTES // workers // 64 * 64)
+    work = np.empty((workers, share * packing), np.uint8)
     # The kernel has just cleared a fresh page, and scratch is read straight back: both are cached.
     scratched = any(plan.scratch for wave in waves for plan, _ in wave)
     streaming = total >= STREAMING_BYTES and not fresh and not scratched
@@ -65,7 +69,7 @@ def run(waves: Sequence[Sequence[Call]], fresh: bool) -> None:
         elif move.nbytes < BLOCKED_BYTES:
             numpy_loops.assign(move, addresses)
         else:
-            numpy_loops.blocked(move, addresses, work[thread].ctypes.data)
+            numpy_loops.blocked(move, addresses, work[thread])
 
     for tasks in prepared:
         size = sum(task[0].nbytes for task in tasks)

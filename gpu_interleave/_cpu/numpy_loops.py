@@ -5,31 +5,46 @@ Python between assignments holds the GIL, so it must be brief for threads to gai
 
 import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from operator import mul
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._plan.memory import opaque, view
 from .._plan.moves import Move, Ref, dense_strides, windows
 from .._plan.ops import Shape
 from .._plan.plans import CACHED_PLANS
 
-# Each way makes a pass over the woven side, so a block should stay in L2.
-BLOCK_BYTES = 512 << 10
+# Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
+# over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
+BLOCK_BYTES = 2 << 20
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW = 128
 
 
+def _assign(target: Any, source: Any) -> None:
+    target[...] = source
+
+
+def _assign_high_byte(target: Any, source: Any) -> None:
+    np.multiply(source, np.uint16(256), out=target)
+
+
+def _merge(target: Any, source: Any) -> None:
+    np.bitwise_or(target, source, out=target)
+
+
 class Step(NamedTuple):
-    """target[...] = source"""
+    """write(target, source)"""
 
     shape: Shape
     target: Ref
     target_dtype: np.dtype[Any]
     source: Ref | None  # None is zeros
     source_dtype: np.dtype[Any]
+    write: Callable[[Any, Any], None] = _assign
 
 
 def copies(move: Move) -> Iterator[tuple[Ref, Ref]]:
@@ -46,10 +61,12 @@ def assign(move: Move, addresses: Sequence[int]) -> None:
     _replay(_strided(move), addresses)
 
 
-def blocked(move: Move, addresses: Sequence[int], work: int) -> None:
-    """Any move, a cache-sized block at a time. `work` is the address of 2 * BLOCK_BYTES."""
+def blocked(move: Move, addresses: Sequence[int], work: NDArray[np.uint8]) -> None:
+    """Any move, a cache-sized block at a time. `work` holds two blocks, if the move `packs`."""
+    packing, work_address = packs(move), work.ctypes.data
+    block_bytes = len(work) // 2 if packing else BLOCK_BYTES
     group = move.unit * move.ways * len(move.woven)
-    if move.unit >= 64 or group > BLOCK_BYTES:  # no cache line is visited twice
+    if move.unit >= 64 or group > block_bytes:  # no cache line is visited twice
         assign(move, addresses)
         return
     # With each view as an operand of its own, blocks differ only in their addresses.
@@ -57,26 +74,26 @@ def blocked(move: Move, addresses: Sequence[int], work: int) -> None:
     own = tuple(Ref(index, 0, ref.strides, ref.step) for index, ref in enumerate(refs))
     starts = [(addresses[ref.operand] + ref.offset, ref.strides) for ref in refs]
     # With many ways, blocks grow so that each assignment is still worth its overhead.
-    limit = BLOCK_BYTES * max(1, move.ways // 8)
+    limit = block_bytes * max(1, move.ways // 8)
     for window in windows(move.shape, limit // group):
         corner = [stretch.start for stretch in window]
         shape = tuple([stretch.stop - stretch.start for stretch in window])
         places = [start + sum(map(mul, corner, strides)) for start, strides in starts]
         block = Move(move.weaving, shape, move.unit, own[:count], own[count:])
-        _replay(_block_steps(block), [*places, work])
+        _replay(_block_steps(block, packing), [*places, work_address])
 
 
 def _replay(steps: Sequence[Step], places: Sequence[int]) -> None:
-    for shape, target, target_dtype, source, dtype in steps:
+    for shape, target, target_dtype, source, dtype, write in steps:
         if source is None:
             values = np.zeros((), dtype)
         else:
             values = view(places[source.operand] + source.offset, shape, source.strides, dtype)
-        view(places[target.operand] + target.offset, shape, target.strides, target_dtype)[...] = (
-            values
-        )
+        address = places[target.operand] + target.offset
+        write(view(address, shape, target.strides, target_dtype), values)
 
 
+@functools.lru_cache(CACHED_PLANS // 16)
 def _strided(move: Move) -> list[Step]:
     dtype = opaque(move.unit)
     if not move.planes:
@@ -85,13 +102,20 @@ def _strided(move: Move) -> list[Step]:
 
 
 @functools.lru_cache(CACHED_PLANS // 16)
-def _block_steps(move: Move) -> list[Step]:
+def _block_steps(move: Move, packing: bool) -> list[Step]:
     """The work area is the operand after the views."""
-    if not (move.planes and move.dense and move.ways <= 8 and move.unit <= 8):
-        return _strided(move)
-    if len(move.shape) > 1 and move.shape[-1] * move.unit < _SHORT_ROW:
+    if packing:
         return _packed(move, move.ways + len(move.woven))
-    return _widened(move)
+    return _widened(move) if _narrow(move) else _strided(move)
+
+
+def _narrow(move: Move) -> bool:
+    return bool(move.planes) and move.dense and move.ways <= 8 and move.unit <= 8
+
+
+def packs(move: Move) -> bool:
+    """Whether `blocked` needs a work area for this move."""
+    return len(move.shape) > 1 and move.shape[-1] * move.unit < _SHORT_ROW and _narrow(move)
 
 
 def _packed(move: Move, work: int) -> list[Step]:
@@ -133,10 +157,17 @@ def _packed(move: Move, work: int) -> list[Step]:
 
 def _widened(move: Move) -> list[Step]:
     """Long rows. NumPy vectorizes casts between integer widths, but not strided assignment."""
-    steps = _strided(move)
+    steps = list(_strided(move))
     if move.ways * move.unit not in (2, 4, 8) or sys.byteorder != "little":
         return steps
     wide = opaque(move.ways * move.unit)
+    if move.weaving and wide.itemsize == 2 == move.ways:
+        # Two vector passes are 1.7 times as fast as storing every other byte.
+        return [
+            step._replace(target=low.target, target_dtype=wide, write=write)
+            for low, high in zip(steps[::2], steps[1::2])
+            for step, write in ((high, _assign_high_byte), (low, _merge))
+        ]
     if move.weaving:
         # The first way fills whole groups, and the others are written over its zeros.
         steps[:: move.ways] = [step._replace(target_dtype=wide) for step in steps[:: move.ways]]

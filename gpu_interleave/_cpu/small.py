@@ -4,58 +4,70 @@ The plan's copies are cached ready to replay, with the arrays themselves as buff
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
-from numpy import empty, ndarray, zeros
+from numpy import concatenate, empty, ndarray, zeros
 
 from .._plan.memory import opaque
 from .._plan.moves import dense_strides
-from .._plan.ops import Op
+from .._plan.ops import Op, Shape
 from .._plan.plans import CACHED_PLANS, plan_new
-from . import executor
+from .executor import BLOCKED_BYTES
 from .numpy_loops import copies
 
+_Recipe = Callable[[Sequence[Any]], Sequence[Any]]
+_EVEN, _ODD = np.s_[..., 0::2], np.s_[..., 1::2]
 
-def run(op: Op, arrays: Sequence[Any]) -> list[Any] | None:
+
+def run(op: Op, arrays: Sequence[Any]) -> Sequence[Any] | None:
     """The results, or None if this call is for the general path, which also words the refusals."""
     first = arrays[0]
-    if type(first) is not ndarray or first.nbytes * len(arrays) >= executor.BLOCKED_BYTES:
+    if type(first) is not ndarray:
         return None
     shape, dtype = first.shape, first.dtype
     for x in arrays:
-        if type(x) is not ndarray or x.shape != shape or x.dtype != dtype:
+        if x is not first and (type(x) is not ndarray or x.shape != shape or x.dtype != dtype):
             return None
         if not x.flags.c_contiguous:
             return None
     recipe = _recipe(op, len(arrays), shape, dtype)
-    if recipe is None:
-        return None
-    allocate, shapes, steps = recipe
-    results = []
-    for result in shapes:
-        results.append(allocate(result, dtype))
-    for size, unit, to, to_offset, to_strides, source, offset, strides in steps:
-        values = ndarray(size, unit, arrays[source], offset, strides)
-        ndarray(size, unit, results[to], to_offset, to_strides)[...] = values
-    return results
+    return recipe(arrays) if recipe else None
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _recipe(op: Op, inputs: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    if dtype.hasobject or op.ways > 8:
+def _recipe(op: Op, inputs: int, shape: Shape, dtype: np.dtype[Any]) -> _Recipe | None:
+    if dtype.hasobject or op.ways > 8 or inputs * prod(shape) * dtype.itemsize >= BLOCKED_BYTES:
         return None
+    layout = shape, dense_strides(shape, dtype.itemsize), dtype.itemsize
     try:
-        plan = plan_new(
-            op, *[(shape, dense_strides(shape, dtype.itemsize), dtype.itemsize)] * inputs
-        )
+        plan = plan_new(op, *[layout] * inputs)
     except ValueError:
         return None
+    # Slices are quicker to make than views of a buffer, but are copied bit for bit only if plain.
+    if op == Op("deinterleave", -1) and dtype.kind in "iuf" and dtype.isbuiltin == 1:
+        return _sliced
     steps = [
         (move.shape, opaque(move.unit), target.operand - inputs, *target[1:3], *source[:3])
         for phase in plan.phases
         for move in phase
         for target, source in copies(move)
     ]
-    return zeros if op.valid else empty, plan.shapes, steps
+    return functools.partial(_replay, zeros if op.valid else empty, plan.shapes, steps)
+
+
+def _replay(allocate: Any, shapes: Sequence[Shape], steps: Any, arrays: Sequence[Any]) -> list[Any]:
+    results = []
+    for shape in shapes:
+        results.append(allocate(shape, arrays[0].dtype))
+    for size, unit, to, to_offset, to_strides, source, offset, strides in steps:
+        values = ndarray(size, unit, arrays[source], offset, strides)
+        ndarray(size, unit, results[to], to_offset, to_strides)[...] = values
+    return results
+
+
+def _sliced(arrays: Sequence[Any]) -> tuple[Any, Any]:
+    stream = arrays[0] if len(arrays) == 1 else concatenate(arrays, -1)
+    return stream[_EVEN].copy(), stream[_ODD].copy()

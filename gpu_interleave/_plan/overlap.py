@@ -1,5 +1,6 @@
 """Which operands share bytes. Works on addresses alone, so it serves device memory too."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from .lowering import Layout, regions
 from .memory import opaque, view
 from .moves import extent
 from .ops import Op, Shape
-from .plans import Homes, PlainLayout
+from .plans import CACHED_PLANS, Homes, PlainLayout
 
 # Exact overlap is NP-complete. Past this much work on one pair of views, assume that they overlap.
 _MAX_WORK = 100_000
@@ -34,6 +35,9 @@ def find_homes(
     op: Op, inputs: int, layouts: Sequence[Sequence[PlainLayout]], addresses: Sequence[list[int]]
 ) -> list[Homes]:
     """Say for each call of a batch how outputs overlap its inputs; refuse overlapping outputs."""
+    homes: list[Homes] = [None] * len(layouts)
+    if _plainly_apart(inputs, layouts, addresses):
+        return homes
 
     def name(out: _Operand) -> str:
         return op.output_name(out.position) + (f" of pair {out.call}" if len(layouts) > 1 else "")
@@ -46,7 +50,7 @@ def find_homes(
     ]
     outputs = [operand for operand in operands if operand.written]
     for out in outputs:
-        if _overlaps_itself(out):
+        if _reach((out.shape, out.strides, out.itemsize))[2]:
             raise ValueError(
                 f"{name(out)} is broadcast or overlaps itself (shape {out.shape}, byte strides "
                 f"{out.strides}); pass an array whose elements each have their own memory"
@@ -60,7 +64,6 @@ def find_homes(
         region = regions(op, [Layout(*layout) for layout in layouts[operand.call]], inputs)[index]
         return _operand(operand.address, region, operand.call, index, inputs)
 
-    homes: list[Homes] = [None] * len(layouts)
     for out, other in _neighbours(operands):
         if other.written:
             if _share(out, other):
@@ -80,6 +83,36 @@ def find_homes(
         elif _share(out, other):
             homes[other.call] = ()
     return homes
+
+
+def _plainly_apart(
+    inputs: int, layouts: Sequence[Sequence[PlainLayout]], addresses: Sequence[list[int]]
+) -> bool:
+    """The usual case, found quickly: no output's range of addresses meets another operand's."""
+    ranges = []
+    for own, places in zip(layouts, addresses):
+        for index, address in enumerate(places):
+            low, high, tangled = _reach(own[index])
+            if tangled and index >= inputs:
+                return False
+            ranges.append((address + low, address + high, index >= inputs))
+    ranges.sort()
+    end = written_end = 0
+    for low, high, written in ranges:
+        if low < (end if written else written_end):
+            return False
+        end = max(end, high)
+        if written:
+            written_end = high
+    return True
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _reach(layout: PlainLayout) -> tuple[int, int, bool]:
+    """A layout's extent, and whether it overlaps itself."""
+    if not layout[2] or 0 in layout[0]:
+        return 0, 0, False
+    return *extent(*layout), _overlaps_itself(_operand(1, layout, 0, 0, 0))
 
 
 def _operand(address: int, layout: PlainLayout, call: int, index: int, inputs: int) -> _Operand:
