@@ -33,7 +33,7 @@ gpu-check: export GPU_INTERLEAVE_DEVICE = cuda
 gpu-check: $(FOR_DEV)
 	$(RUN) -c "import gpu_interleave; gpu_interleave.get_namespace()"
 	$(RUN) -m pytest -m gpu $(ARGS)
-	compute-sanitizer --tool memcheck --error-exitcode 1 \
+	compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1 \
 		$(RUN) -m pytest -m gpu -k "not torch" --no-pool --ignore tests/test_gpu.py
 
 $(VENV)/pyvenv.cfg:

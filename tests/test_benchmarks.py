@@ -14,6 +14,8 @@ from .process import ROOT
 
 
 def results_of(module, path, *arguments):
+    for peer in ("torch", "jax", "cv2", "matplotlib"):
+        pytest.importorskip(peer)
     hurried = "import runpy, benchmarks.timing as t; t.ROUNDS, t.SAMPLE_SECONDS = 2, 0; "
     hurried += f"runpy.run_module({module!r}, run_name='__main__')"
     command = [sys.executable, "-c", hurried, "--mib", "0.05", "--output", path, *arguments]
@@ -40,8 +42,6 @@ def page(tmp_path, monkeypatch):
     ("module", "wanted"), [("benchmarks", targets.CPU), ("tests.gpu_bench_on_host", targets.GPU)]
 )
 def test_a_run_answers_every_target(module, wanted, tmp_path, page, monkeypatch):
-    for peer in ("torch", "jax", "cv2", "matplotlib"):
-        pytest.importorskip(peer)
     monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
     results = results_of(module, tmp_path / "run.json")
     assert {case["name"] for case in results["cases"]} >= {case.name for case in all_cases()}

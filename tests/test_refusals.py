@@ -145,3 +145,10 @@ def test_mixed_devices(launches):
     with pytest.raises(ValueError, match="src1 is on device 1, but the first array is on device 0"):
         gi.interleave(as_cupy(noise(4), 0), as_cupy(noise(4), 1))
     assert not launches
+
+
+@pytest.mark.backends("array_api_strict")
+def test_an_old_dlpack_does_not_make_out_read_only(backend, monkeypatch):
+    monkeypatch.setattr(np, "from_dlpack", lambda x: np.broadcast_to(x._array, x.shape))
+    x = backend.put(np.arange(6))
+    assert backend.get(gi.to_planar(x, out=x)).tolist() == [0, 2, 4, 1, 3, 5]

@@ -1,5 +1,6 @@
 """NumPy arrays: the CPU executor, by address."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,10 @@ def device(x: Any) -> str:
     return "cpu"
 
 
-def check_writable(op: Op, outs: Groups) -> None:
+def check_writable(op: Op, outs: Groups, writable: Callable[[Any], bool]) -> None:
     for call, out in enumerate(outs):
         for index, x in enumerate(out):
-            if not x.flags.writeable:
+            if not writable(x):
                 pair = f" of pair {call}" if len(outs) > 1 else ""
                 raise ValueError(
                     f"{op.output_name(index)}{pair} (shape {x.shape}) is read-only; "
@@ -36,5 +37,5 @@ def check_writable(op: Op, outs: Groups) -> None:
 
 
 def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    check_writable(op, outs or ())
+    check_writable(op, outs or (), lambda x: x.flags.writeable)
     return native.run(MEMORY, None, op, inputs, outs)

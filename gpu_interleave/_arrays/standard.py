@@ -23,11 +23,20 @@ def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
     formulas = Formulas(xp)
     if outs is None:
         return [formulas.apply(op, arrays) for arrays in inputs]
+    numpy.check_writable(op, outs, _writable)
     try:
         views = [[[np.from_dlpack(x) for x in group] for group in side] for side in (inputs, outs)]
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):  # not host memory
         homes = portable.homes_by_identity(op, inputs, outs)
     else:
-        numpy.check_writable(op, views[1])
         homes = portable.homes_by_address(op, views[0], views[1], numpy.MEMORY)
     return portable.write(formulas, op, inputs, outs, homes)
+
+
+def _writable(x: Any) -> bool:
+    """Found by assigning nothing. DLPack cannot tell: its older versions mark all read-only."""
+    try:
+        x[:0, ...] = x[:0, ...]
+    except ValueError:
+        return False
+    return True

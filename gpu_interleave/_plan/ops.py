@@ -162,7 +162,7 @@ def _pair_shapes(op: Op, shapes: Sequence[Shape], axis: int) -> list[Shape]:
 def _woven_shape(op: Op, shapes: Sequence[Shape], axis: int) -> Shape:
     first = shapes[0]
     _check_divides(op, first, f"block={op.block}", op.block)
-    shortest = first[axis] - (op.block == 1)
+    shortest = first[axis] - 1 if op.block == 1 else first[axis]
     total, previous = 0, first[axis]
     for index, shape in enumerate(shapes):
         if len(shape) != len(first) or resized(shape, axis) != resized(first, axis):
