@@ -171,3 +171,8 @@ def test_new_outputs_are_contiguous_and_share_nothing(backend):
                 assert result.flags.c_contiguous
                 assert not any(np.shares_memory(result, other) for other in seen)
                 seen.append(result)
+
+
+@pytest.mark.parametrize("name", ["interleave", "deinterleave"])
+def test_a_transpose_with_long_rows(backend, name):
+    backend.check(name, [x.T for x in several(2, (600, 40), "i2")])

@@ -17,6 +17,8 @@ from .replace import replacing
 
 # Between pieces the progress bar moves and mapped pages are let go.
 PIECE_BYTES = 32 << 20
+# Loading Numba takes most of a second, which smaller files do not win back.
+COMPILED_BYTES = 4 << 30
 
 
 def run(args: argparse.Namespace) -> None:
@@ -68,7 +70,7 @@ def _fill(op: Op, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]
     pieces = (p for phase in plan.phases for move in phase for p in move.pieces(PIECE_BYTES))
     with tqdm(total=plan.nbytes, unit="B", unit_scale=True, disable=None, delay=1) as progress:
         for piece in pieces:
-            executor.run([[(plan_of([[piece]]), addresses)]], fresh=True)
+            executor.run([[(plan_of([[piece]]), addresses)]], True, plan.nbytes >= COMPILED_BYTES)
             progress.update(piece.nbytes)
             # The page cache keeps the data; this only keeps it out of our resident size.
             for x in arrays:

@@ -26,8 +26,8 @@ WORK_BYTES = 8 << 20
 _Task = tuple[Move, list[int], Any]
 
 
-def run(waves: Sequence[Sequence[Call]], fresh: bool) -> None:
-    """`fresh` says that the outputs' pages are untouched so far."""
+def run(waves: Sequence[Sequence[Call]], fresh: bool, compiled: bool = True) -> None:
+    """`fresh` says that the outputs' pages are untouched so far; `compiled` allows Numba."""
     phases: list[list[tuple[Move, list[int]]]] = []
     total = 0
     for wave in waves:
@@ -47,7 +47,7 @@ def run(waves: Sequence[Sequence[Call]], fresh: bool) -> None:
     # Everything that can fail for want of memory comes before the first write.
     large = total >= LARGE_BYTES
     workers = threads.count() if large else 1
-    loop_for = _compiled_loops() if large else None
+    loop_for = _compiled_loops() if large and compiled else None
     prepared = [
         [
             (move, addresses, loop_for(move) if loop_for and move.nbytes >= BLOCKED_BYTES else None)

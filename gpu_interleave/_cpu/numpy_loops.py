@@ -22,6 +22,8 @@ from .._plan.plans import CACHED_PLANS
 BLOCK_BYTES = 2 << 20
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW = 128
+# The columns of a transposed source to read at a time. Measured: 1.2 to 2.9 times as fast as all.
+_STRIP = 128
 
 
 def _assign(target: Any, source: Any) -> None:
@@ -75,12 +77,27 @@ def blocked(move: Move, addresses: Sequence[int], work: NDArray[np.uint8]) -> No
     starts = [(addresses[ref.operand] + ref.offset, ref.strides) for ref in refs]
     # With many ways, blocks grow so that each assignment is still worth its overhead.
     limit = block_bytes * max(1, move.ways // 8)
-    for window in windows(move.shape, limit // group):
+    for window in _tiles(move, limit // group):
         corner = [stretch.start for stretch in window]
         shape = tuple([stretch.stop - stretch.start for stretch in window])
         places = [start + sum(map(mul, corner, strides)) for start, strides in starts]
         block = Move(move.weaving, shape, move.unit, own[:count], own[count:])
         _replay(_block_steps(block, packing), [*places, work_address])
+
+
+def _tiles(move: Move, cells: int) -> Iterator[tuple[slice, ...]]:
+    """Blocks of whole rows; or of narrow strips, if a row of the source runs across its memory."""
+    *outer, length = move.shape
+    sources = move.planes if move.weaving else move.woven
+    crossing = any(
+        0 < abs(stride) < 64 <= abs(ref.strides[-1]) for ref in sources for stride in ref.strides
+    )
+    if not crossing or length <= _STRIP:
+        yield from windows(move.shape, cells)
+        return
+    for box in windows(tuple(outer), cells // _STRIP):
+        for at in range(0, length, _STRIP):
+            yield (*box, slice(at, min(at + _STRIP, length)))
 
 
 def _replay(steps: Sequence[Step], places: Sequence[int]) -> None:
