@@ -18,8 +18,9 @@ BLOCKED_BYTES = 96 << 10
 LARGE_BYTES = 4 << 20
 # From this size, a result would only flush the cache, so compiled loops store past it.
 STREAMING_BYTES = 32 << 20
-# One thread's task: short enough to balance the load and to answer Ctrl-C.
-PIECE_BYTES = 16 << 20
+# One thread's task: short enough to answer Ctrl-C, and for the others to take over from a thread
+# that is slow. In a virtual machine, one that draws pages new to the host runs 20 times slower.
+PIECE_BYTES = 4 << 20
 # The work areas of all threads together.
 WORK_BYTES = 8 << 20
 
@@ -75,11 +76,13 @@ def run(waves: Sequence[Sequence[Call]], fresh: bool, compiled: bool = True) -> 
         size = sum(task[0].nbytes for task in tasks)
         # Small moves are mostly Python, which threads would only take turns at.
         sharing = workers if size >= BLOCKED_BYTES * len(tasks) else 1
-        threads.share(_pieces(tasks, min(PIECE_BYTES, -(-size // sharing))), do, sharing)
+        threads.share([*_pieces(tasks, -(-size // sharing))], do, sharing)
 
 
-def _pieces(tasks: Sequence[_Task], limit: int) -> Iterator[_Task]:
+def _pieces(tasks: Sequence[_Task], share: int) -> Iterator[_Task]:
     for move, addresses, loop in tasks:
+        # Every way costs some Python in every piece.
+        limit = min(share, PIECE_BYTES * max(1, move.ways // 128))
         # Narrow units are never cut: a compiled loop is made for one width.
         for piece in move.pieces(max(limit, 64 * move.ways)):
             yield piece, addresses, loop

@@ -76,7 +76,7 @@ def blocked(move: Move, addresses: Sequence[int], work: NDArray[np.uint8]) -> No
     own = tuple(Ref(index, 0, ref.strides, ref.step) for index, ref in enumerate(refs))
     starts = [(addresses[ref.operand] + ref.offset, ref.strides) for ref in refs]
     # With many ways, blocks grow so that each assignment is still worth its overhead.
-    limit = block_bytes * max(1, move.ways // 8)
+    limit = block_bytes * max(1, move.ways // 64)
     for window in _tiles(move, limit // group):
         corner = [stretch.start for stretch in window]
         shape = tuple([stretch.stop - stretch.start for stretch in window])

@@ -1,4 +1,4 @@
-"""Small contiguous NumPy arrays with new outputs, where Python's overhead is the whole cost.
+"""Small NumPy arrays with new outputs, where Python's overhead is the whole cost.
 
 The plan's copies are cached ready to replay, with the arrays themselves as buffers.
 """
@@ -18,7 +18,7 @@ from .._plan.plans import CACHED_PLANS, plan_new
 from .executor import BLOCKED_BYTES
 from .numpy_loops import copies
 
-_Recipe = Callable[[Sequence[Any]], Sequence[Any]]
+_Recipe = Callable[[Sequence[Any]], Sequence[Any] | None]
 _EVEN, _ODD = np.s_[..., 0::2], np.s_[..., 1::2]
 
 
@@ -28,12 +28,12 @@ def run(op: Op, arrays: Sequence[Any]) -> Sequence[Any] | None:
     if type(first) is not ndarray:
         return None
     shape, dtype = first.shape, first.dtype
-    for x in arrays:
-        if x is not first and (type(x) is not ndarray or x.shape != shape or x.dtype != dtype):
-            return None
-        if not x.flags.c_contiguous:
-            return None
-    recipe = _recipe(op, len(arrays), shape, dtype)
+    count = len(arrays)
+    if count > 1:
+        for x in arrays:
+            if type(x) is not ndarray or x.shape != shape or x.dtype != dtype:
+                return None
+    recipe = _recipe(op, count, shape, dtype)
     return recipe(arrays) if recipe else None
 
 
@@ -48,7 +48,7 @@ def _recipe(op: Op, inputs: int, shape: Shape, dtype: np.dtype[Any]) -> _Recipe 
         return None
     # Slices are quicker to make than views of a buffer, but are copied bit for bit only if plain.
     if op == Op("deinterleave", -1) and dtype.kind in "iuf" and dtype.isbuiltin == 1:
-        return _sliced
+        return _sliced if inputs == 1 else lambda arrays: _sliced([concatenate(arrays, -1)])
     steps = [
         (move.shape, opaque(move.unit), target.operand - inputs, *target[1:3], *source[:3])
         for phase in plan.phases
@@ -58,7 +58,12 @@ def _recipe(op: Op, inputs: int, shape: Shape, dtype: np.dtype[Any]) -> _Recipe 
     return functools.partial(_replay, zeros if op.valid else empty, plan.shapes, steps)
 
 
-def _replay(allocate: Any, shapes: Sequence[Shape], steps: Any, arrays: Sequence[Any]) -> list[Any]:
+def _replay(
+    allocate: Any, shapes: Sequence[Shape], steps: Any, arrays: Sequence[Any]
+) -> list[Any] | None:
+    for x in arrays:
+        if not x.flags.c_contiguous:
+            return None
     results = []
     for shape in shapes:
         results.append(allocate(shape, arrays[0].dtype))
@@ -69,5 +74,5 @@ def _replay(allocate: Any, shapes: Sequence[Shape], steps: Any, arrays: Sequence
 
 
 def _sliced(arrays: Sequence[Any]) -> tuple[Any, Any]:
-    stream = arrays[0] if len(arrays) == 1 else concatenate(arrays, -1)
+    (stream,) = arrays
     return stream[_EVEN].copy(), stream[_ODD].copy()

@@ -2,9 +2,10 @@
 
 import functools
 import os
-import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import pairwise
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -32,17 +33,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def share(tasks: Iterator[T], do: Callable[[T, int], None], threads: int) -> None:
-    """Call `do(task, thread number)` for every task. The caller is thread 0."""
-    lock = threading.Lock()
+def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> None:
+    """Call `do(task, thread number)` for every task. The caller is thread 0.
+
+    Each thread has a stretch of its own, so that two do not fault in the same huge page. When that
+    is done, it takes from the far ends of the others.
+    """
+    cuts = [len(tasks) * number // threads for number in range(threads + 1)]
+    queues = [deque(tasks[start:stop]) for start, stop in pairwise(cuts)]
 
     def work(number: int) -> None:
-        while True:
-            with lock:
-                task = next(tasks, None)
-            if task is None:
-                return
-            do(task, number)
+        for take in (queues[number].popleft, *(queue.pop for queue in queues)):
+            while True:
+                try:
+                    task = take()
+                except IndexError:
+                    break
+                do(task, number)
 
     helpers: list[Future[None]] = []
     try:
@@ -54,8 +61,8 @@ def share(tasks: Iterator[T], do: Callable[[T, int], None], threads: int) -> Non
         work(0)
     finally:
         # Tasks hold raw addresses, so none may outlive the call, even after Ctrl-C.
-        with lock:
-            tasks = iter(())
+        for queue in queues:
+            queue.clear()
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
     for helper in started:
