@@ -20,8 +20,8 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-def run_commands(session):
-    for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", session, re.M):
+def run_commands(transcript):
+    for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.M):
         script = f'gpu-interleave() {{ "{sys.executable}" -m gpu_interleave "$@"; }}; {command}'
         done = subprocess.run(
             ["bash", "-c", script],

@@ -67,10 +67,11 @@ def _fill(op: Op, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]
     arrays = [*inputs, *outputs]
     plan = plan_into(op, len(inputs), None, *map(MEMORY.layout, arrays))
     addresses = [*map(MEMORY.address, arrays)]
+    compiled = plan.nbytes >= COMPILED_BYTES
     pieces = (p for phase in plan.phases for move in phase for p in move.pieces(PIECE_BYTES))
     with tqdm(total=plan.nbytes, unit="B", unit_scale=True, disable=None, delay=1) as progress:
         for piece in pieces:
-            executor.run([[(plan_of([[piece]]), addresses)]], True, plan.nbytes >= COMPILED_BYTES)
+            executor.run([[(plan_of([[piece]]), addresses)]], fresh=True, compiled=compiled)
             progress.update(piece.nbytes)
             # The page cache keeps the data; this only keeps it out of our resident size.
             for x in arrays:

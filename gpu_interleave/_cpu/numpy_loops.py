@@ -69,7 +69,8 @@ def blocked(move: Move, addresses: Sequence[int], work: NDArray[np.uint8]) -> No
     block_bytes = len(work) // 2 if packing else BLOCK_BYTES
     group = move.unit * move.ways * len(move.woven)
     if move.unit >= 64 or group > block_bytes:  # no cache line is visited twice
-        assign(move, addresses)
+        # NumPy keeps the GIL for up to 500 items, however wide they are.
+        assign(move.bytewise() if move.unit >= 1024 else move, addresses)
         return
     # With each view as an operand of its own, blocks differ only in their addresses.
     refs, count = move.planes + move.woven, len(move.planes)
