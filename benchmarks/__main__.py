@@ -17,8 +17,7 @@ from gpu_interleave._cpu import threads
 
 from . import memory, overhead, report, throughput
 from .cases import all_cases
-
-MIB = 1 << 20
+from .memory import MIB
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -22,7 +22,9 @@ import numpy as np
 from gpu_interleave._cuda import launch
 from gpu_interleave._plan.moves import extent
 
-CACHE = Path(__file__).resolve().parents[1] / ".cache" / "kernels"
+from .process import ROOT
+
+CACHE = ROOT / ".cache" / "kernels"
 SANITIZE = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 TRACE = ("-DTRACE", "-fno-crossjumping", "-fno-tree-tail-merge")
 

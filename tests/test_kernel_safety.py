@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +12,7 @@ from gpu_interleave._cuda import kernels
 
 from .cuda_on_host import TRACE, cuda_on_host
 from .every_kernel import LABELS, label, run_all
+from .process import ROOT
 
 
 def sanitized_run(*arguments):
@@ -22,7 +22,7 @@ def sanitized_run(*arguments):
     ]
     return subprocess.run(
         [sys.executable, "-m", "tests.every_kernel", *arguments],
-        cwd=Path(__file__).parents[1],
+        cwd=ROOT,
         env={**os.environ, "LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"},
         capture_output=True,
         text=True,

@@ -26,7 +26,8 @@ class _Formulas(Formulas):
     dense = copy
 
     def padded(self, region: Any, tile: Any) -> Any:
-        # A mask, because XLA's CPU code for padding turns a signalling bfloat16 NaN quiet.
+        # A mask, because XLA's CPU code for padding turns a signalling bfloat16 NaN quiet,
+        # even through the integer view that `_compiled` takes.
         rows, columns = region.shape[-2:]
         height, width = tile.shape[-2:]
         top = jnp.concat([region, tile[..., :rows, columns:]], axis=-1)
