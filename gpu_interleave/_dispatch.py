@@ -1,6 +1,7 @@
 """From a public call to its library's adapter: the checks that all libraries share, and NVTX."""
 
 import contextlib
+import functools
 from collections.abc import Sequence
 from math import prod
 from typing import Any
@@ -11,6 +12,7 @@ from . import _nvtx
 from ._arrays import Groups, Library, is_torch_compiling, library_of
 from ._cpu import small
 from ._plan.ops import Op, check_out_shapes, result_shapes
+from ._plan.plans import CACHED_PLANS
 
 _READ_BY_NUMPY = (list, tuple, range, int, float, complex, np.generic)
 
@@ -51,32 +53,38 @@ def _run(op: Op, inputs: Groups, outs: Groups | None, name: str) -> Groups:
 
 def checked(op: Op, inputs: Groups, outs: Groups | None) -> tuple[Library, Groups]:
     """The one library of all operands, and the inputs as arrays; or a refusal."""
-    find = _traced_library_of if is_torch_compiling() else library_of
+    compiling = is_torch_compiling()
+    find = _traced_library_of if compiling else library_of
     library: Any = None
     kind = place = None
     converted = []
     for pair, given in enumerate(inputs):
+        arrays = [*given]
+        count, shapes = len(arrays), []
         try:
-            arrays = [np.asarray(x) if isinstance(x, _READ_BY_NUMPY) else x for x in given]
-            out = () if outs is None else outs[pair]
-            for index, x in enumerate((*arrays, *out)):
+            for index, x in enumerate(arrays if outs is None else (*arrays, *outs[pair])):
                 try:
-                    if library is None:
-                        kind, library = type(x), find(x)
-                        place = library.device(x)
+                    if type(x) is not kind:
+                        if index < count and isinstance(x, _READ_BY_NUMPY):
+                            x = arrays[index] = np.asarray(x)
+                        if library is None:
+                            kind, library = type(x), find(x)
+                        elif find(x) is not library:
+                            raise TypeError(
+                                f"is a {find(x).NAME} array, but the first is a {library.NAME} "
+                                "array; convert all to one library"
+                            )
+                    here = library.device(x)
+                    if not (index or pair):
+                        place = here
                         if outs is not None and not library.MUTABLE:
                             raise TypeError(
                                 f"is a {library.NAME} array, which cannot be written in place; "
                                 "leave out= off and use the result"
                             )
-                    elif type(x) is not kind and find(x) is not library:
-                        raise TypeError(
-                            f"is a {find(x).NAME} array, but the first is a {library.NAME} array; "
-                            "convert all to one library"
-                        )
-                    elif library.device(x) != place:
+                    elif here != place:
                         raise ValueError(
-                            f"is on device {library.device(x)}, but the first array is on device "
+                            f"is on device {here}, but the first array is on device "
                             f"{place}; move all to one device"
                         )
                     if index and x.dtype != arrays[0].dtype:
@@ -85,18 +93,27 @@ def checked(op: Op, inputs: Groups, outs: Groups | None) -> tuple[Library, Group
                             "nothing is promoted, so cast one of them"
                         )
                 except (TypeError, ValueError) as error:
-                    written = index - len(arrays)
-                    name = op.input_name(index) if written < 0 else op.output_name(written)
+                    name = op.input_name(index) if index < count else op.output_name(index - count)
                     raise _prefixed(f"{name} ", error) from None
-            shapes = result_shapes(op, [tuple(x.shape) for x in arrays])
-            if outs is not None:
-                check_out_shapes(op, len(arrays), [tuple(x.shape) for x in out], shapes)
+                shapes.append(x.shape)
+            # A tracer's lengths may be symbols, which cannot be remembered.
+            check = _check_shapes if compiling or type(shapes[0]) is not tuple else _cached_check
+            check(op, count, outs is not None, *shapes)
         except (TypeError, ValueError) as error:
             if len(inputs) == 1:
                 raise
             raise _prefixed(f"pair {pair}: ", error) from None
         converted.append(arrays)
     return library, converted
+
+
+def _check_shapes(op: Op, inputs: int, into: bool, *shapes: Any) -> None:
+    wanted = result_shapes(op, [*map(tuple, shapes[:inputs])])
+    if into:
+        check_out_shapes(op, inputs, [*map(tuple, shapes[inputs:])], wanted)
+
+
+_cached_check = functools.lru_cache(CACHED_PLANS)(_check_shapes)
 
 
 def _prefixed(prefix: str, error: Exception) -> Exception:

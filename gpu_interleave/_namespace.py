@@ -5,6 +5,8 @@ from types import ModuleType
 
 import numpy as np
 
+from ._cuda.probe import find_gpu
+
 _DEVICES = ("auto", "cuda", "cpu")
 
 
@@ -35,32 +37,8 @@ def choose(device: str) -> tuple[ModuleType, str]:
     if device == "cpu":
         return np, f"{name} is 'cpu'"
     try:
-        return _working_cupy(), "a GPU works"
+        return find_gpu(), "a GPU works"
     except RuntimeError as error:
         if device == "cuda":
             raise RuntimeError(f"{name}='cuda', but {error}") from error
         return np, str(error)
-
-
-def _working_cupy() -> ModuleType:
-    extra = "install gpu_interleave with the [cuda12] or [cuda13] extra that matches your driver"
-    try:
-        import cupy
-    except ImportError as error:
-        raise RuntimeError(f"CuPy cannot be imported ({_brief(error)}); {extra}") from error
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except Exception as error:
-        raise RuntimeError(
-            f"CUDA finds no usable GPU ({_brief(error)}); install or update the NVIDIA driver, "
-            "and check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        ) from error
-    try:
-        cupy.RawKernel('extern "C" __global__ void probe() {}', "probe").compile()
-    except Exception as error:
-        raise RuntimeError(f"CuPy cannot compile a kernel ({_brief(error)}); {extra}") from error
-    return cupy  # type: ignore[no-any-return]
-
-
-def _brief(error: Exception) -> str:
-    return " ".join(str(error).split())[:200]

@@ -19,7 +19,7 @@ from unittest import mock
 import cupy
 import numpy as np
 
-from gpu_interleave._cuda import launch
+from gpu_interleave._cuda import device, launch
 from gpu_interleave._plan.moves import extent
 
 from .process import ROOT
@@ -30,6 +30,7 @@ TRACE = ("-DTRACE", "-fno-crossjumping", "-fno-tree-tail-merge")
 
 _ACCESS = np.dtype([(name, "i8") for name in ("thread", "site", "store", "address", "bytes")])
 _HEADER = Path(__file__).with_suffix(".h").read_text()
+_STREAM = SimpleNamespace(ptr=0, is_capturing=lambda: False)
 _current = threading.local()
 
 
@@ -54,10 +55,12 @@ def cuda_on_host(flags=()):
     try:
         with (
             mock.patch.object(cupy, "RawKernel", kernel),
-            mock.patch.object(cupy.cuda, "Device", _device),
-            mock.patch.object(cupy.cuda, "get_current_stream", lambda: SimpleNamespace(ptr=0)),
+            mock.patch.object(cupy.cuda, "get_current_stream", lambda device=None: _STREAM),
+            mock.patch.multiple(cupy.cuda.runtime, getDevice=_get_device, setDevice=_set_device),
+            mock.patch.object(device, "has_context", lambda index: True),
             # Kernels built in here must not be found outside, nor the other way round.
-            mock.patch.object(launch, "_built", functools.cache(launch._built.__wrapped__)),
+            mock.patch.object(launch, "built", functools.cache(launch.built.__wrapped__)),
+            mock.patch.object(launch, "_ready", functools.cache(launch._ready.__wrapped__)),
         ):
             yield launches
     finally:
@@ -84,17 +87,16 @@ def _allocate(size):
     """Aligned like CUDA's, and filled with junk so that a byte never written shows."""
     raw = np.full(size + 256, 0xA5, np.uint8)
     start = raw.ctypes.data + -raw.ctypes.data % 256
-    memory = cupy.cuda.UnownedMemory(start, size, raw, getattr(_current, "device", 0))
+    memory = cupy.cuda.UnownedMemory(start, size, raw, _get_device())
     return cupy.cuda.MemoryPointer(memory, 0)
 
 
-@contextlib.contextmanager
-def _device(index):
-    previous, _current.device = getattr(_current, "device", 0), index
-    try:
-        yield
-    finally:
-        _current.device = previous
+def _get_device():
+    return getattr(_current, "device", 0)
+
+
+def _set_device(index):
+    _current.device = index
 
 
 class _Kernel:
@@ -117,9 +119,9 @@ class _Kernel:
         assert not failed, f"{self.name} takes an argument of another size"
         assert not report[0], f"{self.name}: misaligned address {report[0]:#x}"
         assert report[1] <= len(accesses), "the trace is full"
-        device, trace = getattr(_current, "device", 0), accesses[: report[1]]
+        trace = accesses[: report[1]]
         self.launches.append(
-            Launch(self.name, grid, block, device, stream.ptr, self.code, args, trace)
+            Launch(self.name, grid, block, _get_device(), stream.ptr, self.code, args, trace)
         )
 
 

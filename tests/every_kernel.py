@@ -81,9 +81,10 @@ def run_all(make=noise, put=as_cupy, get=as_numpy):
 def _poisoned(shape, dtype, seed, offset):
     """`noise` with every other byte of its allocation poisoned, as finely as ASan can."""
     x = noise(shape, dtype, seed, offset)
-    start, end = x.base.ctypes.data, x.ctypes.data + prod(shape) * x.itemsize
+    raw = x.base.base.obj
+    start, end = raw.ctypes.data, x.ctypes.data + prod(shape) * x.itemsize
     poison = ctypes.CDLL(None)["__asan_poison_memory_region"]
-    for low, high in ((start, x.ctypes.data), (end, start + x.base.nbytes)):
+    for low, high in ((start, x.ctypes.data), (end, start + raw.nbytes)):
         poison(ctypes.c_void_p(low), ctypes.c_size_t(high - low))
     _never_freed.append(x)  # NumPy would hand the poisoned memory out again
     return x

@@ -1,11 +1,14 @@
 """What only a real GPU shows: streams, a second device and graph capture."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 import gpu_interleave as gi
 
 from . import reference
 from .arrays import assert_same, noise, several
+from .process import python
 
 pytestmark = pytest.mark.gpu
 
@@ -64,19 +67,64 @@ def test_a_captured_graph_replays_on_new_input(cupy, batch):
         assert_same(got.get(), wanted)
 
 
+@pytest.mark.parametrize("length", [4096, 1 << 21])
+@pytest.mark.parametrize("shift", [0, 2], ids=["in place", "overlapping"])
+def test_a_replay_writes_to_no_array_made_since_the_capture(cupy, length, shift):
+    host = noise(length + 2, "u2")
+    x = cupy.asarray(host)
+    source, out = x[:length], x[shift : length + shift]
+    gi.to_planar(source, out=out)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        gi.to_planar(source, out=out)
+        graph = stream.end_capture()
+        newcomers = [cupy.zeros(length, "u2") for _ in range(4)]
+        x.set(host)
+        graph.launch(stream)
+        stream.synchronize()
+    assert_same(out.get(), *reference.to_planar(host[:length]))
+    assert not any(newcomer.get().any() for newcomer in newcomers)
+
+
+def test_a_thread_that_has_never_used_the_gpu(cupy):
+    host = noise((64, 256), "u2")
+    x = cupy.asarray(host)
+    gi.to_planar(gi.to_interleaved(x), out=x)
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(gi.to_planar, x).result()
+    assert_same(result.get(), *reference.to_planar(host))
+
+
+def test_the_driver_tells_whether_a_device_has_a_context(cupy):
+    assert python("""
+        import cupy
+        from gpu_interleave._cuda.device import has_context
+        cupy.cuda.runtime.getDevice()
+        print(has_context(0))
+        cupy.cuda.runtime.setDevice(0)
+        print(has_context(0))
+    """).split() == ["False", "True"]
+
+
 def test_torch_stream_and_graph(cupy):
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
-    host = noise((64, 256), "i2")
+    host = noise((640, 256), "i2")
     x = torch.zeros(host.shape, dtype=torch.int16, device="cuda")
-    gi.to_planar(x)
+    flat = x.view(-1)
+    gi.to_planar(x), gi.to_planar(flat, out=flat)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):  # on a side stream: a launch on any other would not be captured
         result = gi.to_planar(x)
+        gi.to_planar(flat, out=flat)  # one long line, which needs scratch
+    newcomer = torch.zeros_like(x)
     x.copy_(torch.from_numpy(host))
     graph.replay()
     assert_same(result.cpu().numpy(), *reference.to_planar(host))
+    assert_same(flat.cpu().numpy(), *reference.to_planar(host.ravel()))
+    assert not newcomer.any()
 
 
 def test_dask_with_cupy_chunks(cupy):

@@ -7,7 +7,7 @@ import gpu_interleave as gi
 
 from . import reference
 from .arrays import assert_same, noise, several
-from .backends import call
+from .backends import call, need_gpu
 from .test_results import CALLS
 
 jax = pytest.importorskip("jax")
@@ -55,4 +55,18 @@ def test_the_sharding_is_kept(kind, spec):
         expected = getattr(reference, name)(*[host] * count, **options)
         for result, wanted in zip(call(name, [x] * count, **options), expected):
             assert result.sharding.is_equivalent_to(sharding, 2)
+            assert_same(np.asarray(result), wanted)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", ["int32", "bfloat16", "float8_e4m3fn"])
+def test_on_a_gpu_every_bit_survives(dtype):
+    need_gpu()
+    if jax.default_backend() != "gpu":
+        pytest.skip("this JAX has no CUDA")
+    for name, count, options in [*CALLS, ("interleave", 2, {"valid": (30, 22)})]:
+        inputs = several(count, (40, 24), dtype)
+        results = call(name, [*map(jax.numpy.asarray, inputs)], **options)
+        for result, wanted in zip(results, getattr(reference, name)(*inputs, **options)):
+            assert result.device.platform == "gpu"
             assert_same(np.asarray(result), wanted)

@@ -1,5 +1,7 @@
 """What reaches CuPy: launches, devices, streams and arguments. Needs no GPU."""
 
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import cupy
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cuda import jobs, launch
+from gpu_interleave._cuda import device, jobs, launch
 from gpu_interleave._cuda.choose import Tuning
 
 from .arrays import noise, several
@@ -48,11 +50,44 @@ def test_only_strided_data_goes_element_by_element(launches, x, options, expecte
 
 
 def test_the_arrays_device_and_the_current_stream(launches, monkeypatch):
-    monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda: SimpleNamespace(ptr=77))
+    streams = {3: SimpleNamespace(ptr=77, is_capturing=lambda: False)}
+    monkeypatch.setattr(cupy.cuda, "get_current_stream", streams.get)
     x = as_cupy(noise((4, 8)), device=3)
     assert gi.to_planar(x).device.id == 3
     gi.to_planar(x, out=x)
     assert [(made.device, made.stream) for made in launches] == [(3, 77)] * 3
+
+
+@pytest.mark.parametrize(
+    ("where", "contexts", "expected"), [(0, {0}, []), (1, {0, 1}, [1, 0]), (1, {1}, [1])]
+)
+def test_no_device_is_made_current_without_need(launches, monkeypatch, where, contexts, expected):
+    runtime, chosen = cupy.cuda.runtime, []
+    set_device = runtime.setDevice
+    monkeypatch.setattr(runtime, "setDevice", lambda d: (chosen.append(d), set_device(d)))
+    monkeypatch.setattr(device, "has_context", contexts.__contains__)
+    x = as_cupy(noise(64), where)
+    with ThreadPoolExecutor(1) as fresh_thread:
+        fresh_thread.submit(gi.to_planar, x[:32], out=x[2:34]).result()
+    assert chosen == expected
+    assert {made.device for made in launches} == {where}
+
+
+@pytest.mark.parametrize("capturing", [False, True])
+def test_scratch_outlives_a_captured_call_and_no_other(launches, monkeypatch, capturing):
+    stream = SimpleNamespace(ptr=5, is_capturing=lambda: capturing)
+    monkeypatch.setattr(cupy.cuda, "get_current_stream", lambda device: stream)
+    blocks = []
+
+    def allocate(size):
+        raw = np.empty(size, "u1")
+        blocks.append(weakref.ref(raw))
+        return as_cupy(raw).data
+
+    x = as_cupy(noise(64))
+    with cupy.cuda.using_allocator(allocate):
+        gi.to_planar(x[:32], out=x[2:34])
+    assert [block() is not None for block in blocks] == [capturing]
 
 
 def test_a_failure_on_the_gpu_is_raised(launches, monkeypatch):

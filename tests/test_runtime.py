@@ -1,13 +1,19 @@
 """Imports, threads, fork, installs and the environment."""
 
+import ctypes
+import os
+import re
 import shutil
+import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import gpu_interleave as gi
+from gpu_interleave._cuda import probe
 
 from .arrays import several
 from .process import ROOT, python
@@ -82,6 +88,7 @@ def test_get_namespace(monkeypatch):
     with pytest.raises(ValueError, match="device='gpu'"):
         gi.get_namespace("gpu")
     monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(probe, "driver", lambda: None)
     monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cuda")
     with pytest.raises(RuntimeError, match=r"DEVICE='cuda', but CuPy cannot .*\[cuda12\]"):
         gi.get_namespace()
@@ -97,3 +104,38 @@ def test_asking_for_a_gpu_that_is_not_there():
         print(error)
     """
     assert "NVIDIA driver" in python(code, CUDA_VISIBLE_DEVICES="")
+
+
+def test_with_no_driver_the_cure_is_not_an_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    monkeypatch.setattr(probe, "driver", lambda: ctypes.CDLL("no-such-library"))
+    with pytest.raises(RuntimeError, match="no NVIDIA driver") as caught:
+        gi.get_namespace("cuda")
+    assert "extra" not in str(caught.value)
+
+
+def test_a_gpu_that_takes_only_trivial_kernels_does_not_work(launches, monkeypatch):
+    import cupy
+
+    real = cupy.RawKernel
+
+    def pascal(code, *arguments, **options):
+        if "__grid_constant__" in code:
+            raise RuntimeError("__grid_constant__ is only allowed for compute_70 or later")
+        return real(code, *arguments, **options)
+
+    monkeypatch.setattr(cupy.cuda.runtime, "getDeviceCount", lambda: 1)
+    monkeypatch.setattr(cupy, "RawKernel", pascal)
+    with pytest.raises(RuntimeError, match=r"compute_70.*capability 7\.5"):
+        gi.get_namespace("cuda")
+    monkeypatch.setattr(cupy, "RawKernel", real)
+    assert gi.get_namespace("cuda") is cupy
+
+
+def test_an_environment_for_cuda_12_gets_no_cuda_13():
+    command = ["make", "--dry-run", "--always-make", "test", "CUDA=cuda12"]
+    steps = subprocess.check_output(command, cwd=ROOT, env={"PATH": os.environ["PATH"]}, text=True)
+    (extras,) = re.findall(r"^\.venv-cuda12/.* pip install .*\.\[(.*)\]", steps, re.M)
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = " ".join(" ".join(project["optional-dependencies"][e]) for e in extras.split(","))
+    assert "cupy-cuda12x" in wanted and not re.search("torch|cuda13|gpu-interleave", wanted)

@@ -1,6 +1,6 @@
 """What is particular to torch. Its plain results are tested with the other back ends."""
 
-import importlib.util
+import sys
 import warnings
 from types import SimpleNamespace
 
@@ -171,16 +171,30 @@ def test_cuda_tensors_go_by_address_on_torchs_stream(launches, monkeypatch):
     assert [(made.device, made.stream) for made in launches] == [(1, 0x1234)]
 
 
-def test_cuda_tensors_without_cupy_warn_once(monkeypatch):
-    from gpu_interleave._arrays.torch import _has_kernels
+def fail_to_compile(*arguments, **options):
+    raise RuntimeError("CUDA_ERROR_INVALID_IMAGE")
 
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    _has_kernels.cache_clear()
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda patch: patch.setitem(sys.modules, "cupy", None), "CuPy cannot be imported"),
+        (lambda patch: patch.setattr("cupy.__version__", "13.6.0"), "older than 14.0.1"),
+        (lambda patch: patch.setattr("cupy.__version__", "14.0.0"), "older than 14.0.1"),
+        (lambda patch: patch.setattr("cupy.RawKernel", fail_to_compile), "INVALID_IMAGE"),
+    ],
+)
+def test_cuda_tensors_without_a_working_cupy_warn_once(launches, monkeypatch, spoil, cause):
+    from gpu_interleave._arrays.torch import _has_kernels, _warn_once
+
+    spoil(monkeypatch)
+    _has_kernels.cache_clear(), _warn_once.cache_clear()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for _ in range(2):
             assert gi.to_planar(torch.arange(6).as_subclass(OnGpu)).tolist() == [0, 2, 4, 1, 3, 5]
     _has_kernels.cache_clear()
     (warning,) = caught
-    assert "[cuda1" in str(warning.message)
+    assert cause in str(warning.message) and "[cuda1" in str(warning.message)
     assert warning.filename == __file__
+    assert not launches

@@ -4,6 +4,7 @@ from typing import Any
 
 import cupy
 
+from .._cuda.device import on_device
 from .._plan.ops import Op
 from . import Groups, native
 
@@ -11,9 +12,16 @@ NAME = "CuPy"
 MUTABLE = True
 
 
+# Scratch that a graph has captured. The pool knows nothing of graphs, and would hand it to another
+# array for every replay to overwrite. Nothing tells us when a graph dies, so it is kept for ever.
+_captured: list[Any] = []
+
+
 def _scratch(size: int, like: Any) -> Any:
-    with cupy.cuda.Device(device(like)):
-        return cupy.ndarray(size, "u1")
+    buffer = on_device(device(like), cupy.ndarray, size, "u1")
+    if cupy.cuda.get_current_stream(device(like)).is_capturing():
+        _captured.append(buffer)
+    return buffer
 
 
 MEMORY = native.Memory(
@@ -29,7 +37,6 @@ def device(x: Any) -> int:
 
 
 def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    index = device(inputs[0][0])
-    with cupy.cuda.Device(index):
-        queue = native.Queue(index, cupy.cuda.get_current_stream())
-        return native.run(MEMORY, queue, op, inputs, outs)
+    index = inputs[0][0].data.device_id
+    queue = index, cupy.cuda.get_current_stream(index)
+    return on_device(index, native.run, MEMORY, queue, op, inputs, outs)

@@ -20,11 +20,8 @@ class Memory(NamedTuple):
     scratch: Callable[[int, Any], Any]  # (bytes, like): on that device
 
 
-class Queue(NamedTuple):
-    """Where work on a GPU goes."""
-
-    device: int
-    stream: Any  # a CuPy stream
+# Where work on a GPU goes: the current device, and a CuPy stream of it.
+Queue = tuple[int, Any]
 
 
 def run(memory: Memory, queue: Queue | None, op: Op, inputs: Groups, outs: Groups | None) -> Groups:
@@ -42,9 +39,11 @@ def run(memory: Memory, queue: Queue | None, op: Op, inputs: Groups, outs: Group
         return results
 
     count = len(inputs[0])
-    operands = [(*arrays, *out) for arrays, out in zip(inputs, outs)]
-    layouts = [[*map(layout, arrays)] for arrays in operands]
-    addresses = [[*map(address, arrays)] for arrays in operands]
+    layouts, addresses = [], []
+    for arrays, out in zip(inputs, outs):
+        operands = (*arrays, *out)
+        layouts.append(tuple(map(layout, operands)))
+        addresses.append([*map(address, operands)])
     homes = find_homes(op, count, layouts, addresses)
     for home, own, places in zip(homes, layouts, addresses):
         calls.append((plan_into(op, count, home, *own), places))

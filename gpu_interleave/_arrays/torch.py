@@ -1,7 +1,7 @@
 """torch tensors: by address where that is safe, else through torch's own operations."""
 
 import functools
-import importlib.util
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ import torch
 from torch.autograd import forward_ad
 
 from .._cpu import pages
+from .._cuda import probe
+from .._cuda.device import on_device
 from .._plan.ops import Op, Shape
 from . import Groups, native, portable
 from .formulas import Formulas
@@ -93,7 +95,12 @@ def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
     if tracked:
         # One node for each pair, so that a backward pass through one leaves the others alone.
         return [with_gradient(run, op, arrays) for arrays in inputs]
-    results = native.run(MEMORY, _queue(tensors[0]), op, inputs, outs)
+    if tensors[0].is_cuda:
+        place = tensors[0].device
+        queue = place.index, _stream(torch.cuda.current_stream(place).cuda_stream, place.index)
+        results = on_device(place.index, native.run, MEMORY, queue, op, inputs, outs)
+    else:
+        results = native.run(MEMORY, None, op, inputs, outs)
     if outs is not None:
         torch.autograd.graph.increment_version([x for out in outs for x in out])
     return results
@@ -134,29 +141,32 @@ def _plain(tensors: Sequence[Any]) -> bool:
     """Whether the bytes in storage are all there is to move, and our executors can reach them."""
     if forward_ad._current_level >= 0 or any(x.is_conj() or x.is_neg() for x in tensors):
         return False
-    return not tensors[0].is_cuda or _has_kernels()
+    return not tensors[0].is_cuda or _has_kernels(tensors[0].device.index)
 
 
 @functools.cache
-def _has_kernels() -> bool:
+def _has_kernels(device: int) -> bool:
     if torch.version.hip:  # ROCm calls itself CUDA
         return False
-    if importlib.util.find_spec("cupy") is not None:
-        return True
-    extra = "cuda12" if (torch.version.cuda or "").startswith("12") else "cuda13"
-    warnings.warn(
-        "CuPy is not installed, so CUDA tensors use torch's own, slower operations; "
-        f"install gpu_interleave with its [{extra}] extra",
-        RuntimeWarning,
-        stacklevel=7,
-    )
-    return False
+    extra = f"its [cuda{(torch.version.cuda or '13')[:2]}] extra, which matches torch's CUDA"
+    try:
+        probe.load_kernel(probe.usable_cupy(extra), device, extra)
+    except RuntimeError as error:
+        _warn_once(f"CUDA tensors use torch's own, slower operations, because {error}")
+        return False
+    return True
 
 
-def _queue(x: Any) -> native.Queue | None:
-    if not x.is_cuda:
-        return None
+@functools.cache
+def _warn_once(message: str) -> None:
+    level = 1  # of the first caller outside this package
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("gpu_interleave."):
+        level += 1
+    warnings.warn(message, RuntimeWarning, stacklevel=level)
+
+
+@functools.lru_cache(256)
+def _stream(handle: int, device: int) -> Any:
     import cupy
 
-    handle = torch.cuda.current_stream(x.device).cuda_stream
-    return native.Queue(x.device.index, cupy.cuda.Stream.from_external(_ForeignStream(handle)))
+    return on_device(device, cupy.cuda.Stream.from_external, _ForeignStream(handle))

@@ -2,13 +2,13 @@
 
 import functools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
 from .._plan.moves import Move, Ref, extent
-from .._plan.plans import CACHED_PLANS, Call, Plan
-from .choose import WIDEST, Choice, Tuning, choose, plane_room
+from .._plan.plans import CACHED_PLANS, Plan
+from .choose import Choice, Tuning, choose, plane_room
 from .kernels import Kernel
 
 # Kernels count items, and the bytes of a misaligned row, in 31 bits. Larger moves become several
@@ -22,47 +22,55 @@ class Job(NamedTuple):
     kernel: Kernel
     bases: tuple[tuple[int, int], ...]  # (operand, offset) of each view
     blocks: int
-    head: struct.Struct  # of the addresses and the first block
     tail: bytes
+
+
+class Entry(NamedTuple):
+    """A job in its table, but for its addresses."""
+
+    call: int
+    pack: Callable[..., bytes]  # of the addresses
+    bases: tuple[tuple[int, int], ...]
+    rest: bytes
 
 
 class Launch(NamedTuple):
     kernel: Kernel
     jobs: int  # the table's capacity
     blocks: int
-    table: bytes
+    entries: list[Entry]
+    padding: bytes
 
 
-def launches(wave: Sequence[Call], tuning: Tuning) -> Iterator[Launch]:
-    """The launches of a wave, in order: one for each phase, kernel and full table."""
-    phases: list[dict[Kernel, list[tuple[Job, list[int]]]]] = []
-    for plan, addresses in wave:
-        planned = _plan_jobs(plan, tuning, *[address % WIDEST for address in addresses])
+def launches(calls: Sequence[tuple[Plan, *tuple[int, ...]]], tuning: Tuning) -> Iterator[Launch]:
+    """One launch for each phase, kernel and full table. A call is a plan and its residues."""
+    phases: list[dict[Kernel, list[tuple[int, Job]]]] = []
+    for index, call in enumerate(calls):
+        planned = _plan_jobs(tuning, *call)
         while len(phases) < len(planned):
             phases.append({})
         for by_kernel, jobs in zip(phases, planned):
             for job in jobs:
-                by_kernel.setdefault(job.kernel, []).append((job, addresses))
+                by_kernel.setdefault(job.kernel, []).append((index, job))
     for by_kernel in phases:
-        for kernel, entries in by_kernel.items():
-            capacity = kernel.capacity if len(entries) > 1 else 1
-            for at in range(0, len(entries), capacity):
-                yield _table(kernel, capacity, entries[at : at + capacity])
+        for kernel, queued in by_kernel.items():
+            capacity = kernel.capacity if len(queued) > 1 else 1
+            for at in range(0, len(queued), capacity):
+                yield _table(kernel, capacity, queued[at : at + capacity])
 
 
-def _table(kernel: Kernel, capacity: int, entries: Sequence[tuple[Job, list[int]]]) -> Launch:
-    pieces: list[bytes] = []
-    blocks = 0
-    for (_, bases, count, head, tail), addresses in entries:
-        pieces += head.pack(*[addresses[i] + offset for i, offset in bases], blocks), tail
+def _table(kernel: Kernel, capacity: int, jobs: Sequence[tuple[int, Job]]) -> Launch:
+    pack = struct.Struct(f"<{len(jobs[0][1].bases)}q").pack
+    entries, blocks = [], 0
+    for call, (_, bases, count, tail) in jobs:
+        entries.append(Entry(call, pack, bases, blocks.to_bytes(4, "little") + tail))
         blocks += count
-    if len(entries) < capacity:
-        pieces.append(b"\xff" * (capacity - len(entries)) * kernel.job_bytes)
-    return Launch(kernel, capacity, blocks, b"".join(pieces))
+    padding = b"\xff" * (capacity - len(jobs)) * kernel.job_bytes
+    return Launch(kernel, capacity, blocks, entries, padding)
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _plan_jobs(plan: Plan, tuning: Tuning, *residues: int) -> list[list[Job]]:
+def _plan_jobs(tuning: Tuning, plan: Plan, *residues: int) -> list[list[Job]]:
     return [
         [job for move in phase for job in _move_jobs(move, residues, tuning)]
         for phase in plan.phases
@@ -108,15 +116,9 @@ def _pack(move: Move, choice: Choice, outer: tuple[int, ...], items: int) -> Job
     for divisor in (choice.row, choice.way, *outer[1:]):
         counts += _divisor(divisor)
     tail = struct.pack(f"<I{len(layouts)}q{len(counts)}I", items, *layouts, *counts)
-    head = _head(2 + kernel.planes)
     bases = tuple((ref.operand, ref.offset) for ref in woven + planes)
     blocks = -(-items // (kernel.threads * kernel.items))
-    return Job(kernel, bases, blocks, head, tail.ljust(kernel.job_bytes - head.size, b"\0"))
-
-
-@functools.cache
-def _head(views: int) -> struct.Struct:
-    return struct.Struct(f"<{views}qI")
+    return Job(kernel, bases, blocks, tail.ljust(kernel.job_bytes - 8 * len(bases) - 4, b"\0"))
 
 
 def _fence(move: Move, ref: Ref, across: int) -> tuple[int, int]:

@@ -1,4 +1,4 @@
-"""The only calls into CuPy that need a driver."""
+"""Building kernels and queueing them, on the current device."""
 
 import functools
 from collections.abc import Sequence
@@ -7,29 +7,43 @@ from typing import Any
 import numpy as np
 
 from .. import _nvtx
-from .._plan.plans import Call
-from .choose import Tuning
-from .jobs import launches
+from .._plan.plans import CACHED_PLANS, Call, Plan
+from .choose import WIDEST, Tuning
+from .jobs import Launch, launches
 from .kernels import Kernel
 
 TUNING = Tuning()
 
+_Built = tuple[Any, np.dtype[np.void]]
+
 
 def run(waves: Sequence[Sequence[Call]], device: int, stream: Any) -> None:
     """Queue the waves on `stream`, a CuPy stream of `device`."""
-    import cupy
+    # Everything is compiled first, so that a failure there leaves data whole.
+    queue = []
+    for wave in waves:
+        keys = [(plan, *[address % WIDEST for address in addresses]) for plan, addresses in wave]
+        ready = _ready if len(keys) == 1 else _ready.__wrapped__  # a batch seldom comes again
+        queue.append((wave, ready(TUNING, device, *keys)))
+    for wave, steps in queue:
+        for (function, by_value), (kernel, _, blocks, entries, padding) in steps:
+            table = b""
+            for call, pack, bases, rest in entries:
+                addresses = wave[call][1]
+                table += pack(*[addresses[operand] + offset for operand, offset in bases]) + rest
+            argument = np.frombuffer(table + padding, by_value)
+            function((blocks,), (kernel.threads,), (argument,), stream=stream)
 
-    queue = [launch for wave in waves for launch in launches(wave, TUNING)]
-    # A kernel is loaded for the current device, whatever its arguments say.
-    with cupy.cuda.Device(device):
-        # Compile everything first, so that a failure there leaves data whole.
-        built = [_built(launch.kernel, launch.jobs, device) for launch in queue]
-        for (function, by_value), (kernel, _, blocks, table) in zip(built, queue):
-            function((blocks,), (kernel.threads,), (np.frombuffer(table, by_value),), stream=stream)
+
+@functools.lru_cache(CACHED_PLANS)
+def _ready(
+    tuning: Tuning, device: int, *calls: tuple[Plan, *tuple[int, ...]]
+) -> list[tuple[_Built, Launch]]:
+    return [(built(made.kernel, made.jobs, device), made) for made in launches(calls, tuning)]
 
 
 @functools.cache
-def _built(kernel: Kernel, jobs: int, device: int) -> tuple[Any, np.dtype[np.void]]:
+def built(kernel: Kernel, jobs: int, device: int) -> _Built:
     """A kernel loaded on the current `device`, and the dtype that passes its table by value."""
     import cupy
 

@@ -35,9 +35,9 @@ def find_homes(
     op: Op, inputs: int, layouts: Sequence[Sequence[PlainLayout]], addresses: Sequence[list[int]]
 ) -> list[Homes]:
     """Say for each call of a batch how outputs overlap its inputs; refuse overlapping outputs."""
+    if plain := _plain(inputs, layouts, addresses):
+        return plain
     homes: list[Homes] = [None] * len(layouts)
-    if _plainly_apart(inputs, layouts, addresses):
-        return homes
 
     def name(out: _Operand) -> str:
         return op.output_name(out.position) + (f" of pair {out.call}" if len(layouts) > 1 else "")
@@ -46,11 +46,11 @@ def find_homes(
         _operand(address, layout, call, index, inputs)
         for call, (own, places) in enumerate(zip(layouts, addresses))
         for index, (layout, address) in enumerate(zip(own, places))
-        if layout[2] and 0 not in layout[0]
+        if _filled(layout)
     ]
     outputs = [operand for operand in operands if operand.written]
     for out in outputs:
-        if _reach((out.shape, out.strides, out.itemsize))[2]:
+        if _extents(0, (out.shape, out.strides, out.itemsize)) is None:
             raise ValueError(
                 f"{name(out)} is broadcast or overlaps itself (shape {out.shape}, byte strides "
                 f"{out.strides}); pass an array whose elements each have their own memory"
@@ -85,34 +85,45 @@ def find_homes(
     return homes
 
 
-def _plainly_apart(
+def _plain(
     inputs: int, layouts: Sequence[Sequence[PlainLayout]], addresses: Sequence[list[int]]
-) -> bool:
-    """The usual case, found quickly: no output's range of addresses meets another operand's."""
+) -> list[Homes] | None:
+    """The usual cases, found quickly: each call is wholly in place, or its outputs meet nothing."""
     ranges = []
+    homes: list[Homes] = []
     for own, places in zip(layouts, addresses):
-        for index, address in enumerate(places):
-            low, high, tangled = _reach(own[index])
-            if tangled and index >= inputs:
-                return False
-            ranges.append((address + low, address + high, index >= inputs))
+        extents = _extents(inputs, *own)
+        if extents is None:
+            return None
+        exact = places[:inputs] == places[inputs:] and own[:inputs] == own[inputs:]
+        homes.append(tuple(range(inputs)) if exact else None)
+        for index in range(inputs if exact else 0, len(places)):
+            low, high = extents[index]
+            ranges.append((places[index] + low, places[index] + high, index >= inputs))
     ranges.sort()
     end = written_end = 0
     for low, high, written in ranges:
         if low < (end if written else written_end):
-            return False
-        end = max(end, high)
+            return None
+        if high > end:
+            end = high
         if written:
             written_end = high
-    return True
+    return homes
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _reach(layout: PlainLayout) -> tuple[int, int, bool]:
-    """A layout's extent, and whether it overlaps itself."""
-    if not layout[2] or 0 in layout[0]:
-        return 0, 0, False
-    return *extent(*layout), _overlaps_itself(_operand(1, layout, 0, 0, 0))
+def _extents(inputs: int, *layouts: PlainLayout) -> list[tuple[int, int]] | None:
+    """None if an operand is empty, or an output overlaps itself."""
+    if not all(map(_filled, layouts)):
+        return None
+    if any(_overlaps_itself(_operand(1, x, 0, 0, 0)) for x in layouts[inputs:]):
+        return None
+    return [extent(*x) for x in layouts]
+
+
+def _filled(layout: PlainLayout) -> bool:
+    return layout[2] > 0 and 0 not in layout[0]
 
 
 def _operand(address: int, layout: PlainLayout, call: int, index: int, inputs: int) -> _Operand:

@@ -75,6 +75,9 @@ def waves(calls: Sequence[Call], homes: Sequence[Homes]) -> tuple[list[list[Call
     Appends to each call's addresses its offset in that buffer. Calls whose inputs another output
     overlaps go first and together, so that they have read everything before anything is written.
     """
+    if len(calls) == 1:
+        calls[0][1].append(0)
+        return [[*calls]], calls[0][0].scratch
     tangled = [call for call, home in zip(calls, homes) if home == ()]
     rest = [call for call, home in zip(calls, homes) if home != ()]
     grouped: list[list[Call]] = []
