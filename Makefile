@@ -1,13 +1,18 @@
 # Each target sets up what it needs in $(VENV). With `VENV=`, it uses $(PYTHON) as it is.
 PYTHON ?= python3
-VENV ?= .venv
 # Passed on to pytest or the benchmark: make test ARGS="--model --huge"
 ARGS ?=
 # The extra that the NVIDIA driver takes, if there is one. CUDA 13 needs driver 580 and sm_75.
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F, 'NR == 1 && $$1 + 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda13" : "cuda12") }')
+# CuPy for CUDA 12 would load the compiler of any CUDA 13 beside it, so it lives apart.
+VENV ?= .venv$(if $(filter cuda12,$(CUDA)),-cuda12)
 
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
+PYTEST := $(RUN) -m pytest -n auto --maxprocesses 4 --dist loadgroup
+# By default it would refuse our NVTX ranges, and give Python only 10 s to reach CUDA.
+SANITIZER := compute-sanitizer --nvtx no --launch-timeout 300 --report-api-errors no \
+	--error-exitcode 1
 FOR_DEMO := $(if $(VENV),$(VENV)/demo-$(CUDA).done)
 FOR_DEV := $(if $(VENV),$(VENV)/dev-$(CUDA).done)
 
@@ -17,7 +22,7 @@ demo: $(FOR_DEMO)
 	$(RUN) -m gpu_interleave demo
 
 test: $(FOR_DEV)
-	$(RUN) -m pytest -n auto --maxprocesses 4 --dist loadgroup $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(FOR_DEV)
 	$(RUN) -m ruff check .
@@ -27,14 +32,14 @@ lint: $(FOR_DEV)
 bench: $(FOR_DEV)
 	$(RUN) -m benchmarks $(ARGS)
 
-# A pool would hide overruns from the sanitizer. With none, freeing memory waits for the stream,
-# so the tests of streams are left out of that run.
+# A pool, or allocations with no padding between them, would hide overruns from the sanitizer. With
+# no pool, freeing memory waits for the stream, so the tests of streams are left out of that run.
 gpu-check: export GPU_INTERLEAVE_DEVICE = cuda
 gpu-check: $(FOR_DEV)
 	$(RUN) -c "import gpu_interleave; gpu_interleave.get_namespace()"
-	$(RUN) -m pytest -m gpu $(ARGS)
-	compute-sanitizer --tool memcheck --report-api-errors no --error-exitcode 1 \
-		$(RUN) -m pytest -m gpu -k "not torch" --no-pool --ignore tests/test_gpu.py
+	$(PYTEST) -m gpu $(ARGS)
+	$(SANITIZER) --tool memcheck --padding 256 $(RUN) -m pytest -m gpu --no-pool \
+		-k "not torch and not jax" --ignore tests/test_gpu.py
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)
@@ -44,7 +49,12 @@ $(VENV)/demo-$(CUDA).done: pyproject.toml | $(VENV)/pyvenv.cfg
 	touch $@
 
 # The tests need CuPy and NVRTC even with no GPU. Two steps, because torch pins a CUDA of its own.
+# That is CUDA 13, so an environment for CUDA 12 gets no torch.
 $(VENV)/dev-$(CUDA).done: pyproject.toml | $(VENV)/pyvenv.cfg
+ifeq ($(CUDA),cuda12)
+	$(RUN) -m pip install --quiet --editable ".[tools,cuda12]" "cuda-bindings==12.*"
+else
 	$(RUN) -m pip install --quiet --editable ".[dev]"
-	$(RUN) -m pip install --quiet --editable ".[$(or $(CUDA),cuda13)]"
+	$(RUN) -m pip install --quiet --editable ".[cuda13]"
+endif
 	touch $@
