@@ -6,16 +6,19 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Iterator
+from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import gpu_interleave as gi
 from gpu_interleave._cli import info
 from gpu_interleave._cpu import threads
+from gpu_interleave._namespace import choose
 
-from . import memory, overhead, report, throughput
+from . import host_time, memory, overhead, report, throughput
 from .cases import all_cases
 from .memory import MIB
 
@@ -26,22 +29,33 @@ def main(argv: list[str] | None = None) -> None:
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--sweep", action="store_true", help="on a GPU, time each tuning choice")
     mode("--counts", action="store_true", help="count instructions and sectors; needs no GPU")
+    mode("--host-time", metavar="COMMIT", help="time Python's share against that commit; no GPU")
     mode("--report", action="store_true", help="only rebuild the tables and plots in docs/")
     add("--only", metavar="REGEX", help="only cases that match, as 'group: name'")
-    add("--mib", type=float, help="MiB of input in a case (default: 128, or 512 on a GPU)")
+    add("--mib", type=float, help="MiB of input in a case (default: 128; up to 512 on a GPU)")
+    add("--commit", help="the commit to record, for a copy of the tree that has no .git")
     add("--output", type=Path, help="write the results here, and leave docs/ as it is")
     args = parser.parse_args(argv)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
+    partly = args.only or args.mib  # part of a run never replaces a whole one
     if not args.report:
-        results = _counts() if args.counts else _timings(args)
         commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null")
-        results |= {"versions": info.versions(), "commit": commit or "unknown"}
-        name = re.sub(r"\W+", "-", results["device"]).strip("-") + "-sweep" * args.sweep
-        path = args.output or report.RESULTS / f"{name}.json"
-        if args.output or not (args.only or args.mib):  # part of a run never replaces a whole one
-            path.write_text(json.dumps(results, indent=1) + "\n")
-            print(f"Wrote {path}")
-    if not (args.output or args.only or args.mib):
+        about = {"versions": info.versions(), "commit": args.commit or commit or "unknown"}
+        stages = (
+            [_counts()]
+            if args.counts
+            else [host_time.against(args.host_time)]
+            if args.host_time
+            else _timings(args)
+        )
+        for results in stages:
+            name = re.sub(r"\W+", "-", results["device"]).strip("-") + "-sweep" * args.sweep
+            path = args.output or report.RESULTS / f"{name}.partial"
+            path.write_text(json.dumps(results | about, indent=1) + "\n")
+        if not (args.output or partly):
+            path = path.replace(path.with_suffix(".json"))
+        print(f"Wrote {path}")
+    if not (args.output or partly):
         report.update_docs()
 
 
@@ -54,42 +68,64 @@ def _counts() -> dict[str, Any]:
     return {"device": "sm_90 counts", "counts": [counts.measure(case, pool) for case in cases]}
 
 
-def _timings(args: argparse.Namespace) -> dict[str, Any]:
-    xp = gi.get_namespace("cuda" if args.sweep else "auto")
+def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
+    """Yields the results so far after each case, so that a run cut short loses only the rest."""
+    xp, reason = choose("cuda" if args.sweep else "auto")
     on_gpu = xp is not np
+    if not on_gpu:
+        print(f"Timing the CPU, because {reason}.", flush=True)
+    # A case and its peers hold up to 16 times its input; the largest has no peers but CuPy.
+    free = throughput.gpu_memory(xp)[0] if on_gpu else sys.maxsize
     usual = (512 if on_gpu else 128) * MIB
-    size = int(args.mib * MIB) if args.mib else usual
+    size = int(args.mib * MIB) if args.mib else min(usual, free // 24 // MIB * MIB)
 
     def wanted(text: str) -> bool:
         return re.search(args.only or "", text) is not None
 
     cases = [case for case in all_cases() if wanted(f"{case.group}: {case.name}")]
     if args.sweep:
-        cases = [c for c in cases if c.group in ("aligned", "ways", "misaligned", "jobs")]
-    sizes = [case.size * min(size, usual) // usual if case.size else size for case in cases]
+        cases = [c for c in cases if c.group != "sizes" and (c.group != "aligned" or c.headline)]
+    cases = [case for case in cases if (case.size or 0) <= free // 12]
+    scale = min(1, size / usual) if args.mib else 1
+    sizes = [int(case.size * scale) if case.size else size for case in cases]
     pool = throughput.noise(xp, max([size, *sizes]) + 40 * MIB)  # a case holds at least one frame
     rows: list[dict[str, Any]] = []
+    skipped: dict[str, str] = {}
     results = {"device": info.gpu_name() if on_gpu else info.cpu_name(), "gpu": on_gpu}
     results |= {"threads": threads.count(), "input_bytes": size, "sweep": args.sweep}
+    results |= {"skipped": skipped, "cases": rows}
 
-    def record(row: dict[str, Any]) -> None:
+    measured = (
+        throughput.measure(xp, c, pool, n, args.sweep, skipped) for c, n in zip(cases, sizes)
+    )
+    if wanted("overhead") and not args.sweep:
+        measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
+    yield results
+    for row in measured:
         rows.append(row)
         print(report.line(row), flush=True)
+        yield results
+        if on_gpu:
+            _free_pools(xp)
+    if args.sweep:
+        return
+    if wanted("memory"):
+        results["memory"] = memory.extra(xp, pool)
+        yield results
+    pool = None
+    if not on_gpu and wanted("dask") and find_spec("distributed"):
+        results["dask"] = memory.dask_cluster(32 * size)
+        yield results
+    if not on_gpu and wanted("files") and sys.platform == "linux":
+        results["files"] = memory.files(80 * size)
+        yield results
 
-    for case, its_size in zip(cases, sizes):
-        record(throughput.measure(xp, case, pool, its_size, args.sweep))
-    if not args.sweep:
-        if wanted("overhead"):
-            for row in overhead.measure(xp, pool, 100_000 * min(size, usual) // usual):
-                record(row)
-        if wanted("memory"):
-            results["memory"] = memory.extra(xp, pool)
-        del pool
-        if not on_gpu and wanted("dask") and throughput.optional("distributed"):
-            results["dask"] = memory.dask_cluster(32 * size)
-        if not on_gpu and wanted("files") and sys.platform == "linux":
-            results["files"] = memory.files(80 * size)
-    return results | {"cases": rows}
+
+def _free_pools(xp: Any) -> None:
+    """Or each library would keep the most that it ever needed, in blocks of every size."""
+    xp.get_default_memory_pool().free_all_blocks()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """What is timed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
@@ -21,6 +21,7 @@ class Case:
     view: Callable[[Any], Any] = lambda x: x
     size: int | None = None
     in_place: bool = False
+    headline: bool = False  # timed first, so that a run cut short still has it
 
     @property
     def name(self) -> str:
@@ -31,33 +32,83 @@ def _rope(q: Any) -> Any:
     return q.swapaxes(1, 2)[..., 128:]
 
 
+def _transposed(x: Any) -> Any:
+    return x.T
+
+
 def all_cases() -> list[Case]:
-    cases = []
+    cases = [*_aligned(), *_ways(), *_misaligned(), *_others(), *_jobs(), *_in_place(), *_sizes()]
+    return sorted(cases, key=lambda case: not case.headline)
+
+
+def _aligned() -> Iterator[Case]:
     for function, width, row in product(BOTH, (1, 2, 4, 8), (16, 128, 4096, None)):
         label = f"{width}-byte, " + (f"rows of {row}" if row else "one row")
-        cases.append(Case("aligned", label, function, 2, width, (-1, row) if row else (-1,)))
+        shape = (-1, row) if row else (-1,)
+        yield Case("aligned", label, function, 2, width, shape, headline=row == 4096)
+
+
+def _woven(group: str, ways: int, width: int, row: int = 4096) -> Iterator[Case]:
+    label = f"{ways} ways, {width}-byte" + f", rows of {row}" * (row != 4096)
+    yield Case(group, label, "weave", ways, width, (-1, row))
+    yield Case(group, label, "unweave", 1, width, (-1, row * ways), {"ways": ways})
+
+
+def _ways() -> Iterator[Case]:
     for ways, width in product((3, 4), (1, 2, 4)):
-        label = f"{ways} ways, {width}-byte"
-        cases.append(Case("ways", label, "weave", ways, width, (-1, 4096)))
-        cases.append(Case("ways", label, "unweave", 1, width, (-1, 4096 * ways), {"ways": ways}))
+        yield from _woven("ways", ways, width)
+    for ways, width in ((6, 2), (8, 1), (16, 4)):
+        yield from _woven("many ways", ways, width)
+    for function in ("to_interleaved", "to_planar"):
+        yield Case("many ways", "64 ways, 2-byte", function, 1, 2, (-1, 65536), {"ways": 64})
+
+
+def _misaligned() -> Iterator[Case]:
     for function in BOTH:
         for width, row in ((1, 66), (1, 200), (2, 24)):
-            label = f"{width}-byte, rows of {row}"
-            cases.append(Case("misaligned", label, function, 2, width, (-1, row)))
+            yield Case("misaligned", f"{width}-byte, rows of {row}", function, 2, width, (-1, row))
         label = "2-byte, x[:, 1:4097]"
-        cases.append(
-            Case("misaligned", label, function, 2, 2, (-1, 4098), {}, lambda x: x[:, 1:-1])
+        yield Case("misaligned", label, function, 2, 2, (-1, 4098), {}, lambda x: x[:, 1:-1])
+
+
+def _others() -> Iterator[Case]:
+    """Transposed sources; and neighbours of the other kinds, which no kernel was tuned on."""
+    for function, width in product(BOTH, (1, 2, 4)):
+        yield Case(
+            "transposed", f"{width}-byte x.T", function, 2, width, (-1, 4096), {}, _transposed
         )
+    for ways, width, row in ((5, 1, 1001), (7, 4, 333), (12, 3, 4096), (3, 3, 1000)):
+        yield from _woven("neighbours", ways, width, row)
+    for function in BOTH:
+        for width, row in ((1, 30), (3, 50), (4, 1002)):
+            yield Case("neighbours", f"{width}-byte, rows of {row}", function, 2, width, (-1, row))
+        label = "2-byte, rows of 250 padded to 256"
+        yield Case("neighbours", label, function, 2, 2, (-1, 256), {}, lambda x: x[:, :250])
+        label = "2-byte x.T, rows of 1001"
+        yield Case("neighbours", label, function, 2, 2, (-1, 1001), {}, _transposed)
+    for label, width, shape, options in (
+        ("heads of 80", 2, (-1, 2560), {"span": 80}),
+        ("1-byte heads of 44", 1, (-1, 1408), {"span": 44}),
+        ("heads of 96 on axis 0", 2, (-1, 96, 1000), {"axis": 1}),
+        ("heads of 96 on axis 0, odd rows", 2, (-1, 96, 1001), {"axis": 1}),
+    ):
+        label += ", in place"
+        yield Case("neighbours", label, "to_planar", 1, width, shape, options, in_place=True)
+
+
+_EXPERTS, _HEADS = (-1, 5760, 2880), {"axis": 0, "span": 128}
+
+
+def _jobs() -> Iterator[Case]:
     for width, tile, columns in ((2, (16, 256), 200), (4, (64, 64), 56), (1, (32, 256), 66)):
         label = f"{width}-byte {tile[0]}x{tile[1]} tiles, {columns} valid"
         valid = {"valid": (tile[0], columns)}
-        cases.append(Case("jobs", label, "interleave", 2, width, (-1, *tile), valid))
-    experts, heads = (-1, 5760, 2880), {"axis": 0, "span": 128}
+        yield Case("jobs", label, "interleave", 2, width, (-1, *tile), valid)
     rows, blocks = {"axis": 1}, {"axis": 1, "block": 32}
-    cases += [
-        Case("jobs", "gate and up", "to_interleaved", 1, 2, experts, rows),
-        Case("jobs", "gate and up, fp8, blocks of 32", "to_interleaved", 1, 1, experts, blocks),
-        Case("jobs", "rotary weights", "to_interleaved", 1, 2, (-1, 4096), heads),
+    yield from (
+        Case("jobs", "gate and up", "to_interleaved", 1, 2, _EXPERTS, rows, headline=True),
+        Case("jobs", "gate and up, fp8, blocks of 32", "to_interleaved", 1, 1, _EXPERTS, blocks),
+        Case("jobs", "rotary weights", "to_interleaved", 1, 2, (-1, 4096), _HEADS, headline=True),
         Case("jobs", "rotary activations", "to_planar", 1, 2, (-1, 64, 128, 192), {}, _rope),
         Case("jobs", "RGB frames", "unweave", 1, 1, (-1, 1080, 3 * 1920), {"ways": 3}),
         Case("jobs", "NV12 chroma", "deinterleave", 1, 1, (-1, 2048), {}, lambda x: x[:, :1920]),
@@ -65,11 +116,23 @@ def all_cases() -> list[Case]:
         Case("jobs", "24-bit stereo", "weave", 2, 3, (-1,)),
         Case("jobs", "16-bit, 6 channels", "weave", 6, 2, (-1,)),
         Case("jobs", "scan on axis 0", "weave", 2, 4, (-1, 64), {"axis": 0}),
-        Case("in place", "gate and up", "to_interleaved", 1, 2, experts, rows, in_place=True),
-        Case("in place", "rotary weights", "to_planar", 1, 2, (-1, 4096), heads, in_place=True),
-        Case("in place", "rows of 4096", "interleave", 2, 2, (-1, 4096), in_place=True),
-    ]
+    )
+
+
+def _in_place() -> Iterator[Case]:
+    for label, function, inputs, shape, options in (
+        ("gate and up", "to_interleaved", 1, _EXPERTS, {"axis": 1}),
+        ("rotary weights", "to_planar", 1, (-1, 4096), _HEADS),
+        ("rotary heads of 64", "to_interleaved", 1, (-1, 4096), {"span": 64}),
+        ("rows of 256", "interleave", 2, (-1, 256), {}),
+        ("rows of 4096", "interleave", 2, (-1, 4096), {}),
+    ):
+        yield Case(
+            "in place", label, function, inputs, 2, shape, options, in_place=True, headline=True
+        )
+
+
+def _sizes() -> Iterator[Case]:
     for size in (4 << 10, 64 << 10, 1 << 20, 16 << 20, 128 << 20, 1280 << 20):
         label = f"{size >> 20} MiB" if size >> 20 else f"{size >> 10} KiB"
-        cases.append(Case("sizes", label, "interleave", 2, 2, (-1, 256), size=size))
-    return cases
+        yield Case("sizes", label, "interleave", 2, 2, (-1, 256), size=size)

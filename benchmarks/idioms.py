@@ -75,6 +75,7 @@ def _sides(case: Case, arrays: Arrays, outs: Arrays) -> list[tuple[Any, Arrays]]
 
 def _parts(case: Case, x: Any, planar: bool) -> Any:
     axis, block = case.options.get("axis", -1) % x.ndim, case.options.get("block", 1)
-    groups = case.options.get("span", x.shape[axis]) // (2 * block)
-    inner = (2, groups) if planar else (groups, 2)
+    ways = case.options.get("ways", 2)
+    groups = case.options.get("span", x.shape[axis]) // (ways * block)
+    inner = (ways, groups) if planar else (groups, ways)
     return x.reshape(*x.shape[:axis], -1, *inner, block, *x.shape[axis + 1 :])

@@ -3,12 +3,12 @@
 import json
 import statistics
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from . import targets
 from .targets import speedup
-from .throughput import optional
 
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
@@ -26,7 +26,7 @@ def line(row: Results) -> str:
 def update_docs() -> None:
     for path in RESULTS.glob("*.json"):
         results = json.loads(path.read_text())
-        if "cases" in results and not results["sweep"] and optional("matplotlib"):
+        if "cases" in results and not results["sweep"] and find_spec("matplotlib"):
             _plot(results, PAGE.with_name(f"{path.stem}.svg"))
     PAGE.write_text(f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n\n{generated()}")
 
@@ -35,9 +35,8 @@ def generated() -> str:
     found = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
     parts = []
     for name, results in found.items():
-        if "counts" in results:
-            continue
-        parts += _sweep(results) if results["sweep"] else _timings(name, results)
+        if "cases" in results:
+            parts += _sweep(results) if results["sweep"] else _timings(name, results)
     if not any(results.get("gpu") for results in found.values()):
         rows = [(target.text, f"{target.least:.2f}", "not yet measured") for target in targets.GPU]
         parts += ["## On a GPU", _table(("Target", "Speed-up wanted", "Result"), rows)]
@@ -47,6 +46,12 @@ def generated() -> str:
             parts += [
                 "## Kernel counts for sm_90",
                 _table(heads, map(dict.values, results["counts"])),
+            ]
+        if "host_time" in results:
+            heads = ("Call", f"µs at {results['against']}", "µs now", "Ratio")
+            parts += [
+                "## Host time of a repeated call on CuPy arrays",
+                _table(heads, map(dict.values, results["host_time"])),
             ]
     return "\n\n".join(parts) + "\n"
 
@@ -70,7 +75,11 @@ def _cases(rows: list[Results]) -> str:
     def spread(row: Results) -> str:
         return f"{statistics.median(time['spread'] for time in row['times'].values()):.0%}"
 
-    cells = ([row["name"], *(_figure(row, n) for n in names), spread(row)] for row in rows)
+    def marked(row: Results) -> str:
+        bound = any(time.get("host_bound") for n, time in row["times"].items() if "ours" in n)
+        return row["name"] + " (host-bound)" * bound + " (in L2)" * row.get("in_l2", False)
+
+    cells = ([marked(row), *(_figure(row, n) for n in names), spread(row)] for row in rows)
     return _table(["Case", *names, "Spread"], cells)
 
 
@@ -84,6 +93,9 @@ def _timings(name: str, results: Results) -> list[str]:
             verdicts.append(
                 (target.text, f"{target.least:.2f}", median, met, f"{ratios[worst]:.2f}: {worst}")
             )
+        else:
+            why = results.get("skipped", {}).get(target.peer, "no such case ran")
+            verdicts.append((target.text, f"{target.least:.2f}", "not measured", "", why))
     versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
     threads = "" if results["gpu"] else f"{results['threads']} threads. "
     parts = [
@@ -147,7 +159,7 @@ def _plot(results: Results, path: Path) -> None:
         names = [name for name in rows[0]["times"] if name.endswith(" out") == into]
         for index, name in enumerate(names):
             places = [at + (index + 0.5) / (len(names) + 1) - 0.5 for at in range(len(rows))]
-            heights = [float(_figure(row, name)) for row in rows]
+            heights = [float(_figure(row, name) or 0) for row in rows]
             axes.bar(places, heights, 1 / (len(names) + 1), label=name.removesuffix(" out"))
         axes.set(ylabel="GB/s", title="With out=" if into else "New outputs")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -1,10 +1,9 @@
 """One case against its peers: verify every contender, then time them."""
 
-import importlib
-import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from importlib import import_module
 from math import prod
 from typing import Any
 
@@ -19,22 +18,21 @@ from .cases import Case
 from .timing import Work, in_turn
 
 # One change at a time from the defaults, and then the pairs most likely to interact.
-SWEEP = [
-    Tuning(),
-    *(Tuning(threads=threads) for threads in (128, 512, 1024)),
-    *(Tuning(thread_bytes=size) for size in (16, 32, 128)),
-    *(Tuning(threads=threads, thread_bytes=32) for threads in (128, 512)),
-    Tuning(plane_bytes=16),
-    Tuning(plane_bytes=16, woven_bytes=32),
-    Tuning(streaming=True),
-    Tuning(spaced_stores=True),
-    Tuning(plane_bytes=16, streaming=True),
+_CHANGES = [
+    {},
+    *({"threads": threads} for threads in (128, 512, 1024)),
+    *({"thread_bytes": size} for size in (16, 32, 128)),
+    *({"threads": threads, "thread_bytes": 32} for threads in (128, 512)),
+    {"plane_bytes": 16},
+    {"plane_bytes": 16, "woven_bytes": 32},
+    {"streaming": True},
+    {"spaced_stores": True},
+    {"plane_bytes": 16, "streaming": True},
 ]
-
-
-def optional(name: str) -> Any:
-    """A peer, if it is installed. The results' versions say which were."""
-    return importlib.import_module(name) if importlib.util.find_spec(name) else None
+SWEEP = {
+    ", ".join(f"{key}={value}" for key, value in change.items()) or "defaults": Tuning(**change)
+    for change in _CHANGES
+}
 
 
 def noise(xp: Any, size: int) -> Any:
@@ -46,9 +44,8 @@ def noise(xp: Any, size: int) -> Any:
 def inputs(case: Case, pool: Any, size: int) -> list[Any]:
     rest = -prod(case.shape) * case.width
     count = max(1, size // (case.inputs * rest))
-    whole = (
-        128 if rest == case.width or "span" in case.options else 2 if len(case.shape) == 2 else 1
-    )
+    spans = "span" in case.options and case.options.get("axis") == 0
+    whole = 128 if rest == case.width or spans else 2 if len(case.shape) == 2 else 1
     count = -(-count // whole) * whole
     each, dtype = count * rest, "V3" if case.width == 3 else f"u{case.width}"
     pitch = -(-each // 256) * 256
@@ -67,11 +64,18 @@ def ours(case: Case, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -
 def verify(xp: Any, name: str, results: Sequence[Any], expected: Sequence[Any]) -> None:
     for result, wanted in zip(results, expected, strict=True):
         got = result if type(result) is type(wanted) else xp.from_dlpack(result)
-        if got.shape != wanted.shape or not xp.array_equal(got.view("u1"), wanted.view("u1")):
+        if got.shape != wanted.shape or not xp.array_equal(*(_bytes(xp, x) for x in (got, wanted))):
             raise SystemExit(f"{name}: wrong result")
 
 
-def measure(xp: Any, case: Case, pool: Any, size: int, sweep: bool) -> dict[str, Any]:
+def _bytes(xp: Any, x: Any) -> Any:
+    return xp.ascontiguousarray(x).view("u1")
+
+
+def measure(
+    xp: Any, case: Case, pool: Any, size: int, sweep: bool, skipped: dict[str, str]
+) -> dict[str, Any]:
+    """Time one case. A peer that cannot run goes into `skipped`, with the reason."""
     arrays = inputs(case, pool, size)
     if xp is not np and case.width == 3:  # CuPy can hold such items, but not copy them
         hosts = idioms.stacked(np, case, [xp.asnumpy(x) for x in arrays])
@@ -79,33 +83,48 @@ def measure(xp: Any, case: Case, pool: Any, size: int, sweep: bool) -> dict[str,
     else:
         expected = idioms.stacked(xp, case, arrays)
     outs = [xp.zeros(x.nbytes, "u1").view(x.dtype).reshape(x.shape) for x in expected]
-    if case.in_place:
-        contenders = {"ours out": partial(ours, case, arrays, arrays)}
-    elif sweep:
-        contenders = {repr(t): partial(_tuned, t, case, arrays, outs) for t in SWEEP}
-    else:
-        contenders = _contenders(xp, case, arrays, outs)
-    for name, work in contenders.items():
-        for out in outs:  # or one contender could pass on the work of another
-            xp.copyto(out.view("u1"), 0)
+    sources = outs if case.in_place else arrays
+
+    def checked(name: str, work: Work) -> Work:
+        for index, out in enumerate(outs):  # or one contender could pass on the work of another
+            xp.copyto(out.view("u1"), arrays[index].view("u1") if case.in_place else 0)
         verify(xp, f"{case.name}: {name}", work(), expected)
+        return work
+
+    if sweep:
+        own = {name: partial(_tuned, t, case, sources, outs) for name, t in SWEEP.items()}
+    elif case.in_place:
+        own = {"ours out": partial(ours, case, sources, outs)}
+    else:
+        own = _in_namespace(xp, case, arrays, outs)
+    contenders = {name: checked(name, work) for name, work in own.items()}
+    for name, make in ({} if sweep else _peers(xp, case, arrays, outs)).items():
+        try:
+            if name not in skipped:
+                contenders[name] = checked(name, make())
+        except Exception as error:  # a wrong result is no Exception, and ends the run
+            skipped[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
+            print(f"Skipping {name}: {skipped[name]}", flush=True)
 
     moved = sum(x.nbytes for x in expected)
     if valid := case.options.get("valid"):
         moved = moved // prod(case.shape[-2:]) * prod(valid)
-    del expected
+    expected.clear()
     source, target = pool[:moved], xp.zeros(moved, "u1")
     contenders["copy out"] = partial(xp.copyto, target, source)
-    return {
-        "group": case.group,
-        "name": case.name,
-        "width": case.width,
-        "bytes": 2 * moved,
-        "times": in_turn(xp, contenders),
-    }
+    row = {"group": case.group, "name": case.name, "width": case.width, "bytes": 2 * moved}
+    if xp is not np:
+        row["in_l2"] = moved * (1 if case.in_place else 2) <= gpu_memory(xp)[1]
+    return row | {"times": in_turn(xp, contenders)}
 
 
-def _contenders(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> dict[str, Work]:
+def gpu_memory(xp: Any) -> tuple[int, int]:
+    """The bytes that are free, and those of the L2 cache."""
+    device = xp.cuda.Device()
+    return device.mem_info[0], device.attributes["L2CacheSize"]
+
+
+def _in_namespace(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> dict[str, Work]:
     found = {"ours": partial(ours, case, arrays), "ours out": partial(ours, case, arrays, outs)}
     if xp is np or case.width != 3:
         found["stack"] = partial(idioms.stacked, xp, case, arrays)
@@ -113,25 +132,47 @@ def _contenders(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> dict
     if xp is np:
         found["NumPy only"] = partial(_without_numba, case, arrays, None)
         found["NumPy only out"] = partial(_without_numba, case, arrays, outs)
-        if case.group in ("aligned", "ways") and (cv2 := optional("cv2")):
-            found["cv2 out"] = partial(idioms.opencv, cv2, case, arrays, outs)
-    if case.group != "aligned":
-        return found
-    # Compilers take seconds for each case, so they get half of them.
-    compilers = xp is not np and case.shape[-1] in (128, 4096)
-    signed = [x.view(f"i{case.width}") for x in arrays]
-    if (torch := optional("torch")) and (xp is np or torch.cuda.device_count()):
-        tensors = [torch.from_dlpack(x) for x in signed]
-        found["ours torch"] = partial(ours, case, tensors)
-        found["torch.stack"] = partial(idioms.stacked, torch, case, tensors)
-        if compilers:
-            torch.compiler.reset()
-            compiled = torch.compile(lambda *xs: idioms.stacked(torch, case, xs), fullgraph=True)
-            found["torch.compile"] = partial(compiled, *tensors)
-    if compilers and (jax := optional("jax")) and jax.default_backend() == "gpu":
+    return found
+
+
+def _peers(
+    xp: Any, case: Case, arrays: list[Any], outs: list[Any]
+) -> dict[str, Callable[[], Work]]:
+    """Contenders from other libraries, each yet to be made, since any may fail to load."""
+
+    def signed() -> list[Any]:
+        return [x.view(f"i{case.width}") for x in arrays]
+
+    def tensors() -> list[Any]:
+        torch = import_module("torch")
+        if xp is not np and not torch.cuda.is_available():
+            raise RuntimeError("this torch has no CUDA, or needs a newer driver")
+        return [torch.from_dlpack(x) for x in signed()]
+
+    def compiled() -> Work:
+        torch = import_module("torch")
+        torch.compiler.reset()
+        function = torch.compile(lambda *xs: idioms.stacked(torch, case, xs), fullgraph=True)
+        return partial(function, *tensors())
+
+    def jitted() -> Work:
+        jax = import_module("jax")
+        if jax.default_backend() != "gpu":
+            raise RuntimeError("this JAX has no CUDA")
         jax.config.update("jax_enable_x64", True)
-        jitted = jax.jit(lambda *xs: idioms.stacked(jax.numpy, case, xs))
-        found["jax.jit"] = partial(jitted, *[jax.device_put(xp.asnumpy(x)) for x in signed])
+        function = jax.jit(lambda *xs: idioms.stacked(jax.numpy, case, xs))
+        return partial(function, *[jax.device_put(xp.asnumpy(x)) for x in signed()])
+
+    found: dict[str, Callable[[], Work]] = {}
+    if xp is np and case.group in ("aligned", "ways"):
+        found["cv2 out"] = lambda: partial(idioms.opencv, import_module("cv2"), case, arrays, outs)
+    if case.group == "aligned":
+        found["ours torch"] = lambda: partial(ours, case, tensors())
+        found["torch.stack"] = lambda: partial(
+            idioms.stacked, import_module("torch"), case, tensors()
+        )
+        if xp is not np and case.headline:  # compilers take seconds for each case
+            found |= {"torch.compile": compiled, "jax.jit": jitted}
     return found
 
 

@@ -16,7 +16,10 @@ SAMPLE_SECONDS = 0.01
 
 
 def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
-    """Each one's median seconds for a call, and its spread: the interquartile range over that."""
+    """Each one's median seconds for a call, and its spread: the interquartile range over that.
+
+    On a GPU, one is "host_bound" if Python takes about as long to queue its work as that to run.
+    """
     repeats = {}
     for name, work in contenders.items():
         repeats[name] = max(1, min(2000, round(SAMPLE_SECONDS / _sample(xp, work, 1))))
@@ -28,6 +31,8 @@ def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
     for name, values in samples.items():
         low, median, high = statistics.quantiles(values, method="inclusive")
         times[name] = {"seconds": float(f"{median:.4g}"), "spread": round((high - low) / median, 3)}
+        if xp is not np and _queueing(xp, contenders[name], repeats[name]) > 0.8 * median:
+            times[name]["host_bound"] = True
     return times
 
 
@@ -48,6 +53,17 @@ def _sample(xp: Any, work: Work, repeats: int) -> float:
     end.record()
     end.synchronize()
     return xp.cuda.get_elapsed_time(start, end) / 1000 / repeats
+
+
+def _queueing(xp: Any, work: Work, repeats: int) -> float:
+    count = min(repeats, 20)  # few enough that the driver's queue does not fill
+    begun = time.perf_counter()
+    for _ in range(count):
+        results = work()
+    seconds = (time.perf_counter() - begun) / count
+    _wait(results)
+    xp.cuda.Device().synchronize()
+    return seconds
 
 
 def _wait(results: Any) -> None:

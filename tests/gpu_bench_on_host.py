@@ -7,6 +7,7 @@ nothing.
 import contextlib
 import functools
 import time
+from types import SimpleNamespace
 from unittest import mock
 
 import cupy
@@ -53,6 +54,9 @@ _NAMES = (
     *("copyto", "from_dlpack", "stack", "zeros"),
 )
 _CUDA = {
+    "Device": lambda: SimpleNamespace(
+        mem_info=(8 << 30, 8 << 30), attributes={"L2CacheSize": 1 << 20}, synchronize=lambda: None
+    ),
     "Event": _Event,
     "get_elapsed_time": lambda start, end: end.milliseconds - start.milliseconds,
     "MemoryPool": _Pool,
@@ -66,9 +70,9 @@ if __name__ == "__main__":
         mock.patch.multiple(cupy, **{name: _through_numpy(getattr(np, name)) for name in _NAMES}),
         mock.patch.multiple(cupy.cuda, **_CUDA),
         mock.patch.object(cupy, "asnumpy", as_numpy),
-        mock.patch("gpu_interleave.get_namespace", lambda device: cupy),
+        mock.patch("benchmarks.__main__.choose", lambda device: (cupy, "")),
         mock.patch("gpu_interleave._cli.info.gpu_name", lambda: "Host"),
-        mock.patch.object(torch.cuda, "device_count", lambda: 1),
+        mock.patch.object(torch.cuda, "is_available", lambda: True),
         mock.patch.object(torch, "from_dlpack", lambda x: torch.from_numpy(as_numpy(x))),
         mock.patch.object(torch, "compile", functools.partial(torch.compile, backend="eager")),
         mock.patch.object(jax, "default_backend", lambda: "gpu"),

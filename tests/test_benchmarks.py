@@ -3,11 +3,13 @@
 import json
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from benchmarks import report, targets, throughput
+from benchmarks.__main__ import main
 from benchmarks.cases import all_cases
 
 from .process import ROOT
@@ -49,14 +51,17 @@ def test_a_run_answers_every_target(module, wanted, tmp_path, page, monkeypatch)
     text = page()
     assert all(f"| {target.text} |" in text for target in wanted)
     assert ("not yet measured" in text) == (wanted is targets.CPU)
+    assert "not measured" not in text
+    assert ("4 KiB (host-bound) (in L2) |" in text) == (wanted is targets.GPU)
+    assert results["cases"][0]["name"] == "interleave, 1-byte, rows of 4096"
     assert (tmp_path / "run.svg").exists()
 
 
 def test_the_sweep_tries_every_tuning(tmp_path, page):
-    only = "^aligned: interleave, 2-byte, rows of 128|^ways: weave, 3 ways, 1-byte"
+    only = "^aligned: interleave, 2-byte, rows of 4096|^ways: weave, 3 ways, 1-byte"
     results_of("tests.gpu_bench_on_host", tmp_path / "run.json", "--sweep", "--only", only)
     text = page()
-    assert all(f"| {tuning!r} |" in text for tuning in throughput.SWEEP)
+    assert all(f"| {name} |" in text for name in throughput.SWEEP)
 
 
 def test_counts_tell_adjacent_accesses_from_scattered_ones():
@@ -74,4 +79,27 @@ def test_counts_tell_adjacent_accesses_from_scattered_ones():
 def test_a_wrong_result_stops_the_benchmark(monkeypatch):
     monkeypatch.setattr(throughput.gi, "interleave", lambda a, b, out: (a, b))
     with pytest.raises(SystemExit, match="wrong result"):
-        throughput.measure(np, all_cases()[0], throughput.noise(np, 1 << 16), 4096, False)
+        throughput.measure(np, all_cases()[0], throughput.noise(np, 1 << 16), 4096, False, {})
+
+
+def test_a_peer_that_cannot_run_is_skipped_and_reported(tmp_path, page, monkeypatch, capsys):
+    monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    only = "^aligned: interleave, [12]-byte, rows of 4096"
+    main(["--mib", "0.05", "--only", only, "--output", str(tmp_path / "run.json")])
+    printed = capsys.readouterr().out
+    assert "Timing the CPU, because GPU_INTERLEAVE_DEVICE is 'cpu'." in printed
+    assert printed.count("Skipping cv2 out: ModuleNotFoundError") == 1
+    assert "against OpenCV | 1.00 | not measured |  | ModuleNotFoundError" in page()
+
+
+def test_a_run_cut_short_keeps_what_it_has_and_replaces_nothing(tmp_path, page, monkeypatch):
+    monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
+    row = {"group": "aligned", "name": "first", "times": {}}
+    monkeypatch.setattr(throughput, "noise", mock.Mock())
+    monkeypatch.setattr(throughput, "measure", mock.Mock(side_effect=[row, KeyboardInterrupt]))
+    with pytest.raises(KeyboardInterrupt):
+        main([])
+    (written,) = set(tmp_path.iterdir()) - {report.PAGE}
+    assert written.suffix == ".partial"
+    assert json.loads(written.read_text())["cases"] == [row]
