@@ -11,7 +11,7 @@ from tests.process import ROOT
 
 ROUNDS = 5
 
-# Run in each tree, with no launch, and with the same quick stand-ins for CuPy's calls to the driver.
+# Run in each tree, with no launch, and the same quick stand-ins for calls to the driver.
 _PROGRAM = """
 import contextlib, json, timeit
 import cupy, numpy as np, gpu_interleave as gi

@@ -29,7 +29,7 @@ def _to_host(x):
 def _through_numpy(function):
     def call(*arguments):
         result = function(*_to_host(arguments))
-        return as_cupy(result) if isinstance(result, np.ndarray) else result
+        return as_cupy(result.copy()) if isinstance(result, np.ndarray) else result  # in C order
 
     return call
 
@@ -47,6 +47,9 @@ class _Pool:
 
     def total_bytes(self):
         return 0
+
+    def free_all_blocks(self):
+        pass
 
 
 _NAMES = (
@@ -69,7 +72,7 @@ if __name__ == "__main__":
         cuda_on_host() as launches,
         mock.patch.multiple(cupy, **{name: _through_numpy(getattr(np, name)) for name in _NAMES}),
         mock.patch.multiple(cupy.cuda, **_CUDA),
-        mock.patch.object(cupy, "asnumpy", as_numpy),
+        mock.patch.multiple(cupy, asnumpy=as_numpy, get_default_memory_pool=_Pool),
         mock.patch("benchmarks.__main__.choose", lambda device: (cupy, "")),
         mock.patch("gpu_interleave._cli.info.gpu_name", lambda: "Host"),
         mock.patch.object(torch.cuda, "is_available", lambda: True),
