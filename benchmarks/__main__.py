@@ -85,8 +85,8 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     cases = [case for case in all_cases() if wanted(f"{case.group}: {case.name}")]
     if args.sweep:
         cases = [c for c in cases if c.group != "sizes" and (c.group != "aligned" or c.headline)]
-    cases = [case for case in cases if (case.size or 0) <= free // 12]
     scale = min(1, size / usual) if args.mib else 1
+    cases = [case for case in cases if (case.size or 0) * scale <= free // 12]
     sizes = [int(case.size * scale) if case.size else size for case in cases]
     pool = throughput.noise(xp, max([size, *sizes]) + 40 * MIB)  # a case holds at least one frame
     rows: list[dict[str, Any]] = []
