@@ -9,7 +9,7 @@ from typing import Any
 
 from tests.process import ROOT
 
-ROUNDS = 5
+ROUNDS = 9
 
 # Run in each tree, with no launch, and the same quick stand-ins for calls to the driver.
 _PROGRAM = """
@@ -33,8 +33,8 @@ with host.cuda_on_host():
         "to_planar, out=": lambda: gi.to_planar(a, out=c),
         "to_planar, in place": lambda: gi.to_planar(a, out=a),
     }
-    best = {name: min(timeit.repeat(call, number=1000, repeat=8)) for name, call in calls.items()}
-print(json.dumps({name: seconds * 1000 for name, seconds in best.items()}))
+    best = {name: min(timeit.repeat(call, number=50, repeat=100)) for name, call in calls.items()}
+print(json.dumps({name: seconds / 50e-6 for name, seconds in best.items()}))
 """
 
 

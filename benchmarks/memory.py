@@ -53,7 +53,7 @@ def dask_cluster(size: int, limit: int = 512 * MIB) -> dict[str, Any]:
 
     length, chunk = size // 16, max(size // 8192, 1001) | 1
     sources = [da.arange(k, 2 * length, 2, chunks=chunk + 2 * k, dtype="i8") for k in (0, 1)]
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, memory_limit=limit, **options) as cluster, Client(cluster):
         start = time.perf_counter()
         right = dask.compute(

@@ -11,7 +11,7 @@ import numpy as np
 
 import gpu_interleave as gi
 from gpu_interleave._cuda import launch
-from gpu_interleave._cuda.choose import Tuning
+from gpu_interleave._cuda.family import Tuning
 
 from . import idioms
 from .cases import Case
@@ -26,7 +26,6 @@ _CHANGES = [
     {"plane_bytes": 16},
     {"plane_bytes": 16, "woven_bytes": 32},
     {"streaming": True},
-    {"spaced_stores": True},
     {"plane_bytes": 16, "streaming": True},
 ]
 SWEEP = {

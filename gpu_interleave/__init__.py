@@ -1,17 +1,10 @@
 """Interleave and deinterleave arrays where they are: with CUDA kernels, or on the CPU."""
 
 from . import ascend
-from ._api import (
-    deinterleave,
-    deinterleave_batch,
-    interleave,
-    interleave_batch,
-    to_interleaved,
-    to_planar,
-    unweave,
-    weave,
-)
 from ._namespace import get_namespace
+from ._ops.pair import deinterleave, deinterleave_batch, interleave, interleave_batch
+from ._ops.regroup import to_interleaved, to_planar
+from ._ops.ways import unweave, weave
 
 __version__ = "0.1.0"
 

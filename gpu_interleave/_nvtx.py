@@ -3,9 +3,8 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
 
-_domain: Any = None
+_domain: "nvtx.Domain" = None
 if sys.platform != "darwin":  # which has no nvtx wheel
     import nvtx
 

@@ -11,12 +11,16 @@ from typing import Any, overload
 
 import numpy as np
 
+from ._arguments import integer, type_of, valid_region, with_article
 from ._arrays import library_of
 from ._arrays.native import Memory
+from ._checks import checked
 from ._dispatch import call
+from ._ops import pair
 from ._plan.moves import dense_strides
-from ._plan.ops import Op, integer, valid_region
-from ._plan.overlap import find_homes
+from ._plan.ops import Op
+from ._plan.plans import Overlap
+from ._types import A, Array
 
 __all__ = ["DeInterleave", "Interleave", "TDeInterleave", "TInterleave", "Tile", "aligned_empty"]
 
@@ -36,7 +40,7 @@ class Tile:
     data: Any
     valid: tuple[int, int]
 
-    def __init__(self, data: Any, valid: tuple[int, int] | None = None) -> None:
+    def __init__(self, data: Array, valid: tuple[int, int] | None = None) -> None:
         shape, strides, itemsize = _memory("data", data, _TILE_DTYPES).layout(data)
         if len(shape) != 2:
             raise ValueError(f"data has shape {shape}; pass a 2-D array")
@@ -52,7 +56,7 @@ class Tile:
         object.__setattr__(self, "valid", region)
 
 
-def Interleave(dst0: Any, dst1: Any, src0: Any, src1: Any, count: int) -> None:
+def Interleave(dst0: Array, dst1: Array, src0: Array, src1: Array, count: int) -> None:
     """Weave the first `count` elements of two sources; write the stream's halves.
 
     Examples
@@ -63,25 +67,27 @@ def Interleave(dst0: Any, dst1: Any, src0: Any, src1: Any, count: int) -> None:
     >>> c.tolist(), d.tolist()
     ([1, 5, 2, 6], [3, 7, 4, 8])
     """
-    _counted("Interleave", {"src0": src0, "src1": src1}, dst0, dst1, "count", count)
+    _counted(
+        "Interleave", pair.Interleave(-1), {"src0": src0, "src1": src1}, dst0, dst1, "count", count
+    )
 
 
 @overload
-def DeInterleave(dst0: Any, dst1: Any, src0: Any, src1: Any, count: int) -> None: ...
+def DeInterleave(dst0: Array, dst1: Array, src0: Array, src1: Array, count: int) -> None: ...
 @overload
-def DeInterleave(dst0: Any, dst1: Any, src: Any, src_count: int) -> None: ...
-def DeInterleave(dst0: Any, dst1: Any, *args: Any, **kwargs: Any) -> None:
+def DeInterleave(dst0: Array, dst1: Array, src: Array, src_count: int) -> None: ...
+def DeInterleave(dst0: Array, dst1: Array, *args: Any, **kwargs: Any) -> None:
     """Write a stream's even positions to `dst0` and its odd ones to `dst1`.
 
     The stream is `count` elements of `src0` and then of `src1`, or `src_count` elements of `src`.
     """
     given = _bound(args, kwargs, ("src0", "src1", "count"), ("src", "src_count"))
-    _counted("DeInterleave", given, dst0, dst1, *given.popitem())
+    _counted("DeInterleave", pair.Deinterleave(-1), given, dst0, dst1, *given.popitem())
 
 
 def TInterleave(dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """Interleave each valid row of two tiles. The reversed order is the vendor's."""
-    _tiled("TInterleave", {"src0": src0, "src1": src1}, dst0, dst1)
+    _tiled("TInterleave", pair.Interleave(-1), {"src0": src0, "src1": src1}, dst0, dst1)
 
 
 @overload
@@ -91,26 +97,28 @@ def TDeInterleave(dst1: Tile, dst0: Tile, src: Tile) -> None: ...
 def TDeInterleave(dst1: Tile, dst0: Tile, *args: Any, **kwargs: Any) -> None:
     """Undo `TInterleave`. With one source, the destinations have half its valid columns."""
     given = _bound(args, kwargs, ("src1", "src0"), ("src",))
-    _tiled("TDeInterleave", dict(reversed(given.items())), dst0, dst1)
+    _tiled("TDeInterleave", pair.Deinterleave(-1), dict(reversed(given.items())), dst0, dst1)
 
 
-def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: Any = None) -> Any:
+def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = None) -> A:
     """An uninitialized 32-byte aligned array: NumPy's, or of the library and device of `like`."""
     lengths = shape if isinstance(shape, Sequence) else (shape,)
     lengths = tuple(integer("shape", length, 0) for length in lengths)
-    like = np.empty(0) if like is None else like
-    memory = _memory("like", like)
-    if library_of(like).NAME == "torch":
+    model: Any = np.empty(0) if like is None else like
+    memory = _memory("like", model)
+    made: A
+    if library_of(model).NAME == "torch":
         import torch
 
         if not isinstance(dtype, torch.dtype):
             dtype = getattr(torch, dtype if isinstance(dtype, str) else np.dtype(dtype).name)
-        return like.new_empty(lengths, dtype=dtype)  # torch aligns to 64 bytes or more
-    dtype = np.dtype(dtype)
-    size = prod(lengths) * dtype.itemsize
-    raw = memory.scratch(size + _ALIGNMENT, like)
-    start = -memory.address(raw) % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(lengths)
+        made = model.new_empty(lengths, dtype=dtype)  # torch aligns to 64 bytes or more
+    else:
+        size = prod(lengths) * np.dtype(dtype).itemsize
+        raw = memory.scratch(size + _ALIGNMENT, model)
+        start = -memory.address(raw) % _ALIGNMENT
+        made = raw[start : start + size].view(np.dtype(dtype)).reshape(lengths)
+    return made
 
 
 def _bound(args: Sequence[Any], kwargs: dict[str, Any], *forms: Sequence[str]) -> dict[str, Any]:
@@ -122,21 +130,29 @@ def _bound(args: Sequence[Any], kwargs: dict[str, Any], *forms: Sequence[str]) -
     raise TypeError(f"after the two destinations, pass {choices}")
 
 
-def _memory(name: str, x: Any, dtypes: Sequence[str] = ()) -> Memory:
+def _memory(name: str, x: Array, dtypes: Sequence[str] = ()) -> Memory[Array]:
     try:
         library = library_of(x)
         library.device(x)
     except TypeError as error:
         raise TypeError(f"{name} {error}") from None
     if not hasattr(library, "MEMORY"):
-        raise TypeError(f"{name} is a {library.NAME} array; pass a NumPy, CuPy or torch array")
+        raise TypeError(
+            f"{name} is {with_article(library.NAME)} array; pass a NumPy, CuPy or torch array"
+        )
     if dtypes and str(x.dtype).removeprefix("torch.") not in dtypes:
         raise TypeError(f"{name} has dtype {x.dtype}; the card takes {', '.join(dtypes)}")
     return library.MEMORY  # type: ignore[no-any-return]
 
 
 def _counted(
-    function: str, sources: dict[str, Any], dst0: Any, dst1: Any, label: str, count: Any
+    function: str,
+    op: Op,
+    sources: dict[str, Any],
+    dst0: Array,
+    dst1: Array,
+    label: str,
+    count: int,
 ) -> None:
     count = integer(label, count, 0, _MAX_COUNT)
     if count % 2:
@@ -160,14 +176,14 @@ def _counted(
                 "allocate it with aligned_empty"
             )
         used[name] = x.reshape(-1)[:needed]
-    _run(function, used)
+    _run(function, op, used)
 
 
-def _tiled(function: str, sources: dict[str, Tile], dst0: Tile, dst1: Tile) -> None:
+def _tiled(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Tile) -> None:
     tiles = {**sources, "dst0": dst0, "dst1": dst1}
     for name, tile in tiles.items():
         if not isinstance(tile, Tile):
-            raise TypeError(f"{name} is a {type(tile).__name__}; wrap it in Tile")
+            raise TypeError(f"{name} is {type_of(tile)}; wrap it in Tile")
     first = next(iter(sources))
     rows, columns = tiles[first].valid
     if columns % 2:
@@ -181,16 +197,15 @@ def _tiled(function: str, sources: dict[str, Tile], dst0: Tile, dst1: Tile) -> N
                 f"pass valid={(rows, width)}"
             )
         used[name] = tile.data[:rows, :width]
-    _run(function, used)
+    _run(function, op, used)
 
 
-def _run(function: str, used: dict[str, Any]) -> None:
-    """`used` holds the parts in use of the sources and then of dst0 and dst1."""
-    op = Op(function.removeprefix("T").lower(), -1)
+def _run(function: str, op: Op, used: dict[str, Array]) -> None:
+    """`used` holds the cells in use of the sources and then of dst0 and dst1."""
     *sources, dst0, dst1 = used.values()
-    layouts = [_memory(name, x).layout(x) for name, x in used.items()]
-    addresses = [_memory(name, x).address(x) for name, x in used.items()]
-    if find_homes(op, len(sources), [layouts], [addresses]) != [None]:
+    checked(op, [sources], [(dst0, dst1)])
+    (overlap,), _, (addresses,) = _memory("dst0", dst0).survey(op, [sources], [(dst0, dst1)])
+    if overlap != Overlap():
         places = ", ".join(f"{name} at {address:#x}" for name, address in zip(used, addresses))
         raise ValueError(
             f"a destination overlaps a source ({places}), which the card forbids; "

@@ -32,7 +32,7 @@ struct Window {
   template <class J>
   __device__ __forceinline__ bool inside(const J& job, u32 view) const {
     const i64 offset = start() - job.base[view];
-    return offset >= job.layout[view].low && offset <= job.layout[view].high - loaded;
+    return offset >= job.strides[view].low && offset <= job.strides[view].high - loaded;
   }
 
   __device__ __forceinline__ void fetch() { load<loaded, Access>(words, start()); }
@@ -81,7 +81,7 @@ __device__ __forceinline__ void fill_chunks(const J& job) {
   i64 chunk[Tune::items];
   int offset[Tune::items];
   bool fetched[Tune::items];
-  const int bytes = job.bytes;
+  const int bytes = job.run;
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     const Place<J> place(job, min(Tune::item(job, i), job.items - 1));

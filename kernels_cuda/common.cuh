@@ -22,7 +22,7 @@ struct Divisor {
 
 // Byte distances in one plane or woven view. `step` crosses parts in a plane, ways in a woven view.
 template <int Rank>
-struct Layout {
+struct Strides {
   static constexpr int rank = Rank;
   i64 step, stride[Rank];
 };
@@ -30,23 +30,23 @@ struct Layout {
 // The same, for kernels that load whole words around the bytes they want: those loads must stay
 // in [base + low, base + high).
 template <int Rank>
-struct FencedLayout : Layout<Rank> {
+struct FencedStrides : Strides<Rank> {
   i64 low, high;
 };
 
-// One move. Views 0 and 1 are the woven parts, and the planes follow. _cuda/jobs.py packs it.
-// Its items are numbered (outer axes..., part, position in the row), so both halves of a short row
+// One move. Views 0 and 1 are the woven parts, and the planes follow. _cuda/flat.py packs it.
+// Its items are numbered (outer axes..., part, position), so both halves of a short row
 // fall to one warp and each sector is fetched once.
 template <class L, int Planes>
 struct Job {
   static constexpr int rank = L::rank;
   i64 base[2 + Planes];
   u32 first_block, items;
-  L layout[2 + Planes];
+  L strides[2 + Planes];
   u32 split;  // 1 if there are two parts, else 0
-  u32 bytes;  // in one row of the written side
-  Divisor row;         // items in a row
-  Divisor axis[rank];  // [0]: items of one way in a row; [d]: length of outer axis d
+  u32 run;    // the bytes written at one index of the outer axes, in one part and way
+  Divisor inner;       // the items at one index of the outer axes, in one part
+  Divisor axis[rank];  // [0]: those of one way among them; [d]: length of outer axis d
 };
 
 template <class J, int Capacity>
@@ -64,14 +64,14 @@ struct Table {
   }
 };
 
-// The row that an item lies in, and its position there.
+// An item's index on the outer axes, and its position there.
 template <class J>
 struct Place {
   const J& job;
   u32 position, part, at[J::rank];
 
   __device__ __forceinline__ Place(const J& job, u32 item) : job(job) {
-    position = job.row.peel(item);
+    position = job.inner.peel(item);
     part = item & job.split;
     item >>= job.split;
 #pragma unroll
@@ -80,9 +80,9 @@ struct Place {
   }
 
   __device__ __forceinline__ i64 start(u32 view, u32 steps) const {
-    i64 address = job.base[view] + steps * job.layout[view].step;
+    i64 address = job.base[view] + steps * job.strides[view].step;
 #pragma unroll
-    for (int d = 0; d < J::rank; ++d) address += at[d] * job.layout[view].stride[d];
+    for (int d = 0; d < J::rank; ++d) address += at[d] * job.strides[view].stride[d];
     return address;
   }
 

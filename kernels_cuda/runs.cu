@@ -1,5 +1,5 @@
 // woven[index, way] = plane[way][index], where a unit is a long run of bytes at any alignment.
-// A row is one unit of every way.
+// The inner items are one round.
 
 template <bool Weaving>
 struct FromRun {

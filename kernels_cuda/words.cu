@@ -1,5 +1,5 @@
 // woven[index, way][w] = plane[way][index][w], for each `Word`-byte word w of a unit.
-// Any strides and any number of ways. A row is one unit of every way, so a warp runs along the
+// Any strides and any number of ways. The inner items are one round, so a warp runs along the
 // woven side. With 16-byte words this is also the vector kernel for wide, aligned units.
 
 template <class Tune, bool Weaving, int Word, class J>

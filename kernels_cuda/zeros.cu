@@ -10,10 +10,10 @@ __device__ __forceinline__ void write_zeros(const J& job) {
     const Place<J> place(job, Tune::item(job, i));
     const i64 run = place.woven();
     const int offset = int(16 * place.position) - int(run & 15);
-    const int from = max(-offset, 0), to = min(int(job.bytes) - offset, 16);
+    const int from = max(-offset, 0), to = min(int(job.run) - offset, 16);
     if (to - from == 16) {
       store<16>(run + offset, zeros);
-    } else if (job.bytes < 4) {
+    } else if (job.run < 4) {
 #pragma unroll 1
       for (int at = from; at < to; ++at) store<1>(run + offset + at, zeros);
     } else if (to > 0) {

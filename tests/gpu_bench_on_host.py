@@ -6,6 +6,7 @@ nothing.
 
 import contextlib
 import functools
+import sys
 import time
 from types import SimpleNamespace
 from unittest import mock
@@ -32,6 +33,11 @@ def _through_numpy(function):
         return as_cupy(result.copy()) if isinstance(result, np.ndarray) else result  # in C order
 
     return call
+
+
+def _asked_by_the_benchmark():
+    """torch.compile asks too, and would go on to use CUDA."""
+    return sys._getframe(1).f_globals["__name__"].startswith("benchmarks")
 
 
 class _Event:
@@ -75,7 +81,7 @@ if __name__ == "__main__":
         mock.patch.multiple(cupy, asnumpy=as_numpy, get_default_memory_pool=_Pool),
         mock.patch("benchmarks.__main__.choose", lambda device: (cupy, "")),
         mock.patch("gpu_interleave._cli.info.gpu_name", lambda: "Host"),
-        mock.patch.object(torch.cuda, "is_available", lambda: True),
+        mock.patch.object(torch.cuda, "is_available", _asked_by_the_benchmark),
         mock.patch.object(torch, "from_dlpack", lambda x: torch.from_numpy(as_numpy(x))),
         mock.patch.object(torch, "compile", functools.partial(torch.compile, backend="eager")),
         mock.patch.object(jax, "default_backend", lambda: "gpu"),

@@ -22,13 +22,12 @@ def chunked(hosts):
 @pytest.mark.parametrize(("name", "count", "options"), CALLS)
 def test_lazy_and_never_gathers_the_axis(name, count, options, monkeypatch):
     lengths = []
-    real = _dispatch.call
 
     def spy(op, chunks):
         lengths.append(max(x.shape[-1] for x in chunks))
-        return real(op, chunks)
+        return _dispatch.call(op, chunks)
 
-    monkeypatch.setattr(_dispatch, "call", spy)
+    monkeypatch.setattr("gpu_interleave._arrays.dask.call", spy)
     hosts = several(count, (5, 24 * 25), "i2")
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed too soon")):
         results = call(name, chunked(hosts), **options)
@@ -55,7 +54,7 @@ def test_on_a_cluster_of_two_processes():
     from distributed import Client, LocalCluster
 
     hosts = several(2, (5, 602), "i4")
-    local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, processes=True, **local) as cluster, Client(cluster) as client:
         halves = gi.interleave(*chunked(hosts))
         results = dask.compute(*halves, *gi.deinterleave(*halves))

@@ -11,7 +11,8 @@ import pytest
 
 import gpu_interleave as gi
 from benchmarks import report
-from gpu_interleave import _api, _namespace, ascend
+from gpu_interleave import _namespace, ascend
+from gpu_interleave._ops import pair, regroup, ways
 
 from .process import ROOT
 from .test_public_api import SIGNATURES
@@ -51,7 +52,9 @@ def test_examples(page, tmp_path, monkeypatch):
             assert language in ("sh", "text")  # set-up, which .ci/run does; and pictures
 
 
-@pytest.mark.parametrize("module", [_api, _namespace, ascend], ids=lambda module: module.__name__)
+@pytest.mark.parametrize(
+    "module", [pair, ways, regroup, _namespace, ascend], ids=lambda module: module.__name__
+)
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module, verbose=False)
     assert attempted and not failed

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cuda import device, jobs, launch
-from gpu_interleave._cuda.choose import Tuning
+from gpu_interleave._cuda import choose, device, kernels, launch, tables
+from gpu_interleave._cuda.family import Tuning
 
 from .arrays import noise, several
 from .backends import CudaOnHost, call
@@ -113,19 +113,19 @@ def test_cupys_own_packer_takes_our_arguments(launches):
 
 
 def test_moves_past_the_counters_become_several_jobs(launches, monkeypatch):
-    monkeypatch.setattr(jobs, "COUNTER_LIMIT", 500)
-    jobs._plan_jobs.cache_clear()
+    monkeypatch.setattr(choose, "COUNTER_LIMIT", 500)
+    tables._plan_jobs.cache_clear()
     for shape, axis in [((9984,), 0), ((300, 66), 1), ((2, 4001), 0), ((6, 4096), 0)]:
         for name in ("interleave", "deinterleave"):
             CudaOnHost().check(name, several(2, shape), axis=axis)
             assert any(made.name.endswith("_batch") for made in launches)
             launches.clear()
-    jobs._plan_jobs.cache_clear()
+    tables._plan_jobs.cache_clear()
 
 
 @pytest.mark.parametrize("by", [1, 2, 3, 7, 641, 65537, 2**30 - 1, 2**30])
 def test_division_by_multiplying(by):
-    _, magic, shift = jobs._divisor(by)
+    _, magic, shift = kernels.divisor(by)
     assert magic < 2**32
     last = (2**31 - 1) // by * by
     for n in (0, by - 1, by, last - 1, last, 2**31 - 1):

@@ -73,3 +73,29 @@ def test_ranges_close_on_errors(recorded):
 
 def test_nvtx_disable_silences_them(recorded):
     assert recorded("print(gi.to_planar([1, 2]))", NVTX_DISABLE="1") == ["[1 2]"]
+
+
+def test_a_profiler_sees_the_same_path_for_small_calls(recorded):
+    assert recorded("""
+        gi._dispatch.checked = None  # with which the general path would fail
+        x = np.arange(4, dtype="u1")
+        gi.to_planar(x), gi.interleave_batch([x], [x])
+    """) == ranges("to_planar 8", "interleave_batch 16")
+
+
+def test_a_backward_pass_has_a_range(recorded):
+    pytest.importorskip("torch")
+    assert recorded("""
+        import torch
+        gi.to_planar(torch.zeros(6, requires_grad=True)).sum().backward()
+    """) == ranges("to_planar 48", "to_planar_backward 48")
+
+
+def test_a_file_command_has_a_range(recorded, tmp_path):
+    assert recorded(f"""
+        import os
+        from gpu_interleave._cli import main
+        os.chdir({str(tmp_path)!r})
+        np.save("x.npy", np.zeros(6, "i2"))
+        main(["unweave", "x.npy", "-o", "a.npy", "b.npy"])
+    """) == ranges("unweave 24")

@@ -35,7 +35,7 @@ def check_in_buffer(backend, buffer, name, inputs, outs, **options):
 @pytest.fixture
 def little_scratch(monkeypatch):
     monkeypatch.setattr(plans, "SCRATCH_BYTES", 256)
-    monkeypatch.setattr(portable, "SLAB_ITEMS", 128)
+    monkeypatch.setattr(portable, "SLAB_ELEMENTS", 128)
     plans.plan_into.cache_clear()
     yield
     plans.plan_into.cache_clear()

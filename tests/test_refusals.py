@@ -1,5 +1,7 @@
 """Bad input gets a clear error, before anything is written."""
 
+import array
+
 import numpy as np
 import pytest
 
@@ -50,7 +52,8 @@ BAD_TYPES = [
     (lambda z: gi.unweave(z(4), True), "ways=True"),
     (lambda z: gi.to_planar(z(4), span=2.0), "span=2.0"),
     (lambda z: gi.interleave(z(4), None), "src1 is a NoneType"),
-    (lambda z: gi.weave(3), "pass a sequence of arrays"),
+    (lambda z: gi.weave(3), "arrays is an int; pass a sequence of arrays"),
+    (lambda z: gi.unweave(z(4), array.array("b")), "is an array.array; pass an integer"),
 ]
 
 

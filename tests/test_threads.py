@@ -35,4 +35,4 @@ def test_no_task_outlives_an_interrupted_call():
 
     with pytest.raises(KeyboardInterrupt):
         share(range(10), do, 2)
-    assert finished[0] == 5
+    assert finished == [5]

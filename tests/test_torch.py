@@ -85,8 +85,11 @@ def test_compiles_to_one_graph(name, lengths, options, dynamic):
     results = compiled(*inputs)
     assert_reference(results, name, inputs, options)
     # A gradient equal to each result comes back as the input, wherever that was used.
+    rows, columns = options.get("valid", (None, None))
     for grad, x in zip(torch.autograd.grad(results, inputs, results), inputs):
-        assert grad.any() and torch.equal(grad[grad != 0], x[grad != 0])
+        wanted = torch.zeros_like(x)
+        wanted[:rows, :columns] = x[:rows, :columns]
+        assert torch.equal(grad, wanted)
 
 
 def test_inductor_with_a_batch_and_out():

@@ -1,30 +1,29 @@
 """CuPy arrays: the CUDA executor, on the arrays' device and its current stream."""
 
-from typing import Any
-
 import cupy
 
 from .._cuda.device import on_device
 from .._plan.ops import Op
-from . import Groups, native
+from .._types import Groups
+from . import REPEATS, cupy_repeat, native
 
 NAME = "CuPy"
 MUTABLE = True
-
+REPEATS[cupy.ndarray] = cupy_repeat.run
 
 # Scratch that a graph has captured. The pool knows nothing of graphs, and would hand it to another
 # array for every replay to overwrite. Nothing tells us when a graph dies, so it is kept for ever.
-_captured: list[Any] = []
+_captured: list[cupy.ndarray] = []
 
 
-def _scratch(size: int, like: Any) -> Any:
+def _scratch(size: int, like: cupy.ndarray) -> cupy.ndarray:
     buffer = on_device(device(like), cupy.ndarray, size, "u1")
     if cupy.cuda.get_current_stream(device(like)).is_capturing():
         _captured.append(buffer)
     return buffer
 
 
-MEMORY = native.Memory(
+MEMORY = native.Memory[cupy.ndarray](
     layout=lambda x: (x.shape, x.strides, x.itemsize),
     address=lambda x: x.data.ptr,
     empty=lambda shape, like: cupy.ndarray(shape, like.dtype),
@@ -32,7 +31,7 @@ MEMORY = native.Memory(
 )
 
 
-def device(x: Any) -> int:
+def device(x: cupy.ndarray) -> int:
     return x.data.device_id  # type: ignore[no-any-return]
 
 

@@ -1,25 +1,27 @@
 """Dask arrays: a lazy graph whose tasks are our own functions on the chunks.
 
-A chunked axis stays chunked: it is cut where whole groups end, near its own chunk size.
+A chunked axis stays chunked: it is cut where whole periods end, near its own chunk size.
 """
 
 import functools
 import operator
 from collections.abc import Sequence
 from math import isnan
-from typing import Any
 
 import dask.array as da
 
-from .._plan.ops import Op, resized
-from . import Groups, library_of
-from .formulas import Formulas, along
+from .._dispatch import call
+from .._plan.moves import resized
+from .._plan.ops import Op
+from .._types import Array, Groups, Shape
+from . import library_of
+from .formulas import Formulas
 
 NAME = "Dask"
 MUTABLE = False
 
 
-def device(x: Any) -> object:
+def device(x: da.Array) -> object:
     if any(map(isnan, x.shape)):
         raise ValueError(f"has unknown chunk sizes (shape {x.shape}); call compute_chunk_sizes()")
     library = library_of(x._meta)
@@ -29,51 +31,16 @@ def device(x: Any) -> object:
 
 
 def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    return [_Formulas(da).apply(op, arrays) for arrays in inputs]
-
-
-def _on_chunks(op: Op, *chunks: Any) -> Any:
-    from .._dispatch import call  # a task is a call like any other, so it starts from the top
-
-    results = call(op, chunks)
-    return tuple(results) if op.name in ("interleave", "deinterleave", "unweave") else results[0]
-
-
-def _mapped(op: Op, arrays: Sequence[Any], lengths: Sequence[int]) -> Any:
-    """`op` on each set of chunks, giving chunks of these lengths along its axis."""
-    return da.map_blocks(
-        functools.partial(_on_chunks, op),
-        *arrays,
-        chunks=resized(arrays[0].chunks, op.axis, tuple(lengths)),  # type: ignore[arg-type]
-        meta=arrays[0]._meta,
-        token=op.name,
-    )
-
-
-def _picked(tuples: Any, index: int, chunks: Any) -> Any:
-    return tuples.map_blocks(operator.getitem, index, chunks=chunks, meta=tuples._meta)
-
-
-def _cut(x: Any, axis: int, lengths: Sequence[int], like: Any) -> Any:
-    """`x` in chunks of these lengths along `axis`, and chunked as `like` elsewhere."""
-    chunks = resized(like.chunks, axis, tuple(lengths))  # type: ignore[arg-type]
-    if 0 in x.shape:  # which rechunk leaves as it is
-        return da.empty_like(x, chunks=chunks)
-    return x.rechunk(chunks, method="tasks")
-
-
-def _lengths(total: int, near: int, multiple: int) -> list[int]:
-    """Chunk lengths of about `near`. All but the last are a multiple of `multiple`."""
-    size = total if near >= total else max(multiple, near - near % multiple)
-    return [min(size, total - at) for at in range(0, total, size)] if total else [0]
-
-
-def _largest(arrays: Sequence[Any], axis: int) -> int:
-    return max(max(x.chunks[axis]) for x in arrays)  # type: ignore[no-any-return]
+    return [_Formulas([x.chunks[op.axis] for x in arrays]).apply(op, arrays) for arrays in inputs]
 
 
 class _Formulas(Formulas):
-    def apply(self, op: Op, arrays: Sequence[Any]) -> list[Any]:
+    def __init__(self, chunks: Sequence[Shape]) -> None:
+        super().__init__(da)
+        # The length to aim for along the axis, or 0 if that is in one piece.
+        self.chunk = max(map(max, chunks)) if any(len(lengths) > 1 for lengths in chunks) else 0
+
+    def apply(self, op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
         meta = arrays[0]._meta
         if meta.dtype.isnative and meta.dtype.names is None:
             return super().apply(op, arrays)
@@ -81,74 +48,46 @@ class _Formulas(Formulas):
         opaque = meta.view(f"V{meta.dtype.itemsize}")
         return [_viewed(x, meta) for x in super().apply(op, [_viewed(x, opaque) for x in arrays])]
 
-    def pair(self, op: Op, arrays: Sequence[Any], axis: int) -> list[Any]:
-        length = arrays[0].shape[axis]
-        if any(len(x.chunks[axis]) > 1 for x in arrays):
-            return super().pair(op, arrays, axis)
-        arrays = [_cut(x, axis, [length], arrays[0]) for x in arrays]
-        both = _mapped(Op(op.name, axis), arrays, [length * len(arrays) // 2])
-        return [_picked(both, index, both.chunks) for index in (0, 1)]
-
-    def weave(self, arrays: Sequence[Any], axis: int, block: int, near: int = 0) -> Any:
-        ways, length = len(arrays), arrays[-1].shape[axis]
-        largest = _largest(arrays, axis)
-        if not near and any(len(x.chunks[axis]) > 1 for x in arrays):
-            near = largest
-        if near and block >= near:
-            starts = range(0, length, block)
-            blocks = [along(x, axis, slice(at, at + block)) for at in starts for x in arrays]
-            return self.concat(
-                [*blocks, *(along(x, axis, slice(length, None)) for x in arrays)], axis
-            )
-        *most, last = _lengths(length, near // ways if near else length, block)
-        ends = [last + x.shape[axis] - length for x in arrays]
-        arrays = [_cut(x, axis, [*most, end], arrays[0]) for x, end in zip(arrays, ends)]
-        return _mapped(
-            Op("weave", axis, ways, block), arrays, [*(n * ways for n in most), sum(ends)]
+    def compute(self, op: Op, arrays: Sequence[da.Array], axis: int) -> list[da.Array]:
+        if self.chunk and (results := op.in_pieces(self, arrays, axis, self.chunk)):
+            return results
+        length = arrays[-1].shape[axis]
+        period = op.period(length) or 1
+        size = max(1, self.chunk // (period * len(arrays))) * period
+        most = [size] * ((length // period * period - 1) // size if self.chunk else 0)
+        like = arrays[0].chunks
+        arrays = [_cut(x, _with(like, axis, [*most, x.shape[axis] - sum(most)])) for x in arrays]
+        first, last = (
+            op.result_shapes([resized(x.shape, axis, x.chunks[axis][k]) for x in arrays])
+            for k in (0, -1)
         )
+        chunks = [_with(like, axis, [*[a[axis]] * len(most), b[axis]]) for a, b in zip(first, last)]
+        task, meta = functools.partial(_on_chunks, op), arrays[0]._meta
+        mapped = da.map_blocks(task, *arrays, chunks=chunks[0], meta=meta, token=op.name)
+        pick = functools.partial(mapped.map_blocks, operator.getitem, meta=meta)
+        return [pick(k, chunks=own) for k, own in enumerate(chunks)] if chunks[1:] else [mapped]
 
-    def unweave(self, x: Any, axis: int, ways: int, block: int) -> list[Any]:
-        length, largest, group = x.shape[axis], _largest([x], axis), ways * block
-        if largest < length and (length <= group or largest <= block > 1):
-            planes = []
-            for way in range(ways):
-                starts = range(way * block, max(length, group), group)
-                planes.append(
-                    self.concat([along(x, axis, slice(s, s + block)) for s in starts], axis)
-                )
-            return planes
-        lengths = _lengths(length, largest, group)
-        x = _cut(x, axis, lengths, x)
-        split = _mapped(Op("unweave", axis, ways, block), [x], lengths)
-        shares = [tuple((n - way + ways - 1) // ways for n in lengths) for way in range(ways)]
-        return [
-            _picked(split, way, resized(x.chunks, axis, share))  # type: ignore[arg-type]
-            for way, share in enumerate(shares)
-        ]
-
-    def regroup(self, op: Op, x: Any, axis: int) -> Any:
-        length, largest = x.shape[axis], _largest([x], axis)
-        span = op.span or length
-        if span <= largest or not length:
-            lengths = _lengths(length, largest, span)
-            return _mapped(op._replace(axis=axis), [_cut(x, axis, lengths, x)], lengths)
-        pieces, part = [], span // op.ways
-        for start in range(0, length, span):
-            if op.weaving:
-                starts = range(start, start + span, part)
-                planes = [along(x, axis, slice(at, at + part)) for at in starts]
-                pieces.append(self.weave(planes, axis, op.block, near=largest))
-            else:
-                whole = along(x, axis, slice(start, start + span))
-                pieces += self.unweave(whole, axis, op.ways, op.block)
-        return self.concat(pieces, axis)
-
-    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+    def concat(self, arrays: Sequence[da.Array], axis: int) -> da.Array:
         return da.concatenate(arrays, axis=axis)
 
-    def dense(self, x: Any) -> Any:
+    def dense(self, x: da.Array) -> da.Array:
         return x
 
 
-def _viewed(x: Any, meta: Any) -> Any:
+def _on_chunks(op: Op, *chunks: Array) -> object:
+    results = call(op, chunks)
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _with(chunks: tuple[Shape, ...], axis: int, lengths: Sequence[int]) -> tuple[Shape, ...]:
+    return *chunks[:axis], tuple(lengths), *chunks[axis + 1 :]
+
+
+def _cut(x: da.Array, chunks: tuple[Shape, ...]) -> da.Array:
+    if 0 in x.shape:  # which rechunk leaves as it is
+        return da.empty_like(x, chunks=chunks)
+    return x.rechunk(chunks, method="tasks")
+
+
+def _viewed(x: da.Array, meta: Array) -> da.Array:
     return x.map_blocks(operator.methodcaller("view", meta.dtype), meta=meta)

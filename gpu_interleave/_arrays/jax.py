@@ -2,15 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .._plan.ops import Op, Shape, result_shapes
+from .._plan.ops import Op
 from .._plan.plans import CACHED_PLANS
-from . import Groups
+from .._types import Groups, Shape
 from .formulas import Formulas
 
 NAME = "JAX"
@@ -20,12 +19,12 @@ MUTABLE = False
 class _Formulas(Formulas):
     """JAX's values have no identity or layout, so there is nothing to copy."""
 
-    def copy(self, x: Any) -> Any:
+    def copy(self, x: jax.Array) -> jax.Array:
         return x
 
     dense = copy
 
-    def padded(self, region: Any, tile: Any) -> Any:
+    def padded(self, region: jax.Array, tile: jax.Array) -> jax.Array:
         # A mask, because XLA's CPU code for padding turns a signalling bfloat16 NaN quiet,
         # even through the integer view that `_compiled` takes.
         rows, columns = region.shape[-2:]
@@ -36,7 +35,7 @@ class _Formulas(Formulas):
         return jax.lax.select(jnp.broadcast_to(inside, tile.shape), whole, jnp.zeros_like(whole))
 
 
-def device(x: Any) -> None:
+def device(x: jax.Array) -> None:
     """JAX itself moves uncommitted arrays, and refuses a mix of committed ones."""
 
 
@@ -44,18 +43,20 @@ def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
     return [_compiled(op, *_shardings(op, arrays))(*arrays) for arrays in inputs]
 
 
-def _shardings(op: Op, arrays: Sequence[Any]) -> tuple[Any, bool]:
+def _shardings(
+    op: Op, arrays: Sequence[jax.Array]
+) -> tuple[tuple[NamedSharding, ...] | None, bool]:
     """Each result's sharding, if the inputs have one to keep, and whether it is in their type."""
     typed = [s for x in arrays if (s := jax.typeof(x).sharding).mesh.explicit_axes]
     placed = [getattr(x, "sharding", None) for x in arrays if not isinstance(x, jax.core.Tracer)]
     named = typed or [s for s in placed if isinstance(s, NamedSharding)]
     if not named:
         return None, False
-    shapes = result_shapes(op, [x.shape for x in arrays])
+    shapes = op.result_shapes([x.shape for x in arrays])
     return tuple(_fitted(named[0], shape) for shape in shapes), bool(typed)
 
 
-def _fitted(sharding: Any, shape: Shape) -> Any:
+def _fitted(sharding: NamedSharding, shape: Shape) -> NamedSharding:
     """`sharding`, but replicated along any axis that it no longer divides."""
     spec = []
     for names, length in zip(sharding.spec, shape):
@@ -67,18 +68,20 @@ def _fitted(sharding: Any, shape: Shape) -> Any:
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _compiled(op: Op, shardings: Any, typed: bool) -> Any:
-    def values(*arrays: Any) -> tuple[Any, ...]:
+def _compiled(
+    op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool
+) -> jax.stages.Wrapped:
+    def values(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         return tuple(_Formulas(jnp).apply(op, arrays))
 
     @jax.custom_jvp  # type: ignore[untyped-decorator]
-    def bits(*arrays: Any) -> tuple[Any, ...]:
+    def bits(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         dtype = arrays[0].dtype
         return tuple(x.view(dtype) for x in values(*(x.view(f"u{dtype.itemsize}") for x in arrays)))
 
     bits.defjvp(lambda arrays, tangents: (bits(*arrays), values(*tangents)))
 
-    def reorder(*arrays: Any) -> Any:
+    def reorder(*arrays: jax.Array) -> jax.Array:
         # XLA may widen narrow floats just to move them, which loses the payloads of NaNs.
         dtype = arrays[0].dtype
         narrow = jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits in (8, 16)

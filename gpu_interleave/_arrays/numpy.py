@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._plan.ops import Op
-from . import Groups, native
+from .._types import Groups, HostArray
+from . import native
 
 NAME = "NumPy"
 MUTABLE = True
 
-MEMORY = native.Memory(
+MEMORY = native.Memory[HostArray](
     layout=lambda x: (x.shape, x.strides, x.itemsize),
     address=lambda x: x.ctypes.data,
     empty=lambda shape, like: np.empty(shape, like.dtype),
@@ -19,19 +20,18 @@ MEMORY = native.Memory(
 )
 
 
-def device(x: Any) -> str:
+def device(x: HostArray) -> str:
     if x.dtype.hasobject:
         raise TypeError(f"has dtype {x.dtype}, which holds references; use a fixed-size dtype")
     return "cpu"
 
 
 def check_writable(op: Op, outs: Groups, writable: Callable[[Any], bool]) -> None:
-    for call, out in enumerate(outs):
+    for entry, out in enumerate(outs):
         for index, x in enumerate(out):
             if not writable(x):
-                pair = f" of pair {call}" if len(outs) > 1 else ""
                 raise ValueError(
-                    f"{op.output_name(index)}{pair} (shape {x.shape}) is read-only; "
+                    f"{op.output(index, entry, len(outs))} (shape {x.shape}) is read-only; "
                     "pass a writable array, not a broadcast or locked one"
                 )
 

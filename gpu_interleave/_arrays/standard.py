@@ -6,7 +6,8 @@ import array_api_compat
 import numpy as np
 
 from .._plan.ops import Op
-from . import Groups, numpy, portable
+from .._types import Array, Groups
+from . import numpy, portable
 from .formulas import Formulas
 
 NAME = "array API"
@@ -27,13 +28,13 @@ def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
     try:
         views = [[[np.from_dlpack(x) for x in group] for group in side] for side in (inputs, outs)]
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):  # not host memory
-        homes = portable.homes_by_identity(op, inputs, outs)
+        overlaps = portable.overlaps_by_identity(op, inputs, outs)
     else:
-        homes = portable.homes_by_address(op, views[0], views[1], numpy.MEMORY)
-    return portable.write(formulas, op, inputs, outs, homes)
+        overlaps = numpy.MEMORY.survey(op, *views)[0]
+    return portable.write(formulas, op, inputs, outs, overlaps)
 
 
-def _writable(x: Any) -> bool:
+def _writable(x: Array) -> bool:
     """Found by assigning nothing. DLPack cannot tell: its older versions mark all read-only."""
     try:
         x[:0, ...] = x[:0, ...]

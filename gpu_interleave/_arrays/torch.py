@@ -4,7 +4,7 @@ import functools
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.autograd import forward_ad
@@ -12,8 +12,9 @@ from torch.autograd import forward_ad
 from .._cpu import pages
 from .._cuda import probe
 from .._cuda.device import on_device
-from .._plan.ops import Op, Shape
-from . import Groups, native, portable
+from .._plan.ops import Op
+from .._types import Groups, Layout, Shape
+from . import native, portable
 from .formulas import Formulas
 from .torch_autograd import with_gradient
 
@@ -21,19 +22,19 @@ NAME = "torch"
 MUTABLE = True
 
 
-def _layout(x: Any) -> Any:
+def _layout(x: torch.Tensor) -> Layout:
     size = x.element_size()
     return tuple(x.shape), tuple([stride * size for stride in x.stride()]), size
 
 
-def _empty(shape: Shape, like: Any) -> Any:
+def _empty(shape: Shape, like: torch.Tensor) -> torch.Tensor:
     x = like.new_empty(shape)
     if x.nbytes >= pages.HUGE_BYTES and x.is_cpu:
         pages.ask_for_huge(x.data_ptr(), x.nbytes)
     return x
 
 
-MEMORY = native.Memory(
+MEMORY = native.Memory[torch.Tensor](
     layout=_layout,
     address=lambda x: x.data_ptr(),
     empty=_empty,
@@ -42,23 +43,24 @@ MEMORY = native.Memory(
 
 
 class _Formulas(Formulas):
-    def apply(self, op: Op, arrays: Sequence[Any]) -> list[Any]:
+    def apply(self, op: Op, arrays: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         dtype = arrays[0].dtype
         if dtype != torch.float4_e2m1fn_x2:  # which torch cannot stack
             return super().apply(op, arrays)
-        return [x.view(dtype) for x in super().apply(op, [x.view(torch.uint8) for x in arrays])]
+        results: list[torch.Tensor] = super().apply(op, [x.view(torch.uint8) for x in arrays])
+        return [x.view(dtype) for x in results]
 
     # vmap has no rules for the standard's names of these two.
-    def concat(self, arrays: Sequence[Any], axis: int) -> Any:
+    def concat(self, arrays: Sequence[torch.Tensor], axis: int) -> torch.Tensor:
         return torch.cat(list(arrays), axis)
 
-    def swapped(self, x: Any, axis: int) -> Any:
+    def swapped(self, x: torch.Tensor, axis: int) -> torch.Tensor:
         return x.transpose(axis, axis + 1)
 
-    def copy(self, x: Any) -> Any:
+    def copy(self, x: torch.Tensor) -> torch.Tensor:
         return x.clone(memory_format=torch.contiguous_format)
 
-    def dense(self, x: Any) -> Any:
+    def dense(self, x: torch.Tensor) -> torch.Tensor:
         return x.contiguous()
 
 
@@ -69,7 +71,7 @@ class _ForeignStream(NamedTuple):
         return 0, self.handle
 
 
-def device(x: Any) -> object:
+def device(x: torch.Tensor) -> object:
     if x.layout != torch.strided or x.is_nested:
         raise TypeError(f"is sparse or nested (layout {x.layout}); convert it to a dense tensor")
     if x.is_quantized:
@@ -88,13 +90,13 @@ def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
         if outs is None:
             return [formulas.apply(op, arrays) for arrays in inputs]
         if addressable:
-            homes = portable.homes_by_address(op, inputs, outs, MEMORY)
+            overlaps = MEMORY.survey(op, inputs, outs)[0]
         else:
-            homes = portable.homes_by_identity(op, inputs, outs)
-        return portable.write(formulas, op, inputs, outs, homes)
+            overlaps = portable.overlaps_by_identity(op, inputs, outs)
+        return portable.write(formulas, op, inputs, outs, overlaps)
     if tracked:
-        # One node for each pair, so that a backward pass through one leaves the others alone.
-        return [with_gradient(run, op, arrays) for arrays in inputs]
+        # One node for each entry, so that a backward pass through one leaves the others alone.
+        return [with_gradient(op, arrays) for arrays in inputs]
     if tensors[0].is_cuda:
         place = tensors[0].device
         queue = place.index, _stream(torch.cuda.current_stream(place).cuda_stream, place.index)
@@ -106,7 +108,7 @@ def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
     return results
 
 
-def _check_out(tensors: Sequence[Any], outs: Groups, tracked: bool) -> None:
+def _check_out(tensors: Sequence[torch.Tensor], outs: Groups, tracked: bool) -> None:
     if tracked:
         raise RuntimeError(
             "out= does not support autograd, but a tensor requires grad; "
@@ -122,7 +124,7 @@ def _check_out(tensors: Sequence[Any], outs: Groups, tracked: bool) -> None:
         raise RuntimeError("out is an inference tensor; call under torch.inference_mode()")
 
 
-def _addressable(tensors: Sequence[Any]) -> bool:
+def _addressable(tensors: Sequence[torch.Tensor]) -> bool:
     """Whether the tensors have storage, and no transform or tracer needs to see operations."""
     return not (
         torch._C._are_functorch_transforms_active()
@@ -137,7 +139,7 @@ def _addressable(tensors: Sequence[Any]) -> bool:
     )
 
 
-def _plain(tensors: Sequence[Any]) -> bool:
+def _plain(tensors: Sequence[torch.Tensor]) -> bool:
     """Whether the bytes in storage are all there is to move, and our executors can reach them."""
     if forward_ad._current_level >= 0 or any(x.is_conj() or x.is_neg() for x in tensors):
         return False
@@ -166,7 +168,7 @@ def _warn_once(message: str) -> None:
 
 
 @functools.lru_cache(256)
-def _stream(handle: int, device: int) -> Any:
+def _stream(handle: int, device: int) -> object:
     import cupy
 
     return on_device(device, cupy.cuda.Stream.from_external, _ForeignStream(handle))

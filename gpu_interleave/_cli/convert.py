@@ -3,15 +3,18 @@
 import argparse
 import mmap
 from collections.abc import Sequence
-from typing import Any
 
-from numpy.typing import NDArray
 from tqdm import tqdm
 
+from .. import _nvtx
+from .._arguments import MAX_WAYS, integer
 from .._arrays.numpy import MEMORY
 from .._cpu import executor
-from .._plan.ops import MAX_WAYS, Op, integer, result_shapes, valid_region
-from .._plan.plans import plan_into, plan_of
+from .._ops.pair import Deinterleave, Interleave
+from .._ops.ways import Unweave, Weave
+from .._plan.ops import Op
+from .._plan.plans import Overlap, plan_into, plan_of
+from .._types import HostArray
 from . import files
 from .replace import replacing
 
@@ -23,14 +26,13 @@ COMPILED_BYTES = 4 << 30
 
 def run(args: argparse.Namespace) -> None:
     paths = [path for path in (args.first, args.second, *args.rest) if path is not None]
-    ways = {"weave": len(paths), "unweave": len(args.output)}.get(args.command, 2)
-    op = Op(
-        args.command,
-        args.axis,
-        integer("the number of files", ways, 2, MAX_WAYS),
-        integer("--block", args.block, 1),
-        valid=args.valid and valid_region(args.valid),
+    ways = integer("the number of files", max(len(paths), len(args.output)), 2, MAX_WAYS)
+    block = integer("--block", args.block, 1)
+    offered = (
+        *(kind.of(args.axis, args.valid) for kind in (Interleave, Deinterleave)),
+        *(kind(args.axis, ways, block) for kind in (Weave, Unweave)),
     )
+    op = {op.name: op for op in offered}[args.command]
     inputs = [files.read(path, args.dtype, args.shape) for path in paths]
     if all(map(files.is_npy, paths)):
         _check_description(paths[0], inputs[0], args)
@@ -39,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         if x.dtype != dtype:
             raise TypeError(f"{path}: holds {x.dtype}, but {paths[0]} holds {dtype}; convert one")
     with files.naming(", ".join(paths)):
-        shapes = result_shapes(op, [x.shape for x in inputs])
+        shapes = op.result_shapes([x.shape for x in inputs])
     with replacing(args.output) as drafts:
         outputs = []
         for path, draft, shape in zip(args.output, drafts, shapes):
@@ -49,7 +51,7 @@ def run(args: argparse.Namespace) -> None:
         del inputs, outputs, x  # Windows will not rename a mapped file
 
 
-def _check_description(path: str, x: NDArray[Any], args: argparse.Namespace) -> None:
+def _check_description(path: str, x: HostArray, args: argparse.Namespace) -> None:
     """With no raw input to describe, --dtype and --shape may only repeat the header."""
     shape = args.shape or x.shape
     if (
@@ -63,13 +65,14 @@ def _check_description(path: str, x: NDArray[Any], args: argparse.Namespace) -> 
         )
 
 
-def _fill(op: Op, inputs: Sequence[NDArray[Any]], outputs: Sequence[NDArray[Any]]) -> None:
+def _fill(op: Op, inputs: Sequence[HostArray], outputs: Sequence[HostArray]) -> None:
     arrays = [*inputs, *outputs]
-    plan = plan_into(op, len(inputs), None, *map(MEMORY.layout, arrays))
+    plan = plan_into(op, len(inputs), Overlap(), *map(MEMORY.layout, arrays))
     addresses = [*map(MEMORY.address, arrays)]
     compiled = plan.nbytes >= COMPILED_BYTES
     pieces = (p for phase in plan.phases for move in phase for p in move.pieces(PIECE_BYTES))
-    with tqdm(total=plan.nbytes, unit="B", unit_scale=True, disable=None, delay=1) as progress:
+    progress = tqdm(total=plan.nbytes, unit="B", unit_scale=True, disable=None, delay=1)
+    with progress, _nvtx.named_range(op.name, 2 * plan.nbytes):
         for piece in pieces:
             executor.run([[(plan_of([[piece]]), addresses)]], fresh=True, compiled=compiled)
             progress.update(piece.nbytes)

@@ -2,13 +2,15 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .._api import deinterleave, interleave
 from .._namespace import choose
+from .._ops.pair import deinterleave, interleave
+from .._types import HostArray
 from .info import cpu_name, gpu_name
 
 # 128 MiB in each of four arrays: far past any L2, yet small enough for any card.
@@ -23,8 +25,8 @@ def run() -> int:
     def host(x: Any) -> Any:
         return x.get() if on_gpu else x
 
-    def wrong(sources: Any, halves: Any) -> bool:
-        stream = np.stack(sources, axis=-1).reshape(*sources[0].shape[:-1], -1)
+    def wrong(sources: HostArray, halves: Sequence[object]) -> bool:
+        stream = np.stack([*sources], axis=-1).reshape(*sources[0].shape[:-1], -1)
         return not all(map(np.array_equal, map(host, halves), np.split(stream, 2, axis=-1)))
 
     tiles = np.arange(10, 34, dtype=np.int32).reshape(2, 2, 6)
@@ -53,7 +55,7 @@ def run() -> int:
     return 0
 
 
-def _seconds(xp: Any, work: Callable[[], object]) -> float:
+def _seconds(xp: ModuleType, work: Callable[[], object]) -> float:
     """The median time of a call. On a GPU, many are queued between waits to hide their launch."""
     calls = 1 if xp is np else 20
     times = []

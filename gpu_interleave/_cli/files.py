@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.format import open_memmap
-from numpy.typing import NDArray
 
-from .._plan.ops import Shape
+from .._types import DType, HostArray, Shape
 
 
 @contextlib.contextmanager
@@ -29,7 +28,7 @@ def is_npy(path: str) -> bool:
     return path.lower().endswith(".npy")
 
 
-def read(path: str, dtype: np.dtype[Any] | None, shape: Shape | None) -> NDArray[Any]:
+def read(path: str, dtype: DType | None, shape: Shape | None) -> HostArray:
     """`dtype` and `shape` describe a raw file."""
     with naming(path):
         status = os.stat(path)
@@ -42,9 +41,9 @@ def read(path: str, dtype: np.dtype[Any] | None, shape: Shape | None) -> NDArray
         )
 
 
-def create(path: str, npy: bool, dtype: np.dtype[Any], shape: Shape) -> NDArray[Any]:
+def create(path: str, npy: bool, dtype: DType, shape: Shape) -> HostArray:
     """A new file of zeros, with its disk space reserved."""
-    array: NDArray[Any]
+    array: HostArray
     if npy:
         array = open_memmap(path, "w+", dtype, shape)
     elif prod(shape) * dtype.itemsize:
@@ -58,7 +57,7 @@ def create(path: str, npy: bool, dtype: np.dtype[Any], shape: Shape) -> NDArray[
     return array
 
 
-def _npy(path: str, size: int) -> NDArray[Any]:
+def _npy(path: str, size: int) -> HostArray:
     try:
         with np.errstate(over="raise"):
             array: np.memmap[Any, Any] = open_memmap(path, "r")
@@ -75,7 +74,7 @@ def _npy(path: str, size: int) -> NDArray[Any]:
     return array
 
 
-def _raw(path: str, size: int, dtype: np.dtype[Any] | None, shape: Shape | None) -> NDArray[Any]:
+def _raw(path: str, size: int, dtype: DType | None, shape: Shape | None) -> HostArray:
     if dtype is None:
         raise ValueError("is raw bytes, as its name does not end in .npy; pass --dtype")
     count, spare = divmod(size, dtype.itemsize)

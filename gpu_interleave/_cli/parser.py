@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import __version__
+from .._types import DType
 
 PROGRAM = "gpu-interleave"
 
@@ -92,7 +93,7 @@ def _lengths(text: str) -> tuple[int, ...]:
         raise argparse.ArgumentTypeError(f"{text!r} is not like 16,256 or 16x256") from None
 
 
-def _dtype(text: str) -> np.dtype[Any]:
+def _dtype(text: str) -> DType:
     name = text.removesuffix("_t")
     try:
         dtype = np.dtype(_VENDOR_DTYPES.get(name, name))

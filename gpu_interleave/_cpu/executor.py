@@ -1,15 +1,14 @@
-"""Runs planned calls on host memory: picks a loop for each move and shares out its pieces."""
+"""Runs plans on host memory: picks a loop for each move and shares out its pieces."""
 
 import functools
 import importlib.util
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from .._plan.moves import Move
-from .._plan.plans import Call
+from .._plan.plans import Bound
 from . import numpy_loops, threads
 
 # Below this, setting up blocks costs more than it saves.
@@ -24,10 +23,11 @@ PIECE_BYTES = 4 << 20
 # The work areas of all threads together.
 WORK_BYTES = 8 << 20
 
-_Task = tuple[Move, list[int], Any]
+Loop = Callable[[Move, Sequence[int], bool], None]  # (move, addresses, streaming)
+_Task = tuple[Move, list[int], Loop | None]
 
 
-def run(waves: Sequence[Sequence[Call]], fresh: bool, compiled: bool = True) -> None:
+def run(waves: Sequence[Sequence[Bound]], fresh: bool, compiled: bool = True) -> None:
     """`fresh` says that the outputs' pages are untouched so far; `compiled` allows Numba."""
     phases: list[list[tuple[Move, list[int]]]] = []
     total = 0
@@ -88,7 +88,7 @@ def _pieces(tasks: Sequence[_Task], share: int) -> Iterator[_Task]:
             yield piece, addresses, loop
 
 
-def _compiled_loops() -> Callable[[Move], Any] | None:
+def _compiled_loops() -> Callable[[Move], Loop | None] | None:
     if os.environ.get("GPU_INTERLEAVE_NO_NUMBA", "") not in ("", "0") or not _has_numba():
         return None
     from .numba_loops import loop_for

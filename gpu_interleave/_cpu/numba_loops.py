@@ -3,17 +3,20 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import gcd
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import ir
 from numba.extending import intrinsic
+from numpy.typing import NDArray
 
 from .._plan.moves import Move
 from . import vector_ir
+from .executor import Loop
 from .numpy_loops import copies
 from .vector_ir import Form
 
@@ -22,8 +25,6 @@ _UNITS = (1, 2, 3, 4, 8, 16)
 STREAMED_ROW = 1024
 # Numba's disk cache notices changes to this file only.
 _IR_DIGEST = hashlib.sha256(Path(vector_ir.__file__).read_bytes()).hexdigest()
-
-Loop = Callable[[Move, Sequence[int], bool], None]
 
 
 def loop_for(move: Move) -> Loop | None:
@@ -69,11 +70,11 @@ def _shuffle(move: Move, addresses: Sequence[int], streaming: bool) -> None:
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def _rows(_: Any, packed: Any) -> Any:
+def _rows(_: object, packed: numba.types.Tuple) -> tuple[object, object]:
     """(weaving, ways, parts, unit, starts, pitches, rows, length, streaming)"""
     form = Form(*(literal.literal_value for literal in packed[:4]))
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+    def emit(context: Any, builder: ir.IRBuilder, _: object, values: list[ir.Value]) -> None:
         fields = [builder.extract_value(values[0], i) for i in range(4, 9)]
         starts, pitches = (
             context.make_array(packed[4])(context, builder, array).data for array in fields[:2]
@@ -84,11 +85,11 @@ def _rows(_: Any, packed: Any) -> Any:
 
 
 @functools.cache
-def _compiled(form: Form) -> Any:
+def _compiled(form: Form) -> numba.core.dispatcher.Dispatcher:
     weaving, ways, parts, unit = map(int, form)
     digest = _IR_DIGEST
 
-    def loop(shape: Any, views: Any, streaming: bool) -> str:
+    def loop(shape: NDArray[np.int64], views: NDArray[np.int64], streaming: bool) -> str:
         outer = len(shape) - 2
         pitches = np.empty(len(views), np.int64)
         starts = np.empty(len(views), np.int64)

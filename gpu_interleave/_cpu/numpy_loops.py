@@ -5,17 +5,18 @@ Python between assignments holds the GIL, so it must be brief for threads to gai
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from operator import mul
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import mul, setitem
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 from numpy.typing import NDArray
 
-from .._plan.memory import opaque, view
 from .._plan.moves import Move, Ref, dense_strides, windows
-from .._plan.ops import Shape
 from .._plan.plans import CACHED_PLANS
+from .._types import DType, HostArray, Shape
+from .._views import EVERYTHING, opaque
 
 # Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
 # over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
@@ -26,27 +27,30 @@ _SHORT_ROW = 128
 _STRIP = 128
 
 
-def _assign(target: Any, source: Any) -> None:
-    target[...] = source
+def _zero(target: HostArray, _: object, source: HostArray) -> None:
+    target[...] = np.zeros((), target.dtype)
 
 
-def _assign_high_byte(target: Any, source: Any) -> None:
+def _assign_high_byte(target: HostArray, _: object, source: HostArray) -> None:
     np.multiply(source, np.uint16(256), out=target)
 
 
-def _merge(target: Any, source: Any) -> None:
+def _merge(target: HostArray, _: object, source: HostArray) -> None:
     np.bitwise_or(target, source, out=target)
 
 
 class Step(NamedTuple):
-    """write(target, source)"""
+    """write(target, ..., source)"""
 
     shape: Shape
     target: Ref
-    target_dtype: np.dtype[Any]
-    source: Ref | None  # None is zeros
-    source_dtype: np.dtype[Any]
-    write: Callable[[Any, Any], None] = _assign
+    target_dtype: DType
+    source: Ref
+    source_dtype: DType
+    write: Callable[..., None] = setitem
+
+
+Flat = tuple[Any, ...]
 
 
 def copies(move: Move) -> Iterator[tuple[Ref, Ref]]:
@@ -60,7 +64,7 @@ def copies(move: Move) -> Iterator[tuple[Ref, Ref]]:
 
 def assign(move: Move, addresses: Sequence[int]) -> None:
     """Any move, by strided assignment."""
-    _replay(_strided(move), addresses)
+    _replay_at(_steps(move, False, False), addresses)
 
 
 def blocked(move: Move, addresses: Sequence[int], work: NDArray[np.uint8]) -> None:
@@ -69,7 +73,7 @@ def blocked(move: Move, addresses: Sequence[int], work: NDArray[np.uint8]) -> No
     block_bytes = len(work) // 2 if packing else BLOCK_BYTES
     group = move.unit * move.ways * len(move.woven)
     if move.unit >= 64 or group > block_bytes:  # no cache line is visited twice
-        # NumPy keeps the GIL for up to 500 items, however wide they are.
+        # NumPy keeps the GIL for up to 500 elements, however wide they are.
         assign(move.bytewise() if move.unit >= 1024 else move, addresses)
         return
     # With each view as an operand of its own, blocks differ only in their addresses.
@@ -83,7 +87,7 @@ def blocked(move: Move, addresses: Sequence[int], work: NDArray[np.uint8]) -> No
         shape = tuple([stretch.stop - stretch.start for stretch in window])
         places = [start + sum(map(mul, corner, strides)) for start, strides in starts]
         block = Move(move.weaving, shape, move.unit, own[:count], own[count:])
-        _replay(_block_steps(block, packing), [*places, work_address])
+        _replay_at(_steps(block, packing, True), [*places, work_address])
 
 
 def _tiles(move: Move, cells: int) -> Iterator[tuple[slice, ...]]:
@@ -101,30 +105,35 @@ def _tiles(move: Move, cells: int) -> Iterator[tuple[slice, ...]]:
             yield (*box, slice(at, min(at + _STRIP, length)))
 
 
-def _replay(steps: Sequence[Step], places: Sequence[int]) -> None:
-    for shape, target, target_dtype, source, dtype, write in steps:
-        if source is None:
-            values = np.zeros((), dtype)
-        else:
-            values = view(places[source.operand] + source.offset, shape, source.strides, dtype)
-        address = places[target.operand] + target.offset
-        write(view(address, shape, target.strides, target_dtype), values)
+def replay(steps: Sequence[Flat], buffers: Sequence[Any], starts: Sequence[int]) -> None:
+    """Each operand lies in its buffer, so many bytes from the start."""
+    for shape, to, at, strides, dtype, of, offset, source_strides, source_dtype, write in steps:
+        source = ndarray(shape, source_dtype, buffers[of], starts[of] + offset, source_strides)
+        write(ndarray(shape, dtype, buffers[to], starts[to] + at, strides), ..., source)
 
 
-@functools.lru_cache(CACHED_PLANS // 16)
-def _strided(move: Move) -> list[Step]:
+def flat(steps: Iterable[Step]) -> list[Flat]:
+    """Plain tuples unpack several times as fast."""
+    return [(s[0], *s.target[:3], s.target_dtype, *s.source[:3], *s[4:]) for s in steps]
+
+
+def _replay_at(steps: Sequence[Flat], addresses: Sequence[int]) -> None:
+    replay(steps, [EVERYTHING] * len(addresses), [address - 1 for address in addresses])
+
+
+def strided(move: Move) -> list[Step]:
     dtype = opaque(move.unit)
     if not move.planes:
-        return [Step(move.shape, ref, dtype, None, dtype) for ref in move.woven]
+        return [Step(move.shape, ref, dtype, ref, dtype, _zero) for ref in move.woven]
     return [Step(move.shape, target, dtype, source, dtype) for target, source in copies(move)]
 
 
-@functools.lru_cache(CACHED_PLANS // 16)
-def _block_steps(move: Move, packing: bool) -> list[Step]:
+@functools.lru_cache(CACHED_PLANS // 8)
+def _steps(move: Move, packing: bool, widening: bool) -> list[Flat]:
     """The work area is the operand after the views."""
     if packing:
-        return _packed(move, move.ways + len(move.woven))
-    return _widened(move) if _narrow(move) else _strided(move)
+        return flat(_packed(move, move.ways + len(move.woven)))
+    return flat(_widened(move) if widening and _narrow(move) else strided(move))
 
 
 def _narrow(move: Move) -> bool:
@@ -167,15 +176,15 @@ def _packed(move: Move, work: int) -> list[Step]:
     woven = Ref(work, move.nbytes, (ways * unit,), unit)
     before, after = (gather, scatter) if move.weaving else (scatter, gather)
     return [
-        *(step for copied in before for step in _strided(copied)),
+        *(step for copied in before for step in strided(copied)),
         *_widened(Move(move.weaving, (size // unit,), unit, tuple(planes), (woven,))),
-        *(step for copied in after for step in _strided(copied.inverse())),
+        *(step for copied in after for step in strided(copied.inverse())),
     ]
 
 
 def _widened(move: Move) -> list[Step]:
     """Long rows. NumPy vectorizes casts between integer widths, but not strided assignment."""
-    steps = list(_strided(move))
+    steps = strided(move)
     if move.ways * move.unit not in (2, 4, 8) or sys.byteorder != "little":
         return steps
     wide = opaque(move.ways * move.unit)
@@ -195,4 +204,4 @@ def _widened(move: Move) -> list[Step]:
     *outer, length = move.shape
     last = move.cut([*(slice(0, n) for n in outer), slice(length - 1, length)])
     most = [step._replace(shape=(*outer, length - 1), source_dtype=wide) for step in steps]
-    return most + _strided(last)
+    return most + strided(last)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import gcd
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from llvmlite import ir
 from numba.core import cgutils
@@ -19,7 +19,13 @@ class Form(NamedTuple):
     unit: int
 
 
-def emit_rows(builder: Any, form: Form, starts: Any, pitches: Any, sizes: Sequence[Any]) -> None:
+def emit_rows(
+    builder: ir.IRBuilder,
+    form: Form,
+    starts: ir.Value,
+    pitches: ir.Value,
+    sizes: Sequence[ir.Value],
+) -> None:
     """Emit a loop over rows. `sizes` is (rows, units in a row, whether to bypass the cache).
 
     `starts` and `pitches` point to one int64 for each part's woven view and planes, in that order.
@@ -46,8 +52,15 @@ def emit_rows(builder: Any, form: Form, starts: Any, pitches: Any, sizes: Sequen
         builder.fence("seq_cst")  # stores that bypass the cache are otherwise unordered
 
 
-def _row(builder: Any, form: Form, at: list[Any], length: Any, lanes: int, stream: bool) -> None:
-    def vectors(start: Any, stop: Any, lanes: int, stream: bool) -> None:
+def _row(
+    builder: ir.IRBuilder,
+    form: Form,
+    at: list[ir.Value],
+    length: ir.Value,
+    lanes: int,
+    stream: bool,
+) -> None:
+    def vectors(start: ir.Value, stop: ir.Value, lanes: int, stream: bool) -> None:
         with cgutils.for_range_slice(builder, start, stop, _I64(lanes)) as (index, _):
             _vector(builder, form, at, index, lanes, stream)
 
@@ -66,21 +79,23 @@ def _row(builder: Any, form: Form, at: list[Any], length: Any, lanes: int, strea
     _vector(builder, form, at, last, lanes, stream)
 
 
-def _vector(builder: Any, form: Form, at: list[Any], index: Any, lanes: int, stream: bool) -> None:
+def _vector(
+    builder: ir.IRBuilder, form: Form, at: list[ir.Value], index: ir.Value, lanes: int, stream: bool
+) -> None:
     ways, element = form.ways, gcd(form.unit, 8)
     per_unit = form.unit // element
     size = lanes * per_unit
 
-    def pointer(address: Any, scale: int) -> Any:
+    def pointer(address: ir.Value, scale: int) -> ir.Value:
         vector = ir.VectorType(ir.IntType(8 * element), size * scale)
         offset = builder.mul(index, _I64(form.unit * scale))
         return builder.inttoptr(builder.add(address, offset), vector.as_pointer())
 
-    def shuffle(a: Any, b: Any, order: Sequence[int]) -> Any:
+    def shuffle(a: ir.Value, b: ir.Value, order: Sequence[int]) -> ir.Value:
         mask = ir.Constant(ir.VectorType(_I32, len(order)), list(order))
         return builder.shuffle_vector(a, b, mask)
 
-    def store(value: Any, to: Any) -> None:
+    def store(value: ir.Value, to: ir.Value) -> None:
         stored = builder.store(value, to, align=(16 if form.weaving else 64) if stream else 1)
         if stream:
             stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))

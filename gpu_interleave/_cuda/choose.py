@@ -1,111 +1,108 @@
 """Which kernel carries out a move. A pure function of integers."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from math import gcd
-from typing import NamedTuple
 
-from .._plan.moves import Move, Ref
-from .kernels import Kernel
+from .family import Family, Site
+from .flat import Flat, plane_room
+from .kernels import Job
 
-# No access is wider, so an address matters only modulo this.
-WIDEST = 32
-
-
-class Tuning(NamedTuple):
-    """The free choices. None is measured on a GPU; `python -m benchmarks --sweep` tries others."""
-
-    threads: int = 256  # whole blocks fill a multiprocessor on every architecture
-    thread_bytes: int = 64  # an H100 wants 32 KiB in flight on each: two such blocks
-    plane_bytes: int = 8  # of each of two planes in an item, so that woven accesses are adjacent
-    woven_bytes: int = 16  # the widest woven access; 32 is one instruction from sm_100 on
-    streaming: bool = False  # a result in L2 is likely to be read next, so no evict-first hint
-    spaced_stores: bool = False  # weave three ways with stores 48 bytes apart; see below
+# Kernels count in 31 bits. A larger move becomes several jobs in one table.
+COUNTER_LIMIT = 1 << 30
 
 
-class Choice(NamedTuple):
-    kernel: Kernel
-    row: int  # items in a row
-    way: int  # items of one way in a row
-    written: int  # bytes in a row of the written side, for the chunk kernels
+def _chunks(length: int, aligned: int) -> int:
+    """The most aligned 16-byte chunks that a run of this length and alignment touches."""
+    return (length + max(0, 16 - aligned) + 15) // 16
 
 
-def choose(move: Move, residues: Sequence[int], tuning: Tuning) -> Choice:
-    """Pick the first family that can do `move`, given each operand's address modulo WIDEST."""
-    unit, ways, axes = move.unit, move.ways, len(move.shape)
-    verb = "weave" if move.weaving else "unweave"
-
-    def kernel(family: str, label: str, function: str, parameters: tuple[int, ...]) -> Kernel:
-        along_rows = family in ("aligned", "shifted")
-        rank = max(1, axes - along_rows)
-        if family == "aligned":
-            items = -(-tuning.thread_bytes // (ways * parameters[2]))
-        elif family in ("words", "zeros"):
-            items = min(8, tuning.thread_bytes // (parameters[1] if parameters else 16))
-        else:
-            items = tuning.thread_bytes // 32  # their loads take up to three times the registers
-        planes = ways if along_rows else 2 if ways <= 2 else plane_room(rank) if ways > 8 else 8
-        return Kernel(
-            family, label, function, parameters, rank, planes, tuning.threads, max(1, items),
-            tuning.streaming,
-        )  # fmt: skip
-
-    def alignment(refs: Sequence[Ref], outer: int = axes, steps: bool = True) -> int:
-        found = WIDEST
-        for ref in refs:
-            start = residues[ref.operand] + ref.offset
-            found = gcd(found, start, ref.step * steps, *ref.strides[:outer])
-        return found
-
-    def chunks(length: int, aligned: int) -> int:
-        """The most aligned 16-byte chunks that a row of this length and alignment touches."""
-        return (length + max(0, 16 - aligned) + 15) // 16
-
-    if not move.planes:
-        row = chunks(unit, alignment(move.woven))
-        return Choice(kernel("zeros", "zero_masked", "write_zeros", ()), row, row, unit)
-
-    word = gcd(16, unit, alignment(move.planes), alignment(move.woven))
-    if move.dense and 2 <= ways <= 4 and unit in (1, 2, 3, 4, 8):
-        length = move.shape[-1] * unit
-        planes_at, woven_at = alignment(move.planes, -1), alignment(move.woven, -1, steps=False)
-        for plane, access in _aligned_widths(move, tuning):
-            if plane % unit == gcd(planes_at, length) % plane == woven_at % access == 0:
-                label = f"{verb}{ways}_aligned{access}_unit{unit}"
-                chosen = kernel("aligned", label, f"{verb}_aligned", (unit, ways, plane, access))
-                return Choice(chosen, length // plane, 1, 0)
-        written = length * ways if move.weaving else length
-        if word < 8 and written >= 8:
-            grain = gcd(4, planes_at, woven_at, length)
-            if unit in (3, 8) or (grain == 2 and unit != 2):
-                grain = 1  # too rare to earn kernels of their own
-            label = f"{verb}{ways}_shifted{grain}_unit{unit}"
-            chosen = kernel("shifted", label, f"{verb}_shifted", (unit, ways, grain))
-            row = chunks(written, woven_at) if move.weaving else ways * chunks(written, planes_at)
-            return Choice(chosen, row, 1, written)
-
-    if word < 8 and unit >= 16:
-        way = chunks(unit, alignment(move.targets))
-        chosen = kernel("runs", f"{verb}_runs", "move_runs", (move.weaving,))
-        return Choice(chosen, ways * way, way, unit)
-    chosen = kernel("words", f"{verb}_words{word}", "move_words", (move.weaving, word))
-    return Choice(chosen, ways * unit // word, unit // word, 0)
+def _rows(site: Site) -> tuple[int, int, int] | None:
+    """For few ways of narrow units in dense rows: a plane's row, and each side's alignment."""
+    move = site.move
+    if not (move.dense and 2 <= move.ways <= 4 and move.unit in (1, 2, 3, 4, 8)):
+        return None
+    sides = site.alignment(move.planes, -1), site.alignment(move.woven, -1, steps=False)
+    return move.shape[-1] * move.unit, *sides
 
 
-def plane_room(rank: int) -> int:
-    """The most planes whose layouts surely fit one kernel argument."""
-    return (4000 - 12 * rank) // (8 * (4 + rank)) - 2
+def _zeros(site: Site) -> Flat | None:
+    move, items = site.move, site.tuning.thread_bytes // 16
+    inner = _chunks(move.unit, site.alignment(move.woven))
+    fit = Flat("zero_masked", "write_zeros", (), items, move.shape, inner, run=move.unit)
+    return None if move.planes else fit
 
 
-def _aligned_widths(move: Move, tuning: Tuning) -> list[tuple[int, int]]:
-    """(bytes of each plane in an item, bytes in a woven access), best first."""
-    if move.ways == 2:
-        return [
-            (tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)),
-            (8, 16),
-            (4, 8),
-        ]
-    if move.ways == 4:
-        return [(4, 16)]
-    # Three loads 48 bytes apart share their sectors in L1. Stores get no such help, so weaving
-    # three ways goes to the shifted kernel, whose stores are adjacent.
-    return [] if move.weaving and not tuning.spaced_stores else [(16, 16)]
+def _aligned(site: Site) -> Flat | None:
+    move, _, tuning = site
+    if not (rows := _rows(site)):
+        return None
+    (length, planes_at, woven_at), unit, ways = rows, move.unit, move.ways
+    best = tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)
+    # Three loads 48 bytes apart share their sectors in L1. Stores get no such help.
+    widths = {2: [best, (8, 16), (4, 8)], 3: [(16, 16)] * (not move.weaving), 4: [(4, 16)]}
+    for plane, access in widths[ways]:
+        if plane % unit == gcd(planes_at, length) % plane == woven_at % access == 0:
+            names = f"{site.verb}{ways}_aligned{access}_unit{unit}", f"{site.verb}_aligned"
+            items = -(-tuning.thread_bytes // (ways * plane))
+            sizes = unit, ways, plane, access
+            return Flat(*names, sizes, items, move.shape[:-1], length // plane, exact=True)
+    return None
+
+
+def _shifted(site: Site) -> Flat | None:
+    move, unit, ways = site.move, site.move.unit, site.move.ways
+    length, planes_at, woven_at = _rows(site) or (0, 0, 0)
+    run = length * ways if move.weaving else length
+    if site.word >= 8 or run < 8:
+        return None
+    grain = gcd(4, planes_at, woven_at, length)
+    if unit in (3, 8) or (grain == 2 and unit != 2):
+        grain = 1  # too rare to earn kernels of their own
+    names = f"{site.verb}{ways}_shifted{grain}_unit{unit}", f"{site.verb}_shifted"
+    inner = _chunks(run, woven_at) if move.weaving else ways * _chunks(run, planes_at)
+    items = max(1, site.tuning.thread_bytes // 32)  # its loads take more registers
+    return Flat(*names, (unit, ways, grain), items, move.shape[:-1], inner, 1, run, True, True)
+
+
+def _runs(site: Site) -> Flat | None:
+    move, items = site.move, max(1, site.tuning.thread_bytes // 32)
+    way = _chunks(move.unit, site.alignment(move.targets))
+    names = f"{site.verb}_runs", "move_runs"
+    fit = Flat(*names, (move.weaving,), items, move.shape, move.ways * way, way, move.unit)
+    return fit._replace(fenced=True) if site.word < 8 and move.unit >= 16 else None
+
+
+def _words(site: Site) -> Flat:
+    move, word = site.move, site.word
+    names, way = (f"{site.verb}_words{word}", "move_words"), move.unit // word
+    items = min(8, site.tuning.thread_bytes // word)
+    return Flat(*names, (move.weaving, word), items, move.shape, move.ways * way, way)
+
+
+# The first that fits is taken.
+FAMILIES = (
+    Family(("chunks.cuh", "zeros.cu"), _zeros),
+    Family(("permute.cuh", "aligned.cu"), _aligned),
+    Family(("permute.cuh", "chunks.cuh", "shifted.cu"), _shifted),
+    Family(("chunks.cuh", "runs.cu"), _runs),
+    Family(("words.cu",), _words),
+)
+
+
+def jobs(site: Site) -> Iterator[Job]:
+    move = site.move.folded() if site.move.ways > 4 else site.move
+    room = plane_room(len(move.shape) + 1)  # a spare axis, for a piece that is cut inside its unit
+    for first in range(0, move.ways, room):
+        woven = tuple(ref._replace(offset=ref.offset + first * ref.step) for ref in move.woven)
+        some = move._replace(planes=move.planes[first : first + room], woven=woven)
+        yield from _bounded(site._replace(move=some))
+
+
+def _bounded(site: Site) -> Iterator[Job]:
+    files, fit = next((files, fit) for files, find in FAMILIES if (fit := find(site)))
+    excess = -(-fit.counted(site.move) // COUNTER_LIMIT)
+    if excess == 1:
+        yield from fit.jobs(site, files)
+    else:
+        for piece in site.move.pieces(site.move.nbytes // excess):
+            yield from _bounded(site._replace(move=piece))

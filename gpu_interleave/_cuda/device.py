@@ -4,7 +4,8 @@ import ctypes
 import functools
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, TypeVarTuple
+from types import ModuleType
+from typing import TypeVar, TypeVarTuple
 
 T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
@@ -41,7 +42,7 @@ def driver() -> ctypes.CDLL:
 
 
 @functools.cache
-def _runtime() -> Any:
+def _runtime() -> ModuleType:
     from cupy.cuda import runtime
 
-    return runtime
+    return runtime  # type: ignore[no-any-return]

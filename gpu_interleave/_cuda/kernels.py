@@ -1,21 +1,15 @@
-"""One specialization of a kernel template: its name, its argument's size and its source."""
+"""One specialization of a kernel template, and one job for it."""
 
 import functools
 from pathlib import Path
 from typing import NamedTuple
 
+from .._plan.moves import Ref
+
 # CUDA's limit on a kernel's parameters before Volta and 12.1; it holds everywhere.
 ARGUMENT_BYTES = 4096
 # The most that the search in Table::mine reaches.
 _MOST_JOBS = 64
-
-_FILES = {
-    "aligned": ("permute.cuh", "aligned.cu"),
-    "shifted": ("permute.cuh", "chunks.cuh", "shifted.cu"),
-    "runs": ("chunks.cuh", "runs.cu"),
-    "words": ("words.cu",),
-    "zeros": ("chunks.cuh", "zeros.cu"),
-}
 
 # A wheel holds the kernels inside the package, and a checkout beside it.
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -25,25 +19,12 @@ DIRECTORY = next(
 
 
 class Kernel(NamedTuple):
-    family: str  # a key of _FILES
     label: str  # what it does, as Nsight shows it
-    function: str
-    parameters: tuple[int, ...]  # the function's template arguments after its Tuning
-    rank: int  # outer axes
-    planes: int  # room for so many in a job
+    files: tuple[str, ...]
+    function: str  # with its template arguments
+    job: str  # the type of its argument
+    job_bytes: int
     threads: int
-    items: int  # for each thread
-    streaming: bool
-
-    @property
-    def fenced(self) -> bool:
-        return self.family in ("shifted", "runs")
-
-    @property
-    def job_bytes(self) -> int:
-        """sizeof(Job) in common.cuh."""
-        views = (2 + self.planes) * 8 * (2 + self.rank + 2 * self.fenced)
-        return views + (16 + 12 * (1 + self.rank) + 7) // 8 * 8
 
     @property
     def capacity(self) -> int:
@@ -51,21 +32,31 @@ class Kernel(NamedTuple):
         return min(_MOST_JOBS, ARGUMENT_BYTES // self.job_bytes)
 
     def name(self, jobs: int) -> str:
-        return f"{self.label}_rank{self.rank}" + ("_batch" if jobs > 1 else "")
+        return self.label + "_batch" * (jobs > 1)
 
     def source(self, jobs: int) -> str:
         """The whole program for a table of `jobs`. CuPy's disk cache would miss an #include."""
-        layout = f"{'FencedLayout' if self.fenced else 'Layout'}<{self.rank}>"
-        tuning = f"Tuning<{self.threads}, {self.items}, {self.streaming:d}>"
-        arguments = ", ".join([tuning, *(f"{value:d}" for value in self.parameters)])
         entry = (
             f'extern "C" __global__ void __launch_bounds__({self.threads}) {self.name(jobs)}(\n'
-            f"    const __grid_constant__ Table<Job<{layout}, {self.planes}>, {jobs}> table) {{\n"
+            f"    const __grid_constant__ Table<{self.job}, {jobs}> table) {{\n"
             f'  static_assert(sizeof(table) == {jobs * self.job_bytes}, "packed differently");\n'
-            f"  {self.function}<{arguments}>(table.mine());\n"
+            f"  {self.function}(table.mine());\n"
             "}\n"
         )
-        return "\n".join([*map(_read, ("common.cuh", *_FILES[self.family])), entry])
+        return "\n".join([*map(_read, ("common.cuh", *self.files)), entry])
+
+
+class Job(NamedTuple):
+    kernel: Kernel
+    views: tuple[Ref, ...]
+    blocks: int
+    packed: bytes  # it starts with each view's address and its first block, all left at zero
+
+
+def divisor(by: int) -> tuple[int, int, int]:
+    """(by, magic, shift) such that n // by == (n * magic) >> (31 + shift) for n below 2^31."""
+    shift = (by - 1).bit_length()
+    return by, -(-(1 << 31 + shift) // by), shift
 
 
 @functools.cache

@@ -2,23 +2,27 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import _nvtx
-from .._plan.plans import CACHED_PLANS, Call, Plan
-from .choose import WIDEST, Tuning
-from .jobs import Launch, launches
+from .._plan.plans import CACHED_PLANS, Bound
+from .family import WIDEST, Tuning
 from .kernels import Kernel
+from .tables import Launch, Placed, launches
+
+if TYPE_CHECKING:
+    import cupy
 
 TUNING = Tuning()
 
-_Built = tuple[Any, np.dtype[np.void]]
+# Where work on a GPU goes: the current device, and a stream of it.
+Queue = tuple[int, "cupy.cuda.Stream"]
+_Built = tuple["cupy.RawKernel", np.dtype[np.void]]
 
 
-def run(waves: Sequence[Sequence[Call]], device: int, stream: Any) -> None:
-    """Queue the waves on `stream`, a CuPy stream of `device`."""
+def run(waves: Sequence[Sequence[Bound]], device: int, stream: "cupy.cuda.Stream") -> None:
     # Everything is compiled first, so that a failure there leaves data whole.
     queue = []
     for wave in waves:
@@ -26,20 +30,18 @@ def run(waves: Sequence[Sequence[Call]], device: int, stream: Any) -> None:
         ready = _ready if len(keys) == 1 else _ready.__wrapped__  # a batch seldom comes again
         queue.append((wave, ready(TUNING, device, *keys)))
     for wave, steps in queue:
-        for (function, by_value), (kernel, _, blocks, entries, padding) in steps:
+        for (function, by_value), (kernel, _, blocks, slots, padding) in steps:
             table = b""
-            for call, pack, bases, rest in entries:
-                addresses = wave[call][1]
+            for entry, pack, bases, rest in slots:
+                addresses = wave[entry][1]
                 table += pack(*[addresses[operand] + offset for operand, offset in bases]) + rest
             argument = np.frombuffer(table + padding, by_value)
             function((blocks,), (kernel.threads,), (argument,), stream=stream)
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _ready(
-    tuning: Tuning, device: int, *calls: tuple[Plan, *tuple[int, ...]]
-) -> list[tuple[_Built, Launch]]:
-    return [(built(made.kernel, made.jobs, device), made) for made in launches(calls, tuning)]
+def _ready(tuning: Tuning, device: int, *entries: Placed) -> list[tuple[_Built, Launch]]:
+    return [(built(made.kernel, made.jobs, device), made) for made in launches(entries, tuning)]
 
 
 @functools.cache

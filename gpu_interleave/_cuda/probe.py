@@ -6,8 +6,9 @@ from numpy.lib import NumpyVersion
 
 from .._plan.moves import Move, Ref
 from . import launch
-from .choose import Tuning, choose
+from .choose import jobs
 from .device import driver, on_device
+from .family import Site, Tuning
 
 OLDEST_CUPY = "14.0.1"
 OLDEST_CAPABILITY = 75
@@ -54,7 +55,7 @@ def usable_cupy(extra: str = _EXTRA) -> ModuleType:
 
 def load_kernel(cupy: ModuleType, device: int, extra: str = _EXTRA) -> None:
     try:
-        on_device(device, launch.built, choose(_MOVE, (0, 0), Tuning()).kernel, 1, device)
+        on_device(device, launch.built, next(jobs(Site(_MOVE, (0, 0), Tuning()))).kernel, 1, device)
     except Exception as error:
         raise RuntimeError(
             f"CuPy cannot build our kernels ({_brief(error)}); they need a GPU of compute "

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from .ops import Shape
+from .._types import Shape
 
 
 class Ref(NamedTuple):
     """Where one plane or woven view lies. Everything but `operand` is in bytes."""
 
-    operand: int  # counts through the call's inputs, then its outputs, then its scratch
+    operand: int  # counts through the entry's inputs, then its outputs, then its scratch
     offset: int
     strides: Shape
     step: int = 0  # a plane's distance between parts; a woven view's distance between ways
@@ -146,8 +146,13 @@ def windows(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
     return itertools.product(*reversed(spans))
 
 
+def resized(shape: Shape, axis: int, *lengths: int) -> Shape:
+    """Return `shape` with `lengths` in the place of its non-negative `axis`."""
+    return (*shape[:axis], *lengths, *shape[axis + 1 :])
+
+
 def dense_strides(shape: Shape, unit: int) -> Shape:
-    """The strides of a C-contiguous array of `unit`-byte items."""
+    """The strides of a C-contiguous array of `unit`-byte elements."""
     strides = []
     for length in reversed(shape):
         strides.append(unit)

@@ -7,16 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .lowering import Layout, regions
-from .memory import opaque, view
+from .._types import Layout, Shape
+from .._views import EVERYTHING, opaque
+from .lowering import regions
 from .moves import extent
-from .ops import Op, Shape
-from .plans import CACHED_PLANS, Homes, PlainLayout
+from .ops import Op
+from .plans import CACHED_PLANS, Overlap
 
 # Exact overlap is NP-complete. Past this much work on one pair of views, assume that they overlap.
 _MAX_WORK = 100_000
 # Groups up to this size are compared pair by pair without first being sorted apart.
 _FEW = 8
+_APART = Overlap()
 
 
 class _Operand(NamedTuple):
@@ -26,43 +28,47 @@ class _Operand(NamedTuple):
     shape: Shape
     strides: Shape
     itemsize: int
-    call: int
-    position: int  # among the call's inputs, or among its outputs
+    entry: int
+    position: int  # among the entry's inputs, or among its outputs
     written: bool
 
 
-def find_homes(
-    op: Op, inputs: int, layouts: Sequence[Sequence[PlainLayout]], addresses: Sequence[list[int]]
-) -> list[Homes]:
-    """Say for each call of a batch how outputs overlap its inputs; refuse overlapping outputs."""
-    if plain := _plain(inputs, layouts, addresses):
-        return plain
-    homes: list[Homes] = [None] * len(layouts)
+class Reach(NamedTuple):
+    extents: list[tuple[int, int, int, bool]]  # (index, low, high, written) of each operand
+    in_place: Overlap | None  # if the layouts allow it
+
+
+def find_overlaps(
+    op: Op, inputs: int, layouts: Sequence[Sequence[Layout]], addresses: Sequence[list[int]]
+) -> list[Overlap]:
+    """The overlap of each entry in a batch. Refuses outputs that overlap each other."""
+    if usual := plain(inputs, [reach(inputs, *own) for own in layouts], addresses):
+        return usual
+    found = [Overlap()] * len(layouts)
 
     def name(out: _Operand) -> str:
-        return op.output_name(out.position) + (f" of pair {out.call}" if len(layouts) > 1 else "")
+        return op.output(out.position, out.entry, len(layouts))
 
     operands = [
-        _operand(address, layout, call, index, inputs)
-        for call, (own, places) in enumerate(zip(layouts, addresses))
+        _operand(address, layout, entry, index, inputs)
+        for entry, (own, places) in enumerate(zip(layouts, addresses))
         for index, (layout, address) in enumerate(zip(own, places))
         if _filled(layout)
     ]
-    outputs = [operand for operand in operands if operand.written]
-    for out in outputs:
-        if _extents(0, (out.shape, out.strides, out.itemsize)) is None:
+    for out in operands:
+        if out.written and reach(0, (out.shape, out.strides, out.itemsize)) is None:
             raise ValueError(
                 f"{name(out)} is broadcast or overlaps itself (shape {out.shape}, byte strides "
                 f"{out.strides}); pass an array whose elements each have their own memory"
             )
 
-    def used(operand: _Operand) -> _Operand:
+    def used(x: _Operand) -> _Operand:
         """With `valid`, only the region is read or written."""
         if op.valid is None:
-            return operand
-        index = operand.position + inputs * operand.written
-        region = regions(op, [Layout(*layout) for layout in layouts[operand.call]], inputs)[index]
-        return _operand(operand.address, region, operand.call, index, inputs)
+            return x
+        index = x.position + inputs * x.written
+        region = regions(op, layouts[x.entry], inputs)[index]
+        return _operand(x.address, region, x.entry, index, inputs)
 
     for out, other in _neighbours(operands):
         if other.written:
@@ -71,35 +77,31 @@ def find_homes(
                     f"{name(other)} shares memory with {name(out)} (addresses {other.address:#x} "
                     f"and {out.address:#x}); give each output memory of its own"
                 )
-            continue
-        known = homes[other.call]
-        if known == ():
-            continue
-        out, other = used(out), used(other)
-        if out.call == other.call and _same(out, other):
-            lying = list(known or [-1] * (len(layouts[out.call]) - inputs))
-            lying[out.position] = other.position
-            homes[out.call] = tuple(lying)
-        elif _share(out, other):
-            homes[other.call] = ()
-    return homes
+        elif not (known := found[other.entry]).tangled:
+            out, other = used(out), used(other)
+            if out.entry == other.entry and _same(out, other):
+                found[out.entry] = Overlap(under=(*known.under, (out.position, other.position)))
+            elif _share(out, other):
+                found[other.entry] = Overlap(tangled=True)
+    return found
 
 
-def _plain(
-    inputs: int, layouts: Sequence[Sequence[PlainLayout]], addresses: Sequence[list[int]]
-) -> list[Homes] | None:
-    """The usual cases, found quickly: each call is wholly in place, or its outputs meet nothing."""
-    ranges = []
-    homes: list[Homes] = []
-    for own, places in zip(layouts, addresses):
-        extents = _extents(inputs, *own)
-        if extents is None:
+def plain(
+    inputs: int, reaches: Sequence[Reach | None], addresses: Sequence[list[int]]
+) -> list[Overlap] | None:
+    """The usual cases, found quickly: an entry is wholly in place, or its outputs meet nothing."""
+    ranges, found = [], []
+    for known, places in zip(reaches, addresses):
+        if known is None:
             return None
-        exact = places[:inputs] == places[inputs:] and own[:inputs] == own[inputs:]
-        homes.append(tuple(range(inputs)) if exact else None)
-        for index in range(inputs if exact else 0, len(places)):
-            low, high = extents[index]
-            ranges.append((places[index] + low, places[index] + high, index >= inputs))
+        extents, in_place = known
+        if in_place and places[:inputs] == places[inputs:]:
+            extents = extents[inputs:]
+            found.append(in_place)
+        else:
+            found.append(_APART)
+        for index, low, high, written in extents:
+            ranges.append((places[index] + low, places[index] + high, written))
     ranges.sort()
     end = written_end = 0
     for low, high, written in ranges:
@@ -109,28 +111,30 @@ def _plain(
             end = high
         if written:
             written_end = high
-    return homes
+    return found
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _extents(inputs: int, *layouts: PlainLayout) -> list[tuple[int, int]] | None:
+def reach(inputs: int, *layouts: Layout) -> Reach | None:
     """None if an operand is empty, or an output overlaps itself."""
     if not all(map(_filled, layouts)):
         return None
     if any(_overlaps_itself(_operand(1, x, 0, 0, 0)) for x in layouts[inputs:]):
         return None
-    return [extent(*x) for x in layouts]
+    extents = [(index, *extent(*x), index >= inputs) for index, x in enumerate(layouts)]
+    alike = layouts[:inputs] == layouts[inputs:]
+    return Reach(extents, Overlap(under=tuple(enumerate(range(inputs)))) if alike else None)
 
 
-def _filled(layout: PlainLayout) -> bool:
+def _filled(layout: Layout) -> bool:
     return layout[2] > 0 and 0 not in layout[0]
 
 
-def _operand(address: int, layout: PlainLayout, call: int, index: int, inputs: int) -> _Operand:
+def _operand(address: int, layout: Layout, entry: int, index: int, inputs: int) -> _Operand:
     low, high = extent(*layout)
     written = index >= inputs
     position = index - inputs * written
-    return _Operand(address + low, address + high, address, *layout, call, position, written)
+    return _Operand(address + low, address + high, address, *layout, entry, position, written)
 
 
 def _same(a: _Operand, b: _Operand) -> bool:
@@ -140,7 +144,10 @@ def _same(a: _Operand, b: _Operand) -> bool:
 
 
 def _share(a: _Operand, b: _Operand) -> bool:
-    left, right = (view(x.address, x.shape, x.strides, opaque(x.itemsize)) for x in (a, b))
+    left, right = (
+        np.ndarray(x.shape, opaque(x.itemsize), EVERYTHING, x.address - 1, x.strides)
+        for x in (a, b)
+    )
     try:
         return np.shares_memory(left, right, max_work=_MAX_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
@@ -149,16 +156,16 @@ def _share(a: _Operand, b: _Operand) -> bool:
 
 def _overlaps_itself(x: _Operand) -> bool:
     axes = sorted([(abs(stride), n) for stride, n in zip(x.strides, x.shape) if n > 1])
-    reach = x.itemsize
+    covered = x.itemsize
     for count, (stride, length) in enumerate(axes):
         # Two cells that collide differ last on some axis: shift them so that one is at 0 there.
-        if stride < reach:
+        if stride < covered:
             strides, shape = zip(*axes[: count + 1])
             first = x._replace(shape=(*shape[:-1], 1), strides=strides)
             rest = first._replace(address=x.address + stride, shape=(*shape[:-1], length - 1))
             if _share(first, rest):
                 return True
-        reach += (length - 1) * stride
+        covered += (length - 1) * stride
     return False
 
 

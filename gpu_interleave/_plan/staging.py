@@ -29,16 +29,17 @@ def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
 
 
 def in_place(
-    move: Move, line: Sequence[int], homes: Sequence[int], scratch: int, budget: int
+    move: Move, line: Sequence[int], under: Sequence[tuple[int, int]], scratch: int, budget: int
 ) -> tuple[Phases, int]:
     """Phases that reorder a slab of whole lines at a time, and the scratch bytes they need.
 
-    `line` names the axes that cannot be cut. `homes[i]` is the input under output `i`, or -1.
+    `line` names the axes that cannot be cut. `under` holds each (output, input) that coincide.
     """
     batch = [axis for axis in range(len(move.shape)) if axis not in line]
     batch.sort(key=lambda axis: -abs(move.woven[0].strides[axis]))
     window = [slice(0, n if axis in line else 1) for axis, n in enumerate(move.shape)]
     line_bytes = move.cut(window).nbytes
+    homes = [source for _, source in sorted(under)]
     halved = line_bytes > budget and len(move.woven) == 2 and sorted(homes) == [0, 1]
 
     phases: Phases = []

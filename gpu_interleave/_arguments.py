@@ -1,0 +1,51 @@
+"""Reading the arguments that are not arrays."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import SupportsIndex, TypeVar
+
+T = TypeVar("T")
+
+MAX_WAYS = 4096
+
+
+def type_of(value: object) -> str:
+    """As a message says it: "a list", "an int", "an array.array"."""
+    kind = type(value)
+    package = kind.__module__.partition(".")[0]
+    return with_article(kind.__name__ if package == "builtins" else f"{package}.{kind.__name__}")
+
+
+def with_article(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeioAEIO' else 'a'} {noun}"
+
+
+def integer(
+    name: str, value: SupportsIndex, low: int | None = None, high: int | None = None
+) -> int:
+    """Return `value` as an int between `low` and `high`, or refuse it."""
+    try:
+        if isinstance(value, bool):
+            raise TypeError
+        number = operator.index(value)  # which also makes it a constant under torch.compile
+    except TypeError:
+        raise TypeError(f"{name}={value!r} is {type_of(value)}; pass an integer") from None
+    if low is not None and (number < low or (high is not None and number > high)):
+        allowed = f"{low} or more" if high is None else f"from {low} to {high}"
+        raise ValueError(f"{name}={number} is out of range; pass an integer {allowed}")
+    return number
+
+
+def valid_region(valid: Sequence[int]) -> tuple[int, int]:
+    """Return `valid` as (rows, columns), or refuse it."""
+    if not hasattr(valid, "__len__"):
+        raise TypeError(f"valid={valid!r} is not a pair; pass (rows, columns)")
+    if len(valid) != 2:
+        raise ValueError(f"valid={valid!r} has {len(valid)} entries; pass (rows, columns)")
+    return integer("valid[0]", valid[0], 0), integer("valid[1]", valid[1], 0)
+
+
+def listed(name: str, arrays: Iterable[T]) -> list[T]:
+    if not isinstance(arrays, Iterable):
+        raise TypeError(f"{name} is {type_of(arrays)}; pass a sequence of arrays")
+    return list(arrays)

@@ -1,0 +1,230 @@
+"""The Atlas instruction: two arrays become the halves of their woven stream, and back."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from .._arguments import integer, listed, valid_region
+from .._arrays.formulas import Formulas, along
+from .._dispatch import call, call_batch
+from .._plan.lowering import Operands
+from .._plan.moves import Move, resized
+from .._plan.ops import Op, Shortcut
+from .._types import A, Array, DType, HostArray, Numbers, Shape
+from .ways import Unweave, Weave
+
+
+def interleave(
+    src0: A | Numbers,
+    src1: A | Numbers,
+    /,
+    *,
+    axis: int = -1,
+    valid: tuple[int, int] | None = None,
+    out: Sequence[A] | None = None,
+) -> tuple[A, A]:
+    """Weave two arrays into one stream and return its first and second halves.
+
+    Parameters
+    ----------
+    src0, src1 : array
+        Of one shape and dtype, with an even length along `axis`.
+    axis : int
+        The axis to weave along. All others are batch axes.
+    valid : (rows, columns), optional
+        Use only this corner of the last two axes; the halves split at `columns`. Other cells
+        are zero in new outputs and untouched in `out`.
+    out : (array, array), optional
+        Where to write. May overlap the inputs.
+
+    Returns
+    -------
+    dst0, dst1 : array
+
+    Examples
+    --------
+    >>> interleave([1, 2, 3, 4], [5, 6, 7, 8])
+    (array([1, 5, 2, 6]), array([3, 7, 4, 8]))
+    """
+    dst0, dst1 = call(Interleave.of(axis, valid), (src0, src1), out)
+    return dst0, dst1
+
+
+def deinterleave(
+    src0: A | Numbers,
+    src1: A | Numbers | None = None,
+    /,
+    *,
+    axis: int = -1,
+    valid: tuple[int, int] | None = None,
+    out: Sequence[A] | None = None,
+) -> tuple[A, A]:
+    """Return the even and the odd positions of a stream: the inverse of `interleave`.
+
+    Parameters
+    ----------
+    src0, src1 : array
+        The halves of the stream. Without `src1`, `src0` is all of it, and the results are
+        half as long.
+    axis, valid, out
+        As for `interleave`.
+
+    Returns
+    -------
+    even, odd : array
+
+    Examples
+    --------
+    >>> deinterleave([1, 5, 2, 6], [3, 7, 4, 8])
+    (array([1, 2, 3, 4]), array([5, 6, 7, 8]))
+    >>> deinterleave([1, 2, 3, 4, 5, 6])
+    (array([1, 3, 5]), array([2, 4, 6]))
+    """
+    arrays = (src0,) if src1 is None else (src0, src1)
+    even, odd = call(Deinterleave.of(axis, valid), arrays, out)
+    return even, odd
+
+
+def interleave_batch(
+    src0s: Iterable[A | Numbers],
+    src1s: Iterable[A | Numbers],
+    /,
+    *,
+    axis: int = -1,
+    out: Sequence[Iterable[A]] | None = None,
+) -> tuple[list[A], list[A]]:
+    """`interleave` many pairs, in a few kernel launches.
+
+    Parameters
+    ----------
+    src0s, src1s : sequence of array
+        In one library on one device. Shapes and dtypes may differ from pair to pair.
+    axis : int
+    out : (dst0s, dst1s), optional
+        May overlap the inputs of any pair.
+
+    Returns
+    -------
+    dst0s, dst1s : list of array
+
+    Examples
+    --------
+    >>> interleave_batch([[1, 2], [1, 2, 3, 4]], [[3, 4], [5, 6, 7, 8]])
+    ([array([1, 3]), array([1, 5, 2, 6])], [array([2, 4]), array([3, 7, 4, 8])])
+    """
+    return _batch(Interleave.of(axis), src0s, src1s, out)
+
+
+def deinterleave_batch(
+    src0s: Iterable[A | Numbers],
+    src1s: Iterable[A | Numbers],
+    /,
+    *,
+    axis: int = -1,
+    out: Sequence[Iterable[A]] | None = None,
+) -> tuple[list[A], list[A]]:
+    """`deinterleave` many pairs: the inverse of `interleave_batch`, with the same parameters.
+
+    Examples
+    --------
+    >>> deinterleave_batch([[1, 5, 2, 6]], [[3, 7, 4, 8]])
+    ([array([1, 2, 3, 4])], [array([5, 6, 7, 8])])
+    """
+    return _batch(Deinterleave.of(axis), src0s, src1s, out)
+
+
+def _batch(
+    op: Op, src0s: Iterable[object], src1s: Iterable[object], out: Sequence[Iterable[A]] | None
+) -> tuple[list[A], list[A]]:
+    given = {"src0s": src0s, "src1s": src1s}
+    if out is not None:
+        if len(out := listed("out", out)) != 2:
+            raise ValueError(f"out holds {len(out)} sequence(s); pass (dst0s, dst1s)")
+        given["out[0]"], given["out[1]"] = out
+    columns = [listed(label, column) for label, column in given.items()]
+    for label, column in zip(given, columns):
+        if len(column) != len(columns[0]):
+            raise ValueError(
+                f"{label} holds {len(column)} array(s) but src0s holds {len(columns[0])}; "
+                "pass one for each pair"
+            )
+    outs = None if out is None else [*zip(*columns[2:])]
+    results = call_batch(op, [*zip(*columns[:2])], outs) if columns[0] else []
+    return [pair[0] for pair in results], [pair[1] for pair in results]
+
+
+class _Pair(Op):
+    input_name, output_name = "src{}", "out[{}]"
+
+    @classmethod
+    def of(cls, axis: int, valid: tuple[int, int] | None = None) -> Op:
+        if valid is None and type(axis) is int and axis == -1:
+            return _PLAIN[cls.name]
+        return cls(integer("axis", axis), valid=None if valid is None else valid_region(valid))
+
+    def shapes(self, inputs: Sequence[Shape], axis: int) -> list[Shape]:
+        shape, valid = inputs[0], self.valid
+        if inputs[-1] != shape:
+            raise ValueError(
+                f"src0 has shape {shape} but src1 has shape {inputs[-1]}; pass equal shapes, "
+                "or use weave for lengths that differ by one"
+            )
+        if valid and (len(shape) < 2 or axis != len(shape) - 1):
+            raise ValueError(
+                f"valid={valid} names rows and columns, but axis={self.axis} and src0 has shape "
+                f"{shape}; pass arrays of two or more axes and axis=-1"
+            )
+        if valid and (valid[0] > shape[-2] or valid[1] > shape[-1]):
+            raise ValueError(f"valid={valid} is larger than the tile; pass at most {shape[-2:]}")
+        length = valid[1] if valid else shape[axis]
+        if length % 2:
+            what = f"valid={valid}" if valid else f"axis {self.axis} of src0 (shape {shape})"
+            raise ValueError(
+                f"{what} has odd length {length}, which has no halves; make it even, "
+                "or use weave and unweave, which take any length"
+            )
+        return [shape if len(inputs) == 2 else resized(shape, axis, shape[axis] // 2)] * 2
+
+    def lower(self, operands: Operands) -> list[Move]:
+        # The second woven part takes up each plane where the first left off.
+        rounds = operands.length // 2
+        return [operands.move([operands.ref(x, 0, 1, rounds) for x in operands.planes], rounds)]
+
+
+class Interleave(_Pair):
+    name, weaving = "interleave", True
+
+    def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
+        length = arrays[0].shape[axis]
+        cuts = slice(0, length // 2), slice(length // 2, length)
+        halves = [[along(x, axis, cut) for x in arrays] for cut in cuts]
+        return [steps.compute(Weave(axis), half, axis)[0] for half in halves]
+
+    def inverse(self, inputs: int) -> Op:
+        return Deinterleave(self.axis, valid=self.valid)
+
+
+class Deinterleave(_Pair):
+    name, weaving = "deinterleave", False
+
+    def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
+        planes = [steps.compute(Unweave(axis), [x], axis) for x in arrays]
+        return planes[0] if len(planes) == 1 else [steps.concat(two, axis) for two in zip(*planes)]
+
+    def inverse(self, inputs: int) -> Op:
+        return Interleave(self.axis, valid=self.valid) if inputs == 2 else Weave(self.axis)
+
+    def shortcut(self, inputs: int, dtype: DType) -> Shortcut | None:
+        # Slices are quicker to make than views of a buffer, but copy bit for bit only if plain.
+        if self != _PLAIN[self.name] or dtype.kind not in "iuf" or dtype.isbuiltin != 1:
+            return None
+        return _sliced if inputs == 1 else lambda arrays: _sliced([np.concatenate(arrays, -1)])
+
+
+# Making an Op is a tenth of a small call, so the commonest are kept.
+_PLAIN = {op.name: op for op in (Interleave(-1), Deinterleave(-1))}
+_EVEN, _ODD = np.s_[..., 0::2], np.s_[..., 1::2]
+
+
+def _sliced(arrays: Sequence[HostArray]) -> tuple[HostArray, HostArray]:
+    return arrays[0][_EVEN].copy(), arrays[0][_ODD].copy()

@@ -1,0 +1,60 @@
+"""The CPU's real size thresholds, each from both sides. Other tests lower them."""
+
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpu_interleave as gi
+from gpu_interleave._cpu import executor, numpy_loops, threads
+from gpu_interleave._plan import plans
+
+from .arrays import assert_same, noise, several
+
+ROW = 1024  # bytes of one plane, enough for stores that bypass the cache
+
+
+def round_trip(size):
+    """Weave `size` bytes and deal them out again, into new outputs and into `out`."""
+    planes = several(2, (size // (2 * ROW), ROW // 2), "u2")
+    woven = np.stack(planes, -1).reshape(-1, ROW)
+    for out in (None, noise(woven.shape, "u2")):
+        assert_same(gi.weave(planes, out=out), woven)
+    for out in (None, [noise(x.shape, "u2") for x in planes]):
+        for got, wanted in zip(gi.unweave(woven, out=out), planes):
+            assert_same(got, wanted)
+
+
+both_sides = pytest.mark.parametrize("past", [False, True])
+
+
+@both_sides
+def test_blocks(past):
+    with mock.patch.object(numpy_loops, "blocked", wraps=numpy_loops.blocked) as blocked:
+        round_trip(executor.BLOCKED_BYTES - 2 * ROW * (not past))
+    assert blocked.called == past
+
+
+@both_sides
+@pytest.mark.parametrize("no_numba", ["0", "1"])
+def test_threads_and_compiled_loops(past, no_numba, monkeypatch):
+    monkeypatch.setenv("GPU_INTERLEAVE_NO_NUMBA", no_numba)
+    with mock.patch.object(threads, "count", return_value=3) as count:
+        round_trip(executor.LARGE_BYTES - 2 * ROW * (not past))
+    assert count.called == past
+
+
+@both_sides
+def test_stores_that_bypass_the_cache(past):
+    loops = pytest.importorskip("gpu_interleave._cpu.numba_loops")
+    with mock.patch.object(loops, "_shuffle", wraps=loops._shuffle) as shuffle:
+        round_trip(executor.STREAMING_BYTES - 2 * ROW * (not past))
+    assert {call.args[-1] for call in shuffle.call_args_list} == {False, past}
+
+
+@pytest.mark.parametrize("spare", [-2, 0, 2])
+def test_a_pair_of_lines_that_just_fills_the_scratch(spare):
+    a, b = several(2, plans.SCRATCH_BYTES // 2 + spare)
+    woven = np.stack([a, b], -1).ravel()
+    gi.interleave(a, b, out=(a, b))
+    assert_same(np.concatenate([a, b]), woven)

@@ -1,0 +1,44 @@
+"""What a user's type checker makes of our functions."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from .process import ROOT
+
+PROGRAM = """
+from typing import Any, assert_type
+import numpy as np, torch, gpu_interleave as gi
+from numpy.typing import NDArray
+from torch import Tensor
+
+def use(t: Tensor, x: NDArray[np.int16]) -> None:
+    assert_type(gi.interleave(t, t), tuple[Tensor, Tensor])
+    assert_type(gi.deinterleave(x)[0], NDArray[np.int16])
+    assert_type(gi.interleave_batch([t], [t]), tuple[list[Tensor], list[Tensor]])
+    assert_type(gi.weave([t, t], out=t), Tensor)
+    assert_type(gi.unweave(t, 3), tuple[Tensor, ...])
+    assert_type(gi.to_planar(x, out=x), NDArray[np.int16])
+    assert_type(gi.to_interleaved([[1, 2], [3, 4]]), NDArray[Any])
+    assert_type(gi.weave([[1.5], [2]]), NDArray[Any])
+    assert_type(gi.interleave(range(2), (3, 4))[0], NDArray[Any])
+    assert_type(gi.ascend.aligned_empty(8, "int16"), NDArray[Any])
+    assert_type(gi.ascend.aligned_empty(8, "int16", like=t), Tensor)
+    gi.interleave(t, None)  # refused
+    gi.to_planar(None)  # refused
+    gi.weave([t, None])  # refused
+    gi.unweave(t, "2")  # refused
+    gi.to_planar(x).no_such_method()  # refused
+"""
+
+
+def test_a_result_has_its_arguments_type_and_none_is_no_array():
+    for needed in ("mypy", "torch"):
+        pytest.importorskip(needed)
+    options = ["--config-file=", "--strict", "--follow-imports=silent", "--cache-dir=.cache/mypy"]
+    command = [sys.executable, "-m", "mypy", *options, "-c", PROGRAM]
+    printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    wanted = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# refused")}
+    assert {*map(int, re.findall(r":(\d+): error", printed))} == wanted, printed
