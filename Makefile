@@ -40,6 +40,8 @@ gpu-check: $(FOR_DEV)
 	$(PYTEST) -m gpu $(ARGS)
 	$(SANITIZER) --tool memcheck --padding 256 $(RUN) -m pytest -m gpu --no-pool \
 		-k "not torch and not jax" --ignore tests/test_gpu.py
+	$(SANITIZER) --tool racecheck $(RUN) -m pytest -m gpu tests/test_kernel_safety.py
+	$(SANITIZER) --tool synccheck $(RUN) -m pytest -m gpu tests/test_kernel_safety.py
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

@@ -130,6 +130,10 @@ def _in_place() -> Iterator[Case]:
         yield Case(
             "in place", label, function, inputs, 2, shape, options, in_place=True, headline=True
         )
+    label = "rows of 65536, through scratch"
+    yield Case("long lines", label, "to_planar", 1, 2, (-1, 65536), in_place=True)
+    label = "one gate and up weight of 8192 columns"
+    yield Case("long lines", label, "to_planar", 1, 2, (-1, 8192), {"axis": 0}, in_place=True)
 
 
 def _sizes() -> Iterator[Case]:

@@ -11,25 +11,24 @@ import numpy as np
 
 import gpu_interleave as gi
 from gpu_interleave._cuda import launch
-from gpu_interleave._cuda.family import Tuning
 
 from . import idioms
 from .cases import Case
 from .timing import Work, in_turn
 
-# One change at a time from the defaults, and then the pairs most likely to interact.
+# Changes to the card's own tuning: one at a time, and then the pairs most likely to interact.
 _CHANGES = [
     {},
-    *({"threads": threads} for threads in (128, 512, 1024)),
-    *({"thread_bytes": size} for size in (16, 32, 128)),
-    *({"threads": threads, "thread_bytes": 32} for threads in (128, 512)),
+    *({"threads": threads} for threads in (128, 512)),
+    *({"thread_bytes": size} for size in (16, 32, 64)),
     {"plane_bytes": 16},
     {"plane_bytes": 16, "woven_bytes": 32},
-    {"streaming": True},
-    {"plane_bytes": 16, "streaming": True},
+    *({"tile_threads": t, "slices": s} for t, s in ((128, 16), (256, 8), (256, 32))),
+    *({"cycle_threads": t, "cycle_items": i} for t in (256, 1024) for i in (4, 8)),
+    *({"scratch_bytes": mib << 20} for mib in (8, 32)),
 ]
 SWEEP = {
-    ", ".join(f"{key}={value}" for key, value in change.items()) or "defaults": Tuning(**change)
+    ", ".join(f"{key}={value}" for key, value in change.items()) or "defaults": change
     for change in _CHANGES
 }
 
@@ -183,9 +182,10 @@ def _without_numba(case: Case, arrays: list[Any], outs: list[Any] | None) -> lis
         del os.environ["GPU_INTERLEAVE_NO_NUMBA"]
 
 
-def _tuned(tuning: Tuning, case: Case, arrays: list[Any], outs: list[Any]) -> list[Any]:
-    default, launch.TUNING = launch.TUNING, tuning
+def _tuned(change: dict[str, int], case: Case, arrays: list[Any], outs: list[Any]) -> list[Any]:
+    own = launch.tuning_of
+    launch.tuning_of = lambda device: own(device)._replace(**change)
     try:
         return ours(case, arrays, outs)
     finally:
-        launch.TUNING = default
+        launch.tuning_of = own

@@ -13,14 +13,14 @@ __device__ __forceinline__ void weave_aligned(const J& job) {
     to[i] = place.woven() + i64(place.position) * Bytes;
 #pragma unroll
     for (int way = 0; way < Ways; ++way)
-      load<Plane, Plane, Tune::streaming>(planes[i] + way * Plane / 4,
-                                          place.plane(way) + i64(place.position) * Plane);
+      load<Plane>(planes[i] + way * Plane / 4, place.plane(way) + i64(place.position) * Plane);
   }
+  Tune::all_loaded();
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     u32 woven[Bytes / 4];
     permute<WeaveOrder<Unit, Ways, Plane>, Bytes>(woven, planes[i]);
-    if (Tune::item(job, i) < job.items) store<Bytes, Access, Tune::streaming>(to[i], woven);
+    if (Tune::item(job, i) < job.items) store<Bytes, Access>(to[i], woven);
   }
 }
 
@@ -32,18 +32,18 @@ __device__ __forceinline__ void unweave_aligned(const J& job) {
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     const Place<J> place(job, min(Tune::item(job, i), job.items - 1));
-    load<Bytes, Access, Tune::streaming>(woven[i], place.woven() + i64(place.position) * Bytes);
+    load<Bytes, Access>(woven[i], place.woven() + i64(place.position) * Bytes);
 #pragma unroll
     for (int way = 0; way < Ways; ++way)
       to[i][way] = place.plane(way) + i64(place.position) * Plane;
   }
+  Tune::all_loaded();
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     u32 planes[Bytes / 4];
     permute<UnweaveOrder<Unit, Ways, Plane>, Bytes>(planes, woven[i]);
 #pragma unroll
     for (int way = 0; way < Ways; ++way)
-      if (Tune::item(job, i) < job.items)
-        store<Plane, Plane, Tune::streaming>(to[i][way], planes + way * Plane / 4);
+      if (Tune::item(job, i) < job.items) store<Plane>(to[i][way], planes + way * Plane / 4);
   }
 }

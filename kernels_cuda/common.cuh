@@ -1,6 +1,6 @@
 // What every kernel shares: its argument, the flat index, and access to memory.
 // The loader joins this file, the others that a kernel needs, and one entry point into one source.
-// Threads never talk to each other, and each output byte is written once.
+// Each output byte is written once.
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -23,28 +23,21 @@ struct Divisor {
 // Byte distances in one plane or woven view. `step` crosses parts in a plane, ways in a woven view.
 template <int Rank>
 struct Strides {
-  static constexpr int rank = Rank;
   i64 step, stride[Rank];
-};
-
-// The same, for kernels that load whole words around the bytes they want: those loads must stay
-// in [base + low, base + high).
-template <int Rank>
-struct FencedStrides : Strides<Rank> {
-  i64 low, high;
 };
 
 // One move. Views 0 and 1 are the woven parts, and the planes follow. _cuda/flat.py packs it.
 // Its items are numbered (outer axes..., part, position), so both halves of a short row
 // fall to one warp and each sector is fetched once.
-template <class L, int Planes>
+template <int Rank, int Planes>
 struct Job {
-  static constexpr int rank = L::rank;
+  static constexpr int rank = Rank;
   i64 base[2 + Planes];
   u32 first_block, items;
-  L strides[2 + Planes];
+  Strides<Rank> strides[2 + Planes];
   u32 split;  // 1 if there are two parts, else 0
-  u32 run;    // the bytes written at one index of the outer axes, in one part and way
+  u32 run;    // the bytes of a unit that is zeroed
+  u32 share;  // in place, a block's items: whole lines
   Divisor inner;       // the items at one index of the outer axes, in one part
   Divisor axis[rank];  // [0]: those of one way among them; [d]: length of outer axis d
 };
@@ -92,14 +85,20 @@ struct Place {
 
 // A thread takes `Items` items, a block apart, and loads them all before it stores any: that keeps
 // enough bytes in flight while each access of a warp stays on consecutive addresses.
-template <int Threads, int Items, bool Streaming>
+template <int Threads, int Items, bool InPlace>
 struct Tuning {
   static constexpr int items = Items;
-  static constexpr bool streaming = Streaming;  // hint that the data will not be used again
 
+  // At or past job.items, for a thread that has none.
   template <class J>
   static __device__ __forceinline__ u32 item(const J& job, int i) {
-    return ((blockIdx.x - job.first_block) * Items + i) * Threads + threadIdx.x;
+    const u32 block = blockIdx.x - job.first_block, own = i * Threads + threadIdx.x;
+    if constexpr (InPlace) return own < job.share ? block * job.share + own : job.items;
+    else return block * Items * Threads + own;
+  }
+
+  static __device__ __forceinline__ void all_loaded() {
+    if constexpr (InPlace) __syncthreads();
   }
 };
 
@@ -117,30 +116,37 @@ template <> struct Vector<16> { using type = uint4; };
 template <> struct Vector<32> { using type = Vector32; };
 
 // Reads `Bytes` bytes into registers, `Access` at a time. The address is a multiple of `Access`.
-template <int Bytes, int Access = Bytes, bool Streaming = false>
+template <int Bytes, int Access = Bytes>
 __device__ __forceinline__ void load(u32* words, i64 address) {
   using V = typename Vector<Access>::type;
 #pragma unroll
   for (int at = 0; at < Bytes; at += Access) {
-    const V* from = static_cast<const V*>(__cvta_global_to_generic(address + at));
-    V value;
-    if constexpr (Streaming && Access <= 16) value = __ldcs(from);
-    else value = *from;
+    const V value = *static_cast<const V*>(__cvta_global_to_generic(address + at));
     if constexpr (Access < 4) *words = value;
     else memcpy(words + at / 4, &value, Access);
   }
 }
 
-template <int Bytes, int Access = Bytes, bool Streaming = false>
+template <int Bytes, int Access = Bytes>
 __device__ __forceinline__ void store(i64 address, const u32* words) {
   using V = typename Vector<Access>::type;
 #pragma unroll
   for (int at = 0; at < Bytes; at += Access) {
-    V* to = static_cast<V*>(__cvta_global_to_generic(address + at));
     V value;
     if constexpr (Access < 4) value = static_cast<V>(*words);
     else memcpy(&value, words + at / 4, Access);
-    if constexpr (Streaming && Access <= 16) __stcs(to, value);
-    else *to = value;
+    *static_cast<V*>(__cvta_global_to_generic(address + at)) = value;
   }
 }
+
+// A block's shared memory. The tests check what the compiler is told to assume.
+template <int Bytes>
+struct Shared {
+  alignas(16) u8 bytes[Bytes];
+
+  template <class T>
+  __device__ __forceinline__ T& at(u32 byte) {
+    __builtin_assume(byte <= Bytes - sizeof(T) && byte % sizeof(T) == 0);
+    return *reinterpret_cast<T*>(bytes + byte);
+  }
+};

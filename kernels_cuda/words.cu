@@ -12,10 +12,10 @@ __device__ __forceinline__ void move_words(const J& job) {
     u32 way = place.position;
     const i64 offset = i64(job.axis[0].peel(way)) * Word;
     const i64 plane = place.plane(way) + offset, woven = place.woven(way) + offset;
-    load<Word, Word, Tune::streaming>(words[i], Weaving ? plane : woven);
+    load<Word>(words[i], Weaving ? plane : woven);
     to[i] = Weaving ? woven : plane;
   }
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i)
-    if (Tune::item(job, i) < job.items) store<Word, Word, Tune::streaming>(to[i], words[i]);
+    if (Tune::item(job, i) < job.items) store<Word>(to[i], words[i]);
 }

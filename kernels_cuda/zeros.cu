@@ -11,13 +11,7 @@ __device__ __forceinline__ void write_zeros(const J& job) {
     const i64 run = place.woven();
     const int offset = int(16 * place.position) - int(run & 15);
     const int from = max(-offset, 0), to = min(int(job.run) - offset, 16);
-    if (to - from == 16) {
-      store<16>(run + offset, zeros);
-    } else if (job.run < 4) {
-#pragma unroll 1
-      for (int at = from; at < to; ++at) store<1>(run + offset + at, zeros);
-    } else if (to > 0) {
-      store_edge<1>(run + offset, zeros, from, to);
-    }
+    if (to - from == 16) store<16>(run + offset, zeros);
+    else if (to > 0) store_edge<1>(run + offset, zeros, from, to);
   }
 }

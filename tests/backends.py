@@ -9,6 +9,7 @@ import pytest
 
 import gpu_interleave as gi
 from gpu_interleave._cpu import executor, numpy_loops, small
+from gpu_interleave._cuda import launch
 
 from . import reference
 from .arrays import assert_same
@@ -111,6 +112,21 @@ class CudaOnHost(NumPy):
 
     def takes(self, dtype):
         return dtype.isnative and dtype.kind in "biufcV" and "float8" not in dtype.name
+
+
+class Staged(CudaOnHost):
+    """Threads in falling order; and in place through scratch, as if no block held a line."""
+
+    def __init__(self):
+        super().__init__()
+        harness = self.active
+
+        @contextlib.contextmanager
+        def active():
+            with harness(falling=True), mock.patch.object(launch, "takes", lambda *_: False):
+                yield
+
+        self.active = active
 
 
 class Gpu(NumPy):
@@ -235,6 +251,7 @@ BACKENDS = {
     "numba": Numba,
     "array_api_strict": Strict,
     "cuda_on_host": CudaOnHost,
+    "cuda_staged": Staged,
     "gpu": Gpu,
     "torch": Torch,
     "torch_gpu": TorchGpu,

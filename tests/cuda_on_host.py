@@ -20,6 +20,7 @@ import cupy
 import numpy as np
 
 from gpu_interleave._cuda import device, launch
+from gpu_interleave._cuda.tuning import TUNINGS
 from gpu_interleave._plan.moves import extent
 
 from .process import ROOT
@@ -46,10 +47,14 @@ class Launch(NamedTuple):
 
 
 @contextlib.contextmanager
-def cuda_on_host(flags=()):
-    """Run public calls on CuPy arrays that lie in host memory. Yields the launches so far."""
+def cuda_on_host(flags=(), falling=False):
+    """Run public calls on CuPy arrays that lie in host memory. Yields the launches so far.
+
+    Blocks run one after another, and so do a block's threads from one barrier to the next: in
+    rising order, or `falling`.
+    """
     launches = []
-    kernel = functools.partial(_Kernel, launches, flags)
+    kernel = functools.partial(_Kernel, launches, flags, falling)
     allocator = cupy.cuda.get_allocator()
     cupy.cuda.set_allocator(_allocate)
     try:
@@ -58,6 +63,7 @@ def cuda_on_host(flags=()):
             mock.patch.object(cupy.cuda, "get_current_stream", lambda device=None: _STREAM),
             mock.patch.multiple(cupy.cuda.runtime, getDevice=_get_device, setDevice=_set_device),
             mock.patch.object(device, "has_context", lambda index: True),
+            mock.patch.object(launch, "tuning_of", lambda index: TUNINGS[90]),
             # Kernels built in here must not be found outside, nor the other way round.
             mock.patch.object(launch, "built", functools.cache(launch.built.__wrapped__)),
             mock.patch.object(launch, "_ready", functools.cache(launch._ready.__wrapped__)),
@@ -100,7 +106,8 @@ def _set_device(index):
 
 
 class _Kernel:
-    def __init__(self, launches, flags, code, name, options=()):
+    def __init__(self, launches, flags, falling, code, name, options=()):
+        self.falling = falling
         self.launches, self.flags, self.code, self.name = launches, (*options, *flags), code, name
 
     def compile(self):
@@ -113,13 +120,15 @@ class _Kernel:
         assert table.size == 1 and table.dtype.names, "CuPy passes only one record by value"
         assert table.nbytes <= 4096, f"CUDA refuses {table.nbytes} bytes of arguments"
         accesses = np.empty(blocks * threads * 128 if "-DTRACE" in self.flags else 0, _ACCESS)
-        report = (ctypes.c_longlong * 4)(0, 0, len(accesses), accesses.ctypes.data)
+        report = (ctypes.c_longlong * 6)(0, 0, 0, 0, len(accesses), accesses.ctypes.data)
         size = ctypes.c_size_t(table.nbytes)
-        failed = self.compile().launch(blocks, threads, table.tobytes(), size, report)
+        failed = self.compile().launch(blocks, threads, table.tobytes(), size, self.falling, report)
         assert not failed, f"{self.name} takes an argument of another size"
         assert not report[0], f"{self.name}: misaligned address {report[0]:#x}"
-        assert report[1] <= len(accesses), "the trace is full"
-        trace = accesses[: report[1]]
+        assert not report[1], f"{self.name}: outside its shared memory"
+        assert not report[2], f"{self.name}: some threads missed a barrier"
+        assert report[3] <= len(accesses), "the trace is full"
+        trace = accesses[: report[3]]
         self.launches.append(
             Launch(self.name, grid, block, _get_device(), stream.ptr, self.code, args, trace)
         )

@@ -4,6 +4,7 @@ Run as a program, it makes them all under AddressSanitizer and UBSan.
 """
 
 import ctypes
+import re
 import sys
 from itertools import product
 from math import prod
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+import gpu_interleave as gi
 from gpu_interleave._cuda import kernels
 
 from . import reference
@@ -19,63 +21,87 @@ from .backends import call
 from .cuda_on_host import SANITIZE, as_cupy, as_numpy, cuda_on_host
 
 VERBS = ("weave", "unweave")
-FAST = {
+ALIGNED = {
     *(f"{verb}2_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4, 8)),
     *(f"{verb}4_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4)),
     *(f"unweave3_aligned16_unit{unit}" for unit in (1, 2, 4, 8)),
-    *(f"{verb}_words16" for verb in VERBS),
-}
-SHIFTED = {
-    *(
-        f"{verb}{ways}_shifted{grain}_unit{unit}"
-        for verb, ways in product(VERBS, (2, 3, 4))
-        for grain, unit in ((1, 1), (4, 1), (1, 2), (2, 2), (4, 2), (1, 3), (1, 4), (4, 4), (1, 8))
-    ),
-    *(f"{verb}_runs" for verb in VERBS),
 }
 LABELS = {
-    *FAST,
-    *SHIFTED,
-    *(f"{verb}2_aligned8_unit{unit}" for verb in VERBS for unit in (1, 2, 4)),
-    *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8)),
+    *ALIGNED,
+    *(f"{label}_inplace" for label in ALIGNED),
+    *(f"tile{held}_word{word}" for held in (4, 8) for word in (1, 2, 4)),
+    *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8, 16)),
+    "cycles",
     "zero_masked",
 }
+FAMILIES = ("aligned", "inplace", "tile", "words", "cycles", "zero")
 
 
-def label(launch):
-    return launch.name.partition("_rank")[0]
+def label(name):
+    """A kernel's name without the size of its table."""
+    return re.sub(r"_(views|rank).*", "", name)
 
 
-def cases():
-    """(name, inputs, options, rows, columns, unit, offset of the inputs, offset of the outputs)"""
-    places = [(48, 0, 0), (52, 4, 4), (52, 8, 8), (50, 2, 6), (45, 1, 0), (41, 0, 15), (9, 7, 3)]
-    for ways, unit, (length, *offsets) in product((2, 3, 4), (1, 2, 3, 4, 8), places):
-        yield "weave", ways, {}, 1, length, unit, *offsets
-        yield "unweave", 1, {"ways": ways}, 1, length * ways, unit, *offsets
-    for unit, length in product((1, 2, 4), (8, 24, 66, 200)):
-        yield "interleave", 2, {}, 37, length, unit, 0, 0
-        yield "deinterleave", 2, {}, 37, length, unit, 0, 0
-    for unit, offset in product((1, 2, 4, 8, 16, 19, 48), (0, 5)):
-        yield "weave", 5, {}, 3, 70, unit, offset, 0
-        yield "unweave", 1, {"ways": 5}, 3, 350, unit, 0, offset
+def _cases():
+    """(name, inputs, options, shape, unit, offset of the inputs, of the outputs or "in place")"""
+    places = [(48, 0, 0), (52, 4, 4), (50, 2, 6), (45, 1, 0), (41, 0, 15), (9, 7, 3)]
+    for ways, unit, (length, *offsets) in product((2, 3, 4, 9), (1, 2, 3, 4, 8), places):
+        yield "weave", ways, {}, (1, length), unit, *offsets
+        yield "unweave", 1, {"ways": ways}, (1, length * ways), unit, *offsets
+    for name, (unit, length) in product(("interleave", "deinterleave"), _ROWS):
+        yield name, 2, {}, (150, length), unit, 0, 0
+        yield name, 2, {}, (150, length), unit, 0, "in place"
+    for unit, offset, length in product((1, 2, 4, 8, 16, 19, 48), (0, 5), (1, 70)):
+        yield "weave", 5, {}, (1, length), unit, offset, 0
+        yield "unweave", 1, {"ways": 5}, (1, 5 * length), unit, 0, offset
+    for name in ("to_interleaved", "to_planar"):
+        for ways, unit in product((2, 3, 4), (1, 2, 4, 8)):
+            yield name, 1, {"ways": ways}, (37, 48 * ways), unit, 0, "in place"
+        for unit, offset in ((1, 1), (2, 2), (4, 4)):  # a line in several slices
+            yield name, 1, {}, (2, 20_002 // unit // 2 * 2), unit, offset, "in place"
+        yield name, 1, {"axis": 0, "ways": 3}, (330, 9), 16, 0, "in place"
+        yield name, 1, {"ways": 30}, (2, 2100), 2, 2, 0
+
+
+_ROWS = [(1, 66), (1, 200), (2, 24), (4, 6)]
+
+
+def _scattered(make, shape, unit, seed):
+    """A view in which no two axes merge, and the array that it lies in."""
+    whole = make((3, 4, 3, *shape), f"V{unit}", seed, 0)
+    return whole[::2, :3, 1:], whole
 
 
 def run_all(make=noise, put=as_cupy, get=as_numpy):
-    """Make each call and check it. Yields (inputs, outputs) as NumPy arrays after each."""
-    for name, count, options, rows, columns, unit, source, target in cases():
-        inputs = [make((rows, columns), f"V{unit}", seed, source) for seed in range(count)]
+    """Make each call and check it. Yields what it may read, and the arrays that it must fill."""
+    for name, count, options, shape, unit, source, target in _cases():
+        inputs = [make(shape, f"V{unit}", seed, source) for seed in range(count)]
         expected = getattr(reference, name)(*inputs, **options)
-        outs = [make(x.shape, x.dtype, 99, target) for x in expected]
-        results = call(name, [*map(put, inputs)], out=[*map(put, outs)], **options)
-        for result, wanted in zip(results, expected):
+        placed = [*map(put, inputs)]
+        if target == "in place":
+            outs, out = inputs, placed
+        else:
+            outs = [make(x.shape, x.dtype, 99, target) for x in expected]
+            out = [*map(put, outs)]
+        for result, wanted in zip(call(name, placed, out=out, **options), expected):
             assert_same(get(result), wanted)
         yield inputs, outs
-    for width, valid in ((67, (2, 24)), (67, (3, 66)), (64, (3, 32))):
-        inputs = [make((3, width), "u1", seed, 0) for seed in range(2)]
+    for shape, valid in (((3, 67), (2, 24)), ((3, 67), (3, 66)), ((2, 2, 3, 64), (2, 32))):
+        inputs = [make(shape, "u1", seed, 0) for seed in range(2)]
         outs = [*map(get, call("interleave", [*map(put, inputs)], valid=valid))]
         for out, wanted in zip(outs, reference.interleave(*inputs, valid=valid)):
             assert_same(out, wanted)
         yield inputs, outs
+    # Each family at a high rank, alone and in a batch.
+    kinds = [((2, 32), 2, -1), ((2, 34), 1, -1), ((2, 2), 32, -1), ((130, 8), 16, -2)]
+    for (shape, unit, axis), entries, in_place in product(kinds, (1, 2), (False, True)):
+        views, wholes = zip(*(_scattered(make, shape, unit, k) for k in range(2 * entries)))
+        expected = [reference.interleave(*views[k::entries], axis=axis) for k in range(entries)]
+        sides = [[*map(put, views[:entries])], [*map(put, views[entries:])]]
+        results = gi.interleave_batch(*sides, axis=axis, out=sides if in_place else None)
+        for got, wanted in zip(zip(*results), expected):
+            assert_same(np.array([*map(get, got)]), np.array(wanted))
+        yield wholes, views if in_place else [get(x) for side in results for x in side]
 
 
 def _poisoned(shape, dtype, seed, offset):
@@ -98,4 +124,4 @@ if __name__ == "__main__":
     with cuda_on_host(SANITIZE) as made:
         for _ in run_all(_poisoned):
             pass
-    print(*np.unique([*map(label, made)]))
+    print(*{launch.name for launch in made})

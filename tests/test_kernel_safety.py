@@ -1,6 +1,7 @@
 """No kernel touches a byte that is not its own, or makes a misaligned access."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 from gpu_interleave._cuda import kernels
 
 from .cuda_on_host import TRACE, cuda_on_host
-from .every_kernel import LABELS, label, run_all
+from .every_kernel import FAMILIES, LABELS, label, run_all
 from .process import ROOT
 
 
@@ -32,7 +33,26 @@ def sanitized_run(*arguments):
 def test_every_kernel_under_the_sanitizers():
     done = sanitized_run()
     assert done.returncode == 0, done.stderr
-    assert set(done.stdout.split()) == LABELS
+    names = done.stdout.split()
+    assert {*map(label, names)} == LABELS
+    for family in FAMILIES:
+        own = " ".join(name for name in names if family in name)
+        assert "_batch" in own and len({*re.findall(r"rank\d", own)}) > 1, own
+
+
+@pytest.fixture
+def plant(tmp_path, monkeypatch):
+    """Puts a fault into a copy of the kernels, and uses that."""
+
+    def planted(file, right, wrong):
+        path = shutil.copytree(kernels.DIRECTORY, tmp_path / "kernels") / file
+        assert right in path.read_text()
+        path.write_text(path.read_text().replace(right, wrong))
+        monkeypatch.setattr(kernels, "DIRECTORY", path.parent)
+        monkeypatch.setattr(kernels, "_read", kernels._read.__wrapped__)
+        return path.parent
+
+    return planted
 
 
 @pytest.mark.parametrize(
@@ -43,12 +63,29 @@ def test_every_kernel_under_the_sanitizers():
     ],
     ids=["off by one", "misalignment"],
 )
-def test_a_planted_fault_is_caught(tmp_path, right, wrong, report):
-    planted = shutil.copytree(kernels.DIRECTORY, tmp_path / "kernels") / "aligned.cu"
-    planted.write_text(planted.read_text().replace(right, wrong))
-    done = sanitized_run(planted.parent)
+def test_a_planted_fault_is_caught(plant, right, wrong, report):
+    done = sanitized_run(plant("aligned.cu", right, wrong))
     assert done.returncode != 0
     assert report in done.stderr
+
+
+@pytest.mark.parametrize("falling", [False, True])
+@pytest.mark.parametrize(
+    ("file", "right", "wrong", "report"),
+    [
+        ("tile.cu", "__syncthreads();\n    if (first <", "if (first <", "items differ"),
+        ("tile.cu", "return;\n    __syncthreads();", "return;", "items differ"),
+        ("cycles.cu", "__syncthreads();", "", "items differ"),
+        ("common.cuh", "__syncthreads();", "{}", "items differ"),
+        ("cycles.cu", "__syncthreads();", "if (left) __syncthreads();", "missed a barrier"),
+        ("tile.cu", "Shared<Threads> leads", "Shared<Threads - 1> leads", "outside its shared"),
+    ],
+    ids=["tile filled", "tile read", "cycles", "lines", "some threads", "overrun"],
+)
+def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, wrong, report):
+    plant(file, right, wrong)
+    with cuda_on_host(falling=falling), pytest.raises(AssertionError, match=report):
+        list(run_all())
 
 
 @pytest.mark.backends("gpu", "cuda_on_host")
@@ -57,23 +94,33 @@ def test_every_kernel_gives_the_right_result(backend):
 
 
 def bytes_of(starts, sizes):
-    return np.sort(np.concatenate([np.arange(at, at + size) for at, size in zip(starts, sizes)]))
+    within = np.arange(np.sum(sizes)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return np.sort(np.repeat(starts, sizes) + within)
+
+
+def bytes_in(arrays):
+    starts = [
+        x.ctypes.data + np.dot(x.strides, np.indices(x.shape).reshape(x.ndim, -1)) for x in arrays
+    ]
+    starts = np.concatenate(starts)
+    return bytes_of(starts, np.full(len(starts), arrays[0].itemsize))
 
 
 def test_loads_stay_in_the_inputs_and_each_output_byte_is_stored_once():
-    """Exact to the byte, where ASan misses the few just before an operand. It rules out races."""
+    """Exact to the byte, where ASan misses the few just before an operand. In falling order."""
     seen = set()
-    with cuda_on_host(TRACE) as launches:
+    with cuda_on_host(TRACE, falling=True) as launches:
         for inputs, outs in run_all():
             trace = np.concatenate([launch.accesses for launch in launches])
-            loads, stores = (trace[trace["store"] == kind] for kind in (0, 1))
-            readable, writable = (
-                bytes_of([x.ctypes.data for x in side], [x.nbytes for x in side])
-                for side in (inputs, outs)
+            loaded, stored = (
+                bytes_of(*(trace[trace["store"] == kind][key] for key in ("address", "bytes")))
+                for kind in (0, 1)
             )
-            name = launches[0].name
-            assert np.isin(bytes_of(loads["address"], loads["bytes"]), readable).all(), name
-            assert np.array_equal(bytes_of(stores["address"], stores["bytes"]), writable), name
-            seen.update(map(label, launches))
+            name, writable = launches[0].name, bytes_in(outs)
+            assert np.isin(loaded, bytes_in(inputs)).all(), name
+            if label(name) == "cycles":  # which leaves alone the units that stay where they are
+                writable = np.intersect1d(writable, stored)
+            assert np.array_equal(stored, writable), name
+            seen.update(label(launch.name) for launch in launches)
             launches.clear()
     assert seen == LABELS

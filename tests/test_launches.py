@@ -10,11 +10,12 @@ import pytest
 
 import gpu_interleave as gi
 from gpu_interleave._cuda import choose, device, kernels, launch, tables
-from gpu_interleave._cuda.family import Tuning
+from gpu_interleave._cuda.tuning import TUNINGS, Tuning
 
-from .arrays import noise, several
+from . import reference
+from .arrays import assert_same, noise, several
 from .backends import CudaOnHost, call
-from .cuda_on_host import as_cupy
+from .cuda_on_host import as_cupy, as_numpy
 from .every_kernel import label
 from .test_results import CALLS
 
@@ -35,18 +36,19 @@ def test_empty_input_launches_nothing(launches):
     ("x", "options", "expected"),
     [
         (noise((9, 16), "u2"), {}, "weave2_aligned16_unit2"),
-        (noise((9, 200)), {}, "weave2_aligned8_unit1"),
-        (noise((9, 66)), {}, "weave2_shifted1_unit1"),
-        (noise(1100, "u2")[1:1025], {}, "weave2_shifted2_unit2"),
-        (noise((9, 8), "c16"), {}, "weave_words16"),
+        (noise((9, 200)), {}, "tile4_word1"),
+        (noise((9, 66)), {}, "tile4_word1"),
+        (noise(1100, "u2")[1:1025], {}, "tile4_word2"),
+        (noise((9, 8), "c16"), {}, "tile4_word4"),
+        (noise((64, 40), "u2").T, {}, "tile4_word2"),
         (noise((8, 64), "u2"), {"axis": 0}, "weave_words16"),
-        (noise((8, 65)), {"axis": 0}, "weave_runs"),
+        (noise((8, 65)), {"axis": 0}, "tile4_word1"),
         (noise((9, 64), "u4")[:, ::2], {}, "weave_words4"),
     ],
 )
 def test_only_strided_data_goes_element_by_element(launches, x, options, expected):
     gi.interleave(as_cupy(x), as_cupy(x), **options)
-    assert [*map(label, launches)] == [expected]
+    assert [label(made.name) for made in launches] == [expected]
 
 
 def test_the_arrays_device_and_the_current_stream(launches, monkeypatch):
@@ -55,7 +57,7 @@ def test_the_arrays_device_and_the_current_stream(launches, monkeypatch):
     x = as_cupy(noise((4, 8)), device=3)
     assert gi.to_planar(x).device.id == 3
     gi.to_planar(x, out=x)
-    assert [(made.device, made.stream) for made in launches] == [(3, 77)] * 3
+    assert [(made.device, made.stream) for made in launches] == [(3, 77)] * 2
 
 
 @pytest.mark.parametrize(
@@ -114,13 +116,13 @@ def test_cupys_own_packer_takes_our_arguments(launches):
 
 def test_moves_past_the_counters_become_several_jobs(launches, monkeypatch):
     monkeypatch.setattr(choose, "COUNTER_LIMIT", 500)
-    tables._plan_jobs.cache_clear()
-    for shape, axis in [((9984,), 0), ((300, 66), 1), ((2, 4001), 0), ((6, 4096), 0)]:
+    tables.plan_jobs.cache_clear()
+    for shape, axis in [((9984,), 0), ((3000, 66), 1), ((2, 4001), 0), ((6, 4096), 0)]:
         for name in ("interleave", "deinterleave"):
             CudaOnHost().check(name, several(2, shape), axis=axis)
             assert any(made.name.endswith("_batch") for made in launches)
             launches.clear()
-    tables._plan_jobs.cache_clear()
+    tables.plan_jobs.cache_clear()
 
 
 @pytest.mark.parametrize("by", [1, 2, 3, 7, 641, 65537, 2**30 - 1, 2**30])
@@ -132,12 +134,33 @@ def test_division_by_multiplying(by):
         assert (2 * n * magic >> 32) >> shift == n // by
 
 
+def test_tuning_goes_by_compute_capability(monkeypatch):
+    cards = [SimpleNamespace(compute_capability=name) for name in ("90", "120")]
+    monkeypatch.setattr(cupy.cuda, "Device", cards.__getitem__)
+    assert [*map(launch.tuning_of.__wrapped__, (0, 1))] == [TUNINGS[90], Tuning()]
+    assert TUNINGS[90] != Tuning()
+
+
 @pytest.mark.parametrize(
-    "tuning", [Tuning(128, 32, 16, 16, True), Tuning(512, 128, 16, 32, False)], ids=str
+    ("shape", "dtype", "options", "kernel"),
+    [
+        ((500, 256), "u2", {}, "unweave2_aligned16_unit2_inplace"),
+        ((500, 160), "u2", {"span": 80}, "unweave2_aligned16_unit2_inplace"),
+        ((500, 88), "u1", {"span": 44}, "tile4_word1"),
+        ((500, 60), "V3", {"ways": 5}, "tile4_word1"),
+        ((192, 1001), "u2", {"axis": 0, "span": 96}, "tile8_word2"),
+        ((2, 5760, 72), "u2", {"axis": 1}, "cycles"),
+    ],
 )
-def test_other_tunings_give_the_same_results(launches, monkeypatch, tuning):
-    monkeypatch.setattr(launch, "TUNING", tuning)
-    for name in ("interleave", "deinterleave"):
-        for width in (128, 66):
-            CudaOnHost().check(name, several(2, (300, width)))
-    assert {made.block for made in launches} == {(tuning.threads,)}
+def test_in_place_is_one_launch_with_no_scratch(launches, shape, dtype, options, kernel):
+    x = as_cupy(noise(shape, dtype))
+    with cupy.cuda.using_allocator(lambda size: pytest.fail("scratch")):
+        gi.to_planar(x, out=x, **options)
+    assert [label(made.name) for made in launches] == [kernel]
+    assert_same(as_numpy(x), *reference.to_planar(noise(shape, dtype), **options))
+
+
+def test_a_new_shape_or_count_of_ways_needs_no_new_kernel(launches):
+    for ways, length in ((5, 1001), (7, 4096), (9, 333)):
+        gi.unweave(as_cupy(noise((9, ways * length), "u2", offset=2)), ways)
+    assert len({made.source for made in launches}) == 1

@@ -3,28 +3,28 @@
 import pytest
 
 import gpu_interleave as gi
+from benchmarks.throughput import SWEEP
+from gpu_interleave._cuda import launch
+from gpu_interleave._cuda.tuning import TUNINGS, Tuning
 
-from .arrays import noise
-from .cuda_on_host import as_cupy, cuda_on_host
-from .every_kernel import FAST, LABELS, SHIFTED, label, run_all
+from .arrays import assert_same, noise
+from .backends import CudaOnHost
+from .cuda_on_host import as_cupy, as_numpy, cuda_on_host
+from .every_kernel import ALIGNED, LABELS, label, run_all
 from .machine_code import cubin, disassemble
+from .reference import to_planar
 
 pytest.importorskip("cuda.core")
+pytestmark = pytest.mark.xdist_group("machine code")  # which share what they compile
 
 
 @pytest.fixture(scope="module")
 def sources():
-    """Each kernel's source by label; and of each family, one for a batch of high rank."""
+    """Each kernel's source by name."""
     with cuda_on_host() as launches:
         list(run_all())
-        found = {label(launch): launch.source for launch in launches}
-        launches.clear()
-        wide, odd = noise((3, 3, 3, 64))[:2, :2, :2], noise((3, 3, 3, 66))[:2, :2, :2]
-        for x, axis in ((wide, -1), (odd, -1), (wide, 2), (odd, 2)):
-            gi.interleave_batch(*[[as_cupy(x)] * 2] * 2, axis=axis)
-    assert set(found) == LABELS
-    assert [launch.name.endswith("_batch") for launch in launches] == [True] * 4
-    return found | {launch.name: launch.source for launch in launches}
+    assert {label(made.name) for made in launches} == LABELS
+    return {made.name: made.source for made in launches}
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
@@ -36,11 +36,27 @@ def test_nvrtc_compiles_every_kernel(sources, arch):
 def test_wide_accesses_and_no_stack(sources):
     for name, source in sources.items():
         instructions, usage = disassemble(source)
-        assert (usage["STACK"], usage["LOCAL"], usage["SHARED"]) == (0, 0, 0), name
+        assert (usage["STACK"], usage["LOCAL"]) == (0, 0), name
+        assert (usage["SHARED"] > 0) == name.startswith("tile") and usage["SHARED"] <= 48 << 10
         loads, stores = ([i for i in instructions if i.startswith(op)] for op in ("LDG", "STG"))
         woven = stores if name.startswith("weave") else loads
-        if name in FAST:
+        if label(name).removesuffix("_inplace") in ALIGNED:
             assert woven and all(".128" in access for access in woven), name
-        if name in SHIFTED:
-            assert any(".128" in access for access in woven), name
-            assert any(".128" in access for access in stores), name
+        if name.startswith(("tile", "cycles")) or "words16" in name:
+            assert all(any(".128" in access for access in side) for side in (loads, stores)), name
+
+
+@pytest.mark.parametrize("change", [*SWEEP, "other cards"])
+def test_every_tuning_compiles_and_gives_the_same_results(launches, monkeypatch, change):
+    tuning = TUNINGS[90]._replace(**SWEEP[change]) if change in SWEEP else Tuning()
+    monkeypatch.setattr(launch, "tuning_of", lambda device: tuning)
+    for width in (128, 66):
+        CudaOnHost().check("interleave", [noise((300, width))] * 2)
+    for shape, axis in (((300, 128), 1), ((300, 128), 0), ((2, 20_002), 1)):
+        x = as_cupy(noise(shape))
+        gi.to_planar(x, axis=axis, out=x)
+        assert_same(as_numpy(x), *to_planar(noise(shape), axis=axis))
+    threads = {tuning.threads, tuning.tile_threads, tuning.cycle_threads}
+    assert {made.block[0] for made in launches} == threads
+    for made in launches:
+        assert cubin(made.source, "sm_100").startswith(b"\x7fELF")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._arrays import portable
+from gpu_interleave._arrays import library_of, portable
 from gpu_interleave._plan import plans
 
 from . import reference
@@ -36,9 +36,6 @@ def check_in_buffer(backend, buffer, name, inputs, outs, **options):
 def little_scratch(monkeypatch):
     monkeypatch.setattr(plans, "SCRATCH_BYTES", 256)
     monkeypatch.setattr(portable, "SLAB_ELEMENTS", 128)
-    plans.plan_into.cache_clear()
-    yield
-    plans.plan_into.cache_clear()
 
 
 @pytest.mark.parametrize("start", [0, 1, 8])
@@ -142,9 +139,9 @@ def test_running_out_of_memory_leaves_the_data_whole(backend, little_scratch, mo
     def fail(size, like):
         raise MemoryError
 
-    for adapter in (gi._arrays.numpy, gi._arrays.library_of(backend.put(noise(1)))):
-        monkeypatch.setattr(adapter, "MEMORY", adapter.MEMORY._replace(scratch=fail))
-    buffer = noise((2, 5, 64, 8))
+    adapter = library_of(backend.put(noise(1)))
+    monkeypatch.setattr(adapter, "MEMORY", adapter.MEMORY._replace(scratch=fail))
+    buffer = noise((2, 5, 40_000))
     before = buffer.copy()
     a, b = ([backend.put(x) for x in side] for side in buffer)
     # The first pair needs no scratch, yet is not written either.

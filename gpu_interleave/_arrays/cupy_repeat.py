@@ -13,7 +13,7 @@ from .._checks import check_shapes
 from .._cuda import launch
 from .._plan.ops import Op
 from .._plan.overlap import Reach, plain, reach
-from .._plan.plans import CACHED_PLANS, Overlap, Plan, plan_into, plan_new
+from .._plan.plans import CACHED_PLANS, Overlap, Plan, plan_into, plan_new, plan_one_pass
 
 
 def run(
@@ -38,15 +38,17 @@ def run(
     elif not (overlaps := plain(inputs, [reached], [addresses])):
         return None
     elif overlaps[0].under:
+        if not (in_place and launch.takes(in_place, addresses, device)):
+            return None
         plan = in_place
-    if plan.scratch:
-        return None
     launch.run([[(plan, addresses)]], device, cuda.get_current_stream(device))
     return out
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _known(op: Op, inputs: int, into: bool, *key: Any) -> tuple[Plan, Reach | None, Plan] | None:
+def _known(
+    op: Op, inputs: int, into: bool, *key: Any
+) -> tuple[Plan, Reach | None, Plan | None] | None:
     """The plan for operands that are apart, their reach, and the plan for them in place."""
     shapes, strides, dtypes, devices = (key[field::4] for field in range(4))
     try:
@@ -57,7 +59,8 @@ def _known(op: Op, inputs: int, into: bool, *key: Any) -> tuple[Plan, Reach | No
         return None
     layouts = [(*pair, dtypes[0].itemsize) for pair in zip(shapes, strides)]
     if not into:
-        return (plan := plan_new(op, *layouts)), None, plan
+        return plan_new(op, *layouts), None, None
     reached = reach(inputs, *layouts)
-    apart, alike = Overlap(), (reached and reached.in_place) or Overlap()
-    return plan_into(op, inputs, apart, *layouts), reached, plan_into(op, inputs, alike, *layouts)
+    alike = reached and reached.in_place
+    in_place = plan_one_pass(op, inputs, alike, *layouts) if alike else None
+    return plan_into(op, inputs, Overlap(), 0, *layouts), reached, in_place

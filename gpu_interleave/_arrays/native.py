@@ -5,9 +5,10 @@ from typing import Generic, NamedTuple
 
 from .._cpu import executor
 from .._cuda import launch
+from .._plan import plans
 from .._plan.ops import Op
 from .._plan.overlap import find_overlaps
-from .._plan.plans import Bound, Overlap, plan_into, plan_new, waves
+from .._plan.plans import Bound, Overlap, Plan
 from .._types import A, Groups, Layout, Shape
 
 
@@ -37,7 +38,7 @@ def run(
     if outs is None:
         results, wave = [], []
         for arrays in inputs:
-            plan = plan_new(op, *map(layout, arrays))
+            plan = plans.plan_new(op, *map(layout, arrays))
             made = [empty(shape, arrays[0]) for shape in plan.shapes]
             wave.append((plan, [*map(address, arrays), *map(address, made)]))
             results.append(made)
@@ -45,14 +46,31 @@ def run(
         return results
 
     overlaps, layouts, addresses = memory.survey(op, inputs, outs)
-    plans = [plan_into(op, len(inputs[0]), lie, *own) for lie, own in zip(overlaps, layouts)]
-    grouped, size = waves(plans, overlaps)
+    planned = [_plan(op, len(inputs[0]), queue, *x) for x in zip(overlaps, layouts, addresses)]
+    grouped, size = plans.waves(planned, overlaps)
     # On a GPU this is freed while kernels are queued, which is safe: both libraries' pools hand
     # memory out again only in the order of its stream.
     start = address(_buffer := scratch(size, inputs[0][0])) if size else 0
-    bound = [[(plans[k], [*addresses[k], start + at]) for k, at in w.items()] for w in grouped]
+    bound = [[(planned[k], [*addresses[k], start + at]) for k, at in w.items()] for w in grouped]
     _execute(bound, queue, fresh=False)
     return outs
+
+
+def _plan(
+    op: Op,
+    inputs: int,
+    queue: launch.Queue | None,
+    overlap: Overlap,
+    layouts: list[Layout],
+    addresses: list[int],
+) -> Plan:
+    slab = plans.SCRATCH_BYTES
+    if queue and overlap.under:
+        direct = plans.plan_one_pass(op, inputs, overlap, *layouts)
+        if direct and launch.takes(direct, addresses, queue[0]):
+            return direct
+        slab = min(slab, launch.tuning_of(queue[0]).scratch_bytes)
+    return plans.plan_into(op, inputs, overlap, slab, *layouts)
 
 
 def _execute(grouped: Sequence[Sequence[Bound]], queue: launch.Queue | None, fresh: bool) -> None:

@@ -67,7 +67,7 @@ def _check_description(path: str, x: HostArray, args: argparse.Namespace) -> Non
 
 def _fill(op: Op, inputs: Sequence[HostArray], outputs: Sequence[HostArray]) -> None:
     arrays = [*inputs, *outputs]
-    plan = plan_into(op, len(inputs), Overlap(), *map(MEMORY.layout, arrays))
+    plan = plan_into(op, len(inputs), Overlap(), 0, *map(MEMORY.layout, arrays))
     addresses = [*map(MEMORY.address, arrays)]
     compiled = plan.nbytes >= COMPILED_BYTES
     pieces = (p for phase in plan.phases for move in phase for p in move.pieces(PIECE_BYTES))

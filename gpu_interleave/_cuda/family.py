@@ -6,19 +6,10 @@ from typing import NamedTuple, Protocol
 
 from .._plan.moves import Move, Ref
 from .kernels import Job
+from .tuning import Tuning
 
 # No access is wider, so an address matters only modulo this.
 WIDEST = 32
-
-
-class Tuning(NamedTuple):
-    """The free choices. `python -m benchmarks --sweep` tries others; none gains 2% on an H100."""
-
-    threads: int = 256  # whole blocks fill a multiprocessor on every architecture
-    thread_bytes: int = 64  # an H100 wants 32 KiB in flight on each: two such blocks
-    plane_bytes: int = 8  # of each of two planes in an item, so that woven accesses are adjacent
-    woven_bytes: int = 16  # the widest woven access; 32 is one instruction from sm_100 on
-    streaming: bool = False  # a result in L2 is likely to be read next, so no evict-first hint
 
 
 class Site(NamedTuple):
@@ -58,3 +49,9 @@ class Fit(Protocol):
 class Family(NamedTuple):
     files: tuple[str, ...]  # in kernels_cuda/, in the order that they are joined
     fit: Callable[[Site], Fit | None]
+    in_place: bool = False  # whether it is offered moves with a `line`
+
+
+def chunks(length: int, aligned: int) -> int:
+    """The most chunks that a run of this length and alignment touches."""
+    return (length + max(0, 16 - aligned) + 15) // 16

@@ -1,14 +1,14 @@
-"""Kernels that give all items of a move one flat index: their `Job` in common.cuh, as bytes."""
+"""The families whose threads work alone, on one flat index; and their `Job` as bytes."""
 
 import struct
 from collections.abc import Iterator
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
-from .._plan.moves import Move, extent
+from .._plan.moves import Move
 from .._types import Shape
-from .family import Site
-from .kernels import ARGUMENT_BYTES, Job, Kernel, divisor
+from .family import Family, Site, chunks
+from .kernels import Job, Kernel, divisor
 
 
 class Flat(NamedTuple):
@@ -16,52 +16,75 @@ class Flat(NamedTuple):
     function: str
     parameters: tuple[int, ...]  # the function's template arguments after its Tuning
     items: int  # for each thread
+    room: int  # for planes
     outer: Shape  # the axes that the kernel takes apart
     inner: int  # items at one index of those, in one part
     way: int = 1  # of which so many are of one way
-    run: int = 0  # the bytes there on the written side, for kernels that write chunks
-    exact: bool = False  # whether the ways are a template argument
-    fenced: bool = False
 
     def counted(self, move: Move) -> int:
-        return max(prod(self.outer) * len(move.woven) * self.inner, self.run * move.ways)
+        return max(prod(self.outer) * len(move.woven) * self.inner, move.unit * (not self.room))
 
     def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]:
-        move, tuning, rank = site.move, site.tuning, max(1, len(self.outer))
-        ways = move.ways
-        room = ways if self.exact else 2 if ways <= 2 else 8 if ways <= 8 else plane_room(rank)
+        move, threads, rank = site.move, site.tuning.threads, max(1, len(self.outer))
         # Slots that no thread reads repeat a view, so that every job has the same form.
-        woven = (move.woven * 2)[:2]
-        planes = move.planes + woven[:1] * (room - len(move.planes))
-        strides: list[int] = []
-        for refs, across in ((woven, ways), (planes, len(move.woven))):
-            for ref in refs:
-                strides += ref.step, *(ref.strides[: len(self.outer)] or (0,))
-                if self.fenced:
-                    strides += extent((*move.shape, across), (*ref.strides, ref.step), move.unit)
+        views = (move.woven * 2)[:2] + move.planes + move.woven[:1] * (self.room - len(move.planes))
+        strides = [n for x in views for n in (x.step, *(x.strides[: len(self.outer)] or (0,)))]
         items = prod(self.outer) * len(move.woven) * self.inner
         divisors = [n for by in (self.inner, self.way, *self.outer[1:]) for n in divisor(by)]
-        fields = [0] * (2 + room), [0, items], strides, [len(move.woven) - 1, self.run], divisors
-        packed = _job(rank, room, self.fenced).pack(*(n for field in fields for n in field))
-        tune = f"Tuning<{tuning.threads}, {self.items}, {tuning.streaming:d}>"
-        kernel = Kernel(
-            f"{self.label}_rank{rank}",
-            files,
-            f"{self.function}<{', '.join([tune, *(f'{n:d}' for n in self.parameters)])}>",
-            f"Job<{'Fenced' * self.fenced}Strides<{rank}>, {room}>",
-            len(packed),
-            tuning.threads,
-        )
-        yield Job(kernel, woven + planes, -(-items // (tuning.threads * self.items)), packed)
+        line = len(move.woven) * self.inner if move.line else 1
+        share = threads * self.items // line * line
+        counts = len(move.woven) - 1, move.unit * (not self.room), share, *divisors
+        form = f"{len(views)}q 2I {len(strides)}q {len(counts)}I 0q"  # `Job`, field by field
+        packed = struct.pack(form, *[0] * (len(views) + 1), items, *strides, *counts)
+        arguments = [
+            f"Tuning<{threads}, {self.items}, {bool(move.line):d}>",
+            *(f"{n:d}" for n in self.parameters),
+        ]
+        function, job = f"{self.function}<{', '.join(arguments)}>", f"Job<{rank}, {self.room}>"
+        label = f"{self.label}{'_inplace' * bool(move.line)}_rank{rank}"
+        kernel = Kernel(label, files, function, job, len(packed), threads)
+        yield Job(kernel, views, -(-items // share), packed)
 
 
-def _job(rank: int, planes: int, fenced: bool) -> struct.Struct:
-    """`Job`, field by field."""
-    views = 2 + planes
-    return struct.Struct(f"{views}q 2I {views * (1 + rank + 2 * fenced)}q 2I {3 + 3 * rank}I 0q")
+def _zeros(site: Site) -> Flat | None:
+    move, items = site.move, site.tuning.thread_bytes // 16
+    inner = chunks(move.unit, site.alignment(move.woven))
+    fit = Flat("zero_masked", "write_zeros", (), items, 0, move.shape, inner)
+    return None if move.planes else fit
 
 
-def plane_room(rank: int) -> int:
-    """The most planes that surely fit one kernel argument."""
-    none, one = (_job(rank, planes, True).size for planes in (0, 1))
-    return (ARGUMENT_BYTES - none) // (one - none)
+def _aligned(site: Site) -> Flat | None:
+    move, _, tuning = site
+    unit, ways = move.unit, move.ways
+    if not (move.dense and 2 <= ways <= 4 and unit in (1, 2, 4, 8)):
+        return None
+    length = move.shape[-1] * unit
+    planes_at = gcd(length, site.alignment(move.planes, -1))
+    woven_at = site.alignment(move.woven, -1, steps=False)
+    best = tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)
+    # Three loads 48 bytes apart share their sectors in L1. Stores get no such help.
+    widths = {2: [best, (8, 16)], 3: [(16, 16)] * (not move.weaving), 4: [(4, 16)]}
+    for plane, access in widths[ways]:
+        if plane % unit == planes_at % plane == woven_at % access == 0:
+            names = f"{site.verb}{ways}_aligned{access}_unit{unit}", f"{site.verb}_aligned"
+            items, inner = -(-tuning.thread_bytes // (ways * plane)), length // plane
+            if move.line:  # a block holds whole lines, in at most 128 bytes for each thread
+                line, most = len(move.woven) * inner, 128 // (ways * plane)
+                if line > most * tuning.threads:
+                    return None
+                items = most if line > most // 2 * tuning.threads else most // 2
+            return Flat(*names, (unit, ways, plane, access), items, ways, move.shape[:-1], inner)
+    return None
+
+
+def _words(site: Site) -> Flat:
+    move, word = site.move, site.word
+    names, way = (f"{site.verb}_words{word}", "move_words"), move.unit // word
+    items = min(8, max(site.tuning.thread_bytes, 4 * word * (word < 16)) // word)
+    room = 2 if move.ways <= 2 else -(-move.ways // 8) * 8
+    return Flat(*names, (move.weaving, word), items, room, move.shape, move.ways * way, way)
+
+
+ZEROS = Family(("edges.cuh", "zeros.cu"), _zeros)
+ALIGNED = Family(("permute.cuh", "aligned.cu"), _aligned, in_place=True)
+WORDS = Family(("words.cu",), _words)

@@ -7,19 +7,30 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import _nvtx
-from .._plan.plans import CACHED_PLANS, Bound
-from .family import WIDEST, Tuning
+from .._plan.plans import CACHED_PLANS, Bound, Plan
+from .family import WIDEST
 from .kernels import Kernel
-from .tables import Launch, Placed, launches
+from .tables import Launch, Placed, launches, plan_jobs
+from .tuning import TUNINGS, Tuning
 
 if TYPE_CHECKING:
     import cupy
 
-TUNING = Tuning()
-
 # Where work on a GPU goes: the current device, and a stream of it.
 Queue = tuple[int, "cupy.cuda.Stream"]
 _Built = tuple["cupy.RawKernel", np.dtype[np.void]]
+
+
+@functools.cache
+def tuning_of(device: int) -> Tuning:
+    import cupy
+
+    return TUNINGS.get(int(cupy.cuda.Device(device).compute_capability), Tuning())
+
+
+def takes(plan: Plan, addresses: Sequence[int], device: int) -> bool:
+    """Whether there is a kernel for a plan that works in place with no scratch."""
+    return bool(plan_jobs(tuning_of(device), plan, *[address % WIDEST for address in addresses]))
 
 
 def run(waves: Sequence[Sequence[Bound]], device: int, stream: "cupy.cuda.Stream") -> None:
@@ -28,7 +39,7 @@ def run(waves: Sequence[Sequence[Bound]], device: int, stream: "cupy.cuda.Stream
     for wave in waves:
         keys = [(plan, *[address % WIDEST for address in addresses]) for plan, addresses in wave]
         ready = _ready if len(keys) == 1 else _ready.__wrapped__  # a batch seldom comes again
-        queue.append((wave, ready(TUNING, device, *keys)))
+        queue.append((wave, ready(tuning_of(device), device, *keys)))
     for wave, steps in queue:
         for (function, by_value), (kernel, _, blocks, slots, padding) in steps:
             table = b""

@@ -8,7 +8,8 @@ from .._plan.moves import Move, Ref
 from . import launch
 from .choose import jobs
 from .device import driver, on_device
-from .family import Site, Tuning
+from .family import Site
+from .tuning import Tuning
 
 OLDEST_CUPY = "14.0.1"
 OLDEST_CAPABILITY = 75

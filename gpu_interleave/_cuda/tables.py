@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from .._plan.plans import CACHED_PLANS, Plan
 from .choose import jobs
-from .family import Site, Tuning
+from .family import Site
 from .kernels import Job, Kernel
+from .tuning import Tuning
 
 # A plan, and each of its operands' addresses modulo WIDEST.
 Placed = tuple[Plan, *tuple[int, ...]]
@@ -35,7 +36,7 @@ def launches(entries: Sequence[Placed], tuning: Tuning) -> Iterator[Launch]:
     """One launch for each phase, kernel and full table."""
     phases: dict[int, dict[Kernel, list[tuple[int, Job]]]] = {}
     for entry, placed in enumerate(entries):
-        for phase, job in _plan_jobs(tuning, *placed):
+        for phase, job in plan_jobs(tuning, *placed):
             phases.setdefault(phase, {}).setdefault(job.kernel, []).append((entry, job))
     for by_kernel in phases.values():
         for kernel, queued in by_kernel.items():
@@ -56,7 +57,7 @@ def _table(kernel: Kernel, capacity: int, queued: Sequence[tuple[int, Job]]) -> 
 
 
 @functools.lru_cache(CACHED_PLANS)
-def _plan_jobs(tuning: Tuning, plan: Plan, *residues: int) -> list[tuple[int, Job]]:
+def plan_jobs(tuning: Tuning, plan: Plan, *residues: int) -> list[tuple[int, Job]]:
     return [
         (phase, job)
         for phase, moves in enumerate(plan.phases)

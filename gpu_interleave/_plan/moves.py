@@ -28,6 +28,8 @@ class Move(NamedTuple):
     unit: int  # the bytes at one index, adjacent on both sides
     planes: tuple[Ref, ...]  # none at all means: write zeros
     woven: tuple[Ref, ...]
+    # In place with no scratch: the axes that, with the ways and parts, must be read whole first.
+    line: Shape = ()
 
     @property
     def ways(self) -> int:
@@ -98,6 +100,7 @@ class Move(NamedTuple):
             self.unit,
             (Ref(first.operand, first.offset, (*first.strides, gap)),),
             (Ref(woven.operand, woven.offset, (*woven.strides, woven.step)),),
+            self.line and (*self.line, len(self.shape)),
         )
 
     def simplified(self) -> "Move":

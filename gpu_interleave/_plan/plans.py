@@ -50,15 +50,15 @@ def plan_new(op: Op, *inputs: Layout) -> Plan:
 
 
 @functools.lru_cache(CACHED_PLANS)
-def plan_into(op: Op, inputs: int, overlap: Overlap, *layouts: Layout) -> Plan:
-    """The plan that fills `out`; `layouts` are of the inputs and then the outputs."""
+def plan_into(op: Op, inputs: int, overlap: Overlap, slab: int, *layouts: Layout) -> Plan:
+    """The plan that fills `out`; in place, `slab` bytes at a time. Inputs come first."""
     moves, scratch = lower(op, layouts, inputs), len(layouts)
     if overlap == Overlap() or not moves:
         return plan_of([moves])
     if overlap.under and len(moves) == 1:
         axis = op.axis % len(layouts[0][0])
         line = axis + 1, axis + 2  # round and block
-        phases, needed = staging.in_place(moves[0], line, overlap.under, scratch, SCRATCH_BYTES)
+        phases, needed = staging.in_place(moves[0], line, overlap.under, scratch, slab)
         return plan_of(phases, scratch=needed)
     phases, needed = [[], []], 0
     for move in moves:
@@ -67,6 +67,17 @@ def plan_into(op: Op, inputs: int, overlap: Overlap, *layouts: Layout) -> Plan:
         phases[1] += writes
         needed += _rounded(move.nbytes)
     return plan_of(phases, scratch=needed)
+
+
+@functools.lru_cache(CACHED_PLANS)
+def plan_one_pass(op: Op, inputs: int, overlap: Overlap, *layouts: Layout) -> Plan | None:
+    """In place with no scratch, for an executor that can hold whole lines."""
+    moves = lower(op, layouts, inputs)
+    if len(moves) != 1:
+        return None
+    homes = {inputs + output: source for output, source in overlap.under}
+    move = staging.one_pass(moves[0], op.axis % len(layouts[0][0]) + 1, homes)
+    return Plan(((move,),), (), 0, move.nbytes)
 
 
 def waves(plans: Sequence[Plan], overlaps: Sequence[Overlap]) -> tuple[list[dict[int, int]], int]:

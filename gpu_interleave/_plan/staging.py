@@ -1,6 +1,6 @@
-"""Moves whose outputs overlap their inputs, routed through scratch memory.
+"""Moves whose outputs overlap their inputs: in one pass, or routed through scratch memory.
 
-Each function builds the weaving direction. The other is the same phases, undone last to first.
+Phases are built for the weaving direction. The other is the same phases, undone last to first.
 """
 
 from collections.abc import Sequence
@@ -8,6 +8,21 @@ from collections.abc import Sequence
 from .moves import Move, Ref, dense_strides, windows
 
 Phases = list[list[Move]]
+
+
+def one_pass(move: Move, rounds: int, homes: dict[int, int]) -> Move:
+    """The move with axis `rounds` last, as its line. `homes` maps outputs to the inputs there."""
+    window = [slice(0, 1 if axis == rounds else n) for axis, n in enumerate(move.shape)]
+    batch = move.cut(window).simplified()
+    planes, woven = (
+        tuple(
+            Ref(homes.get(operand, operand), offset, (*strides, whole.strides[rounds]), step)
+            for whole, (operand, offset, strides, step) in zip(before, after)
+        )
+        for before, after in ((move.planes, batch.planes), (move.woven, batch.woven))
+    )
+    shape = *batch.shape, move.shape[rounds]
+    return Move(move.weaving, shape, batch.unit, planes, woven, line=(len(batch.shape),))
 
 
 def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
