@@ -87,7 +87,7 @@ struct Place {
 // enough bytes in flight while each access of a warp stays on consecutive addresses.
 template <int Threads, int Items, bool InPlace>
 struct Tuning {
-  static constexpr int items = Items;
+  static constexpr int threads = Threads, items = Items;
 
   // At or past job.items, for a thread that has none.
   template <class J>

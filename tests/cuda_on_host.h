@@ -7,7 +7,7 @@
 #define __global__
 #define __grid_constant__
 #define __shared__ static thread_local
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define __forceinline__ inline __attribute__((always_inline))
 
 struct alignas(8) uint2 { unsigned x, y; };

@@ -29,6 +29,9 @@ CACHE = ROOT / ".cache" / "kernels"
 SANITIZE = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 TRACE = ("-DTRACE", "-fno-crossjumping", "-fno-tree-tail-merge")
 
+# A card so small that test arrays fill it, and get the tiles of large ones.
+TUNING = TUNINGS[90]._replace(multiprocessors=1)
+
 _ACCESS = np.dtype([(name, "i8") for name in ("thread", "site", "store", "address", "bytes")])
 _HEADER = Path(__file__).with_suffix(".h").read_text()
 _STREAM = SimpleNamespace(ptr=0, is_capturing=lambda: False)
@@ -63,7 +66,7 @@ def cuda_on_host(flags=(), falling=False):
             mock.patch.object(cupy.cuda, "get_current_stream", lambda device=None: _STREAM),
             mock.patch.multiple(cupy.cuda.runtime, getDevice=_get_device, setDevice=_set_device),
             mock.patch.object(device, "has_context", lambda index: True),
-            mock.patch.object(launch, "tuning_of", lambda index: TUNINGS[90]),
+            mock.patch.object(launch, "tuning_of", lambda index: TUNING),
             # Kernels built in here must not be found outside, nor the other way round.
             mock.patch.object(launch, "built", functools.cache(launch.built.__wrapped__)),
             mock.patch.object(launch, "_ready", functools.cache(launch._ready.__wrapped__)),

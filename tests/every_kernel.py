@@ -24,11 +24,17 @@ VERBS = ("weave", "unweave")
 ALIGNED = {
     *(f"{verb}2_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4, 8)),
     *(f"{verb}4_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4)),
-    *(f"unweave3_aligned16_unit{unit}" for unit in (1, 2, 4, 8)),
+    *(f"{verb}3_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4, 8)),
 }
 LABELS = {
     *ALIGNED,
     *(f"{label}_inplace" for label in ALIGNED),
+    *(
+        f"{verb}2_aligned8_unit{n}{end}"
+        for verb in VERBS
+        for n in (1, 2, 4)
+        for end in ("", "_inplace")
+    ),
     *(f"tile{held}_word{word}" for held in (4, 8) for word in (1, 2, 4)),
     *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8, 16)),
     "cycles",
@@ -63,7 +69,7 @@ def _cases():
         yield name, 1, {"ways": 30}, (2, 2100), 2, 2, 0
 
 
-_ROWS = [(1, 66), (1, 200), (2, 24), (4, 6)]
+_ROWS = [(1, 66), (1, 200), (2, 20), (2, 22), (4, 6)]
 
 
 def _scattered(make, shape, unit, seed):

@@ -36,7 +36,7 @@ def test_empty_input_launches_nothing(launches):
     ("x", "options", "expected"),
     [
         (noise((9, 16), "u2"), {}, "weave2_aligned16_unit2"),
-        (noise((9, 200)), {}, "tile4_word1"),
+        (noise((9, 200)), {}, "weave2_aligned8_unit1"),
         (noise((9, 66)), {}, "tile4_word1"),
         (noise(1100, "u2")[1:1025], {}, "tile4_word2"),
         (noise((9, 8), "c16"), {}, "tile4_word4"),
@@ -135,9 +135,15 @@ def test_division_by_multiplying(by):
 
 
 def test_tuning_goes_by_compute_capability(monkeypatch):
-    cards = [SimpleNamespace(compute_capability=name) for name in ("90", "120")]
+    cards = [
+        SimpleNamespace(compute_capability=name, attributes={"MultiProcessorCount": 7})
+        for name in ("90", "120")
+    ]
     monkeypatch.setattr(cupy.cuda, "Device", cards.__getitem__)
-    assert [*map(launch.tuning_of.__wrapped__, (0, 1))] == [TUNINGS[90], Tuning()]
+    assert [*map(launch.tuning_of.__wrapped__, (0, 1))] == [
+        TUNINGS[90]._replace(multiprocessors=7),
+        Tuning(multiprocessors=7),
+    ]
     assert TUNINGS[90] != Tuning()
 
 

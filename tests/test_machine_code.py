@@ -37,7 +37,9 @@ def test_wide_accesses_and_no_stack(sources):
     for name, source in sources.items():
         instructions, usage = disassemble(source)
         assert (usage["STACK"], usage["LOCAL"]) == (0, 0), name
-        assert (usage["SHARED"] > 0) == name.startswith("tile") and usage["SHARED"] <= 48 << 10
+        assert (usage["SHARED"] > 0) == name.startswith(("tile", "weave3")) and usage[
+            "SHARED"
+        ] <= 48 << 10
         loads, stores = ([i for i in instructions if i.startswith(op)] for op in ("LDG", "STG"))
         woven = stores if name.startswith("weave") else loads
         if label(name).removesuffix("_inplace") in ALIGNED:

@@ -62,8 +62,7 @@ def _aligned(site: Site) -> Flat | None:
     planes_at = gcd(length, site.alignment(move.planes, -1))
     woven_at = site.alignment(move.woven, -1, steps=False)
     best = tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)
-    # Three loads 48 bytes apart share their sectors in L1. Stores get no such help.
-    widths = {2: [best, (8, 16)], 3: [(16, 16)] * (not move.weaving), 4: [(4, 16)]}
+    widths = {2: [best, (8, 16), (4, 8)], 3: [(16, 16)], 4: [(4, 16)]}
     for plane, access in widths[ways]:
         if plane % unit == planes_at % plane == woven_at % access == 0:
             names = f"{site.verb}{ways}_aligned{access}_unit{unit}", f"{site.verb}_aligned"

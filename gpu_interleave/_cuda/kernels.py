@@ -25,6 +25,7 @@ class Kernel(NamedTuple):
     job: str  # the type of its argument
     job_bytes: int
     threads: int
+    resident: int = 1  # blocks that must fit a multiprocessor, which bounds the registers
 
     @property
     def capacity(self) -> int:
@@ -37,8 +38,8 @@ class Kernel(NamedTuple):
     def source(self, jobs: int) -> str:
         """The whole program for a table of `jobs`. CuPy's disk cache would miss an #include."""
         entry = (
-            f'extern "C" __global__ void __launch_bounds__({self.threads}) {self.name(jobs)}(\n'
-            f"    const __grid_constant__ Table<{self.job}, {jobs}> table) {{\n"
+            f'extern "C" __global__ void __launch_bounds__({self.threads}, {self.resident})\n'
+            f"{self.name(jobs)}(const __grid_constant__ Table<{self.job}, {jobs}> table) {{\n"
             f'  static_assert(sizeof(table) == {jobs * self.job_bytes}, "packed differently");\n'
             f"  {self.function}(table.mine());\n"
             "}\n"

@@ -25,7 +25,9 @@ _Built = tuple["cupy.RawKernel", np.dtype[np.void]]
 def tuning_of(device: int) -> Tuning:
     import cupy
 
-    return TUNINGS.get(int(cupy.cuda.Device(device).compute_capability), Tuning())
+    card = cupy.cuda.Device(device)
+    tuning = TUNINGS.get(int(card.compute_capability), Tuning())
+    return tuning._replace(multiprocessors=card.attributes["MultiProcessorCount"])
 
 
 def takes(plan: Plan, addresses: Sequence[int], device: int) -> bool:

@@ -4,7 +4,7 @@ import struct
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
-from math import gcd, prod
+from math import gcd
 from operator import mul
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ class Tile(NamedTuple):
     tiling: Tiling
 
     def counted(self, move: Move) -> int:
-        return max(*self.search.lengths, self.tiling.turns * prod(self.tiling.tiles))
+        return max(*self.search.lengths, self.tiling.blocks)
 
     def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]:
         views, search, (_, extents, along, slices, stagger, tiles, turns, runs) = self
@@ -80,8 +80,9 @@ class Tile(NamedTuple):
             f"TileJob<{rank}, {room}>",
             len(packed),
             search.threads,
+            (768 if once else site.tuning.tile_resident) // search.threads,
         )
-        yield Job(kernel, views + views[:1] * (room - len(views)), turns * prod(tiles), packed)
+        yield Job(kernel, views + views[:1] * (room - len(views)), self.tiling.blocks, packed)
 
 
 def _job(rank: int, views: int) -> struct.Struct:

@@ -13,6 +13,8 @@ LEVELS = 4
 # The most slices that shared memory holds at once, and so that a line may be shared out between.
 SHARED_OUT = 8
 _SECTOR = 32
+# Setting a tile up takes as many instructions as moving about so many slices.
+_SETUP = 8
 
 
 class Side(NamedTuple):
@@ -42,6 +44,10 @@ class Tiling(NamedTuple):
     turns: int  # tiles that are staggered together
     runs: tuple[Runs, ...]  # of each side
 
+    @property
+    def blocks(self) -> int:
+        return self.turns * prod(self.tiles)
+
 
 class Search:
     """A tile holds all of each axis in `line`. Lengths are in words on the unit's own axis."""
@@ -50,7 +56,7 @@ class Search:
         self, lengths: Shape, sides: Sequence[Side], word: int, line: Shape, tuning: Tuning
     ) -> None:
         self.lengths, self.sides, self.word, self.line = lengths, sides, word, line
-        self.threads, self.slices, self.held = tuning.tile_threads, tuning.slices, tuning.held
+        self.threads, self.held, self.tuning = tuning.tile_threads, tuning.held, tuning
         self.grains = [[gcd(_SECTOR, *strides) for strides in side.strides] for side in sides]
         self.chains = self._chain(sides[0]), self._chain(sides[1])[:LEVELS]
 
@@ -73,7 +79,17 @@ class Search:
             step = 16 // gcd(16, *(grains[axis] for grains in self.grains))
             share = -(-first[axis] // (SHARED_OUT * step)) * step
             starts.append([*first[:axis], min(share, first[axis]), *first[axis + 1 :]])
-        return min(filter(None, map(self._grown, starts)), default=None)
+        best = min(filter(None, map(self._grown, starts)), default=None)
+        return best and self._in_waves(best)
+
+    def _in_waves(self, tiling: Tiling) -> Tiling:
+        """Where there are few tiles, the length at which they keep the whole card busy."""
+        wave = self.tuning.multiprocessors * self.tuning.tile_resident // self.threads
+        if tiling.along in self.line or tiling.blocks > 4 * wave:
+            return tiling
+        lengths = range(self.held, 3 * self.tuning.slices // 2 + 1, self.held)
+        tried = (self._along(tiling.extents, tiling.runs, tiling.along, most) for most in lengths)
+        return min(tried, key=lambda own: -(-own.blocks // wave) * (_SETUP + own.slices))
 
     def _grown(self, extents: list[int]) -> Tiling | None:
         """Double whichever axis lengthens the shorter run; then try extents between the doubles."""
@@ -115,29 +131,36 @@ class Search:
         return all(nbytes // runs.nbytes * runs.chunks <= self.threads for runs in sides)
 
     def _scored(self, extents: Sequence[int]) -> Tiling | None:
-        """With the best axis for the slices. The cost counts idle threads, and the ends of runs."""
+        """With the best axis for the slices, if there is one."""
         sides = self._runs(extents)
         if not self._fits(extents, sides):
             return None
-        counts = [-(-length // extent) for length, extent in zip(self.lengths, extents)]
         found = []
-        for along, count in enumerate(counts):
-            stagger = 16 // gcd(16, *(extents[along] * grains[along] for grains in self.grains))
-            turns, most = min(stagger, count), SHARED_OUT if along in self.line else self.slices
-            tiles = (*counts[:along], -(-count // (most * stagger)), *counts[along + 1 :])
-            slices = -(-count // (tiles[along] * stagger))
-            if count > 1 and any(side.picks == along for side in self.sides):
-                continue
-            if any(tiles[axis] > 1 or (axis == along and turns > 1) for axis in self.line):
-                continue
-            # Setting a tile up takes as long as moving about eight slices.
-            work = turns * prod(tiles) * (8 + -(-slices // self.held) * self.held)
-            cost = 0.25 * work * self.threads * 16 / (self.word * prod(self.lengths))
-            for runs, weight in zip(sides, (1, 2)):
-                joined = slices if stagger == 1 and runs.axes[-1:] == (along,) else 1
-                ends = 8 + 16 / joined + (_SECTOR - gcd(runs.alignment, _SECTOR))
-                cost += weight * ends / runs.nbytes
-            if sides[1].alignment % 16 or sides[1].nbytes % 16:  # warps with edges to store
-                cost += 0.2 * min(1, 1024 / sides[1].nbytes)
-            found.append(Tiling(cost, tuple(extents), along, slices, stagger, tiles, turns, sides))
+        for along, (length, extent) in enumerate(zip(self.lengths, extents)):
+            most = SHARED_OUT if along in self.line else self.tuning.slices
+            tiling = self._along(extents, sides, along, most)
+            one_view = extent == length or all(side.picks != along for side in self.sides)
+            turns = tiling.turns if along in self.line else 1
+            if one_view and turns * prod(tiling.tiles[axis] for axis in self.line) == 1:
+                found.append(tiling)
         return min(found, default=None)
+
+    def _along(
+        self, extents: Sequence[int], sides: tuple[Runs, ...], along: int, most: int
+    ) -> Tiling:
+        """The cost is a guess, in passes over the data: the threads' work, and the ends of runs."""
+        tiles = [-(-length // extent) for length, extent in zip(self.lengths, extents)]
+        stagger = 16 // gcd(16, *(extents[along] * grains[along] for grains in self.grains))
+        count, turns = tiles[along], min(stagger, tiles[along])
+        tiles[along] = -(-count // (most * stagger))
+        slices = -(-count // (tiles[along] * stagger))
+        work = turns * prod(tiles) * (_SETUP + -(-slices // self.held) * self.held)
+        cost = 0.25 * work * self.threads * 16 / (self.word * prod(self.lengths))
+        for runs, weight in zip(sides, (1, 2)):
+            joined = slices if stagger == 1 and runs.axes[-1:] == (along,) else 1
+            cost += (
+                weight * (8 + 16 / joined + _SECTOR - gcd(runs.alignment, _SECTOR)) / runs.nbytes
+            )
+        if gcd(sides[1].alignment, sides[1].nbytes) % 16:  # warps that have edges to store
+            cost += 0.2 * min(1, 1024 / sides[1].nbytes)
+        return Tiling(cost, tuple(extents), along, slices, stagger, tuple(tiles), turns, sides)

@@ -11,10 +11,12 @@ class Tuning(NamedTuple):
     tile_threads: int = 256
     slices: int = 16
     held: int = 4
-    cycle_line: int = 256
-    cycle_threads: int = 512
-    cycle_items: int = 4
+    tile_resident: int = 768
+    cycle_line: int = 32
+    cycle_threads: int = 1024
+    cycle_items: int = 2
+    multiprocessors: int = 132
     scratch_bytes: int = 16 << 20
 
 
-TUNINGS = {90: Tuning(thread_bytes=32)}
+TUNINGS = {90: Tuning(thread_bytes=16)}
