@@ -1,4 +1,4 @@
-"""The tables and plots of docs/performance.md, from every file in results/."""
+"""The tables and plots of docs/results.md, from every file in results/."""
 
 import json
 import statistics
@@ -11,8 +11,10 @@ from . import targets
 from .targets import speedup
 
 RESULTS = Path(__file__).parent / "results"
-PAGE = Path(__file__).parents[1] / "docs" / "performance.md"
-MARK = "<!-- `python -m benchmarks --report` writes everything below. -->"
+PAGE = Path(__file__).parents[1] / "docs" / "results.md"
+_HEAD = """# Results
+
+`python -m benchmarks --report` writes this page. [Performance](performance.md) has the method."""
 
 Results = dict[str, Any]
 
@@ -28,12 +30,12 @@ def update_docs() -> None:
         results = json.loads(path.read_text())
         if "cases" in results and not results["sweep"] and find_spec("matplotlib"):
             _plot(results, PAGE.with_name(f"{path.stem}.svg"))
-    PAGE.write_text(f"{PAGE.read_text().partition(MARK)[0]}{MARK}\n\n{generated()}")
+    PAGE.write_text(generated())
 
 
 def generated() -> str:
     found = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
-    parts = []
+    parts = [_HEAD]
     for name, results in found.items():
         if "cases" in results:
             parts += _sweep(results) if results["sweep"] else _timings(name, results)

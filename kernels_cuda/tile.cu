@@ -8,11 +8,11 @@
 
 // Division of a thread's number, which is below 1024.
 struct SmallDivisor {
-  u32 by, magic;
+  u32 by : 11, magic : 21;
 
   __device__ __forceinline__ u32 peel(u32& n) const {
     const u32 before = n;
-    n = n * magic >> 20;
+    n = n * u32(magic) >> 20;
     return before - n * by;
   }
 };
@@ -42,7 +42,8 @@ struct TileJob {
   Divisor tiles[Rank - 1];  // on each axis, with those that take turns counted as one
   u32 length[Rank], span[Rank];  // of the move, and of a tile
   // Word w of a target run lies w * carry[0] + sum(w / size[k] * carry[k + 1]) past its first.
-  u32 reciprocal[3], carry[4];
+  u32 reciprocal[3];
+  short carry[4];
   u16 pitch[Rank];  // in shared memory
   u8 slices;        // in a tile
   u8 ragged;        // whether source runs start inside chunks
@@ -195,12 +196,15 @@ __device__ __forceinline__ void move_tile(const J& job) {
   Reader<Held, Slice, J> reader(job, origin);
   reader.fetch(0);
   leads.template at<u8>(threadIdx.x) = -reader.offset & 15;
+  if (Once) reader.keep(tile, 0);  // which frees its registers for the writer
   __syncthreads();
   const Writer<Held, Slice, Word, J> writer(job, origin, leads);
   for (int first = 0;; first += Held) {
-    reader.keep(tile, first);
-    if (!Once) reader.fetch(first + Held);
-    __syncthreads();
+    if (!Once) {
+      reader.keep(tile, first);
+      reader.fetch(first + Held);
+      __syncthreads();
+    }
     if (first < writer.slices) writer.write(tile, first);
     if (Once || first + Held >= job.slices) return;
     __syncthreads();

@@ -31,7 +31,6 @@ def page(tmp_path, monkeypatch):
     """Makes the page from the results in `tmp_path`."""
     monkeypatch.setattr(report, "RESULTS", tmp_path)
     monkeypatch.setattr(report, "PAGE", tmp_path / "page.md")
-    report.PAGE.write_text("Method\n")
 
     def made():
         report.update_docs()

@@ -74,5 +74,5 @@ def test_the_api_page_has_every_signature():
         assert f"`{name}{SIGNATURES[name]}`" in text
 
 
-def test_the_performance_page_is_made_from_the_results():
-    assert report.PAGE.read_text().partition(report.MARK)[2].strip() == report.generated().strip()
+def test_the_results_page_is_made_from_the_results():
+    assert report.PAGE.read_text() == report.generated()

@@ -73,7 +73,7 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "report"),
     [
-        ("tile.cu", "__syncthreads();\n    if (first <", "if (first <", "items differ"),
+        ("tile.cu", "Held);\n      __syncthreads();", "Held);", "items differ"),
         ("tile.cu", "return;\n    __syncthreads();", "return;", "items differ"),
         ("cycles.cu", "__syncthreads();", "", "items differ"),
         ("common.cuh", "__syncthreads();", "{}", "items differ"),

@@ -67,7 +67,7 @@ class Tile(NamedTuple):
             weights = [own.nbytes] * rank
             for axis in own.axes[-1:]:
                 weights[axis] //= extents[axis]
-            fields += [(by, -(-(2**20) // by)) for by in (own.chunks, *across)]
+            fields.append([by | -(-(2**20) // by) << 11 for by in (own.chunks, *across)])
             fields += divisor(step * weights[along]), weights, [own.nbytes]
             fields += [axis == side.picks for axis in range(rank)], ends
         packed = _job(rank, room).pack(*(n for field in fields for n in field))
@@ -80,15 +80,15 @@ class Tile(NamedTuple):
             f"TileJob<{rank}, {room}>",
             len(packed),
             search.threads,
-            (768 if once else site.tuning.tile_resident) // search.threads,
+            site.tuning.tile_resident // search.threads,
         )
         yield Job(kernel, views + views[:1] * (room - len(views)), self.tiling.blocks, packed)
 
 
 def _job(rank: int, views: int) -> struct.Struct:
     """`TileJob`, field by field."""
-    side = f"{5 + 2 * rank}I {rank + 1}H {rank + 2}B 0I"
-    shared = f"{9 + 5 * rank}I {rank}H 3B"
+    side = f"{4 + rank}I {rank + 1}H {rank + 2}B 0I"
+    shared = f"{5 + 5 * rank}I 4h {rank}H 3B"
     return struct.Struct(f"{views}q 2I {views * (2 + rank)}q {shared} {side} {side} 0q")
 
 
@@ -130,7 +130,7 @@ def _gather(levels: list[tuple[int, int]]) -> tuple[list[int], list[int]]:
     levels = [level for level in levels if level[0] > 1]
     sizes = accumulate((count for count, _ in levels[:-1]), mul)
     spanned = [0, *(count * pitch for count, pitch in levels)]
-    carries = [(pitch - before) % 2**32 for (_, pitch), before in zip(levels, spanned)]
+    carries = [pitch - before for (_, pitch), before in zip(levels, spanned)]
     reciprocals = [-(-(2**32) // size) for size in sizes]
     return (reciprocals + [0] * LEVELS)[: LEVELS - 1], (carries + [0] * LEVELS)[:LEVELS]
 

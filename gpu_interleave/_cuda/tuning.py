@@ -1,22 +1,29 @@
-"""The free choices, by compute capability. `python -m benchmarks --sweep` tries others."""
+"""The free choices, by compute capability. `python -m benchmarks --sweep` tries others.
+
+"Simulator" means chosen on GPGPU-Sim, not on a card. docs/results.md has the cards' sweeps.
+"""
 
 from typing import NamedTuple
 
 
 class Tuning(NamedTuple):
-    threads: int = 256
-    thread_bytes: int = 64
-    plane_bytes: int = 8
-    woven_bytes: int = 16
-    tile_threads: int = 256
-    slices: int = 16
-    held: int = 4
-    tile_resident: int = 768
-    cycle_line: int = 32
-    cycle_threads: int = 1024
-    cycle_items: int = 2
-    multiprocessors: int = 132
-    scratch_bytes: int = 16 << 20
+    """The defaults are for cards that have not been measured."""
+
+    threads: int = 256  # H100: 128 to 1024 are within 1%
+    thread_bytes: int = 64  # simulator: loaded by a thread before it stores
+    plane_bytes: int = 8  # H100: of each of two planes in an item; 16 was slower
+    woven_bytes: int = 16  # not measured: 32 is one instruction from sm_100 on
+    tile_threads: int = 256  # simulator: a slice is a chunk for each
+    tile_resident: int = 768  # simulator: threads on a multiprocessor, so 80 registers each
+    held: int = 4  # simulator: slices in shared memory at once
+    slices: int = 16  # simulator: in a tile
+    cycle_line: int = 32  # simulator: longer lines of wide units follow their cycles
+    cycle_threads: int = 1024  # simulator: a warp for each segment, so 512 adjacent bytes
+    cycle_items: int = 2  # simulator: loads in flight for each thread
+    scratch_bytes: int = 16 << 20  # not measured: a third of an H100's L2
+    multiprocessors: int = 1  # asked of the card
 
 
-TUNINGS = {90: Tuning(thread_bytes=16)}
+TUNINGS = {
+    90: Tuning(thread_bytes=16),  # H100: 1.5% faster than 64
+}
