@@ -37,7 +37,16 @@ def _transposed(x: Any) -> Any:
 
 
 def all_cases() -> list[Case]:
-    cases = [*_aligned(), *_ways(), *_misaligned(), *_others(), *_jobs(), *_in_place(), *_sizes()]
+    cases = [
+        *_aligned(),
+        *_ways(),
+        *_misaligned(),
+        *_others(),
+        *_jobs(),
+        *_in_place(),
+        *_orders(),
+        *_sizes(),
+    ]
     return sorted(cases, key=lambda case: not case.headline)
 
 
@@ -134,6 +143,28 @@ def _in_place() -> Iterator[Case]:
     yield Case("long lines", label, "to_planar", 1, 2, (-1, 65536), in_place=True)
     label = "one gate and up weight of 8192 columns"
     yield Case("long lines", label, "to_planar", 1, 2, (-1, 8192), {"axis": 0}, in_place=True)
+
+
+def _orders() -> Iterator[Case]:
+    """Each is also timed against the plain two-way call on the same array."""
+    swapped, heads = {"axis": 1, "order": (1, 0)}, {"axis": 1, "block": (512, 128, 128)}
+    yuyv = {"order": (0, 1, 0, 2)}
+    yield from (
+        Case("orders", "q, k and v", "unweave", 1, 2, (-1, 6144, 4096), heads),
+        Case("orders", "swapped halves", "to_interleaved", 1, 2, _EXPERTS, swapped),
+        Case(
+            "orders",
+            "swapped halves, in place",
+            "to_interleaved",
+            1,
+            2,
+            _EXPERTS,
+            swapped,
+            in_place=True,
+        ),
+        Case("orders", "YUYV", "unweave", 1, 1, (-1, 3840), yuyv),
+        Case("orders", "YUYV", "to_interleaved", 1, 1, (-1, 3840), yuyv),
+    )
 
 
 def _sizes() -> Iterator[Case]:

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from .cases import Case
 
 Arrays = Sequence[Any]
@@ -12,6 +14,8 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
     """New contiguous results, by stack and reshape or by their mirror image."""
     x, options = arrays[0], case.options
     dense = getattr(xp, "ascontiguousarray", None) or getattr(type(x), "contiguous", xp.asarray)
+    if case.group == "orders":
+        return _picked(xp, case, x)
     if "valid" in options:
         outs = [xp.zeros(x.shape, x.dtype) for _ in arrays]
         return assigned(xp, case, arrays, outs)
@@ -27,6 +31,17 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
         return [xp.stack(arrays, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])]
     parts = _parts(case, x, planar=case.function == "to_interleaved")
     return [dense(parts.swapaxes(axis + 1, axis + 2)).reshape(x.shape)]
+
+
+def _picked(xp: Any, case: Case, x: Any) -> list[Any]:
+    """Unequal shares and orders, by `take`."""
+    axis, block = case.options.get("axis", -1), case.options.get("block")
+    turns = case.options.get("order") or np.repeat(range(len(block)), block)
+    owners = np.resize(turns, x.shape[axis])
+    places = [np.flatnonzero(owners == way) for way in range(max(turns) + 1)]
+    if case.function == "to_interleaved":
+        places = [np.argsort(np.concatenate(places))]
+    return [xp.take(x, xp.asarray(own), axis) for own in places]
 
 
 def assigned(xp: Any, case: Case, arrays: Arrays, outs: Arrays) -> list[Any]:

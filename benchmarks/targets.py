@@ -27,6 +27,11 @@ def speedup(case: dict[str, Any], ours: str, peer: str) -> float:
 
 _ALIGNED, _BOTH = ("aligned",), ("aligned", "ways")
 _SMALL = Target("A 16x64 call, against the idiom", ("small",), "ours", "stack", 1 / 1.5)
+_ORDERS = [
+    Target("q, k and v, against two ways", ("orders",), "ours out", "two ways out", 1, "q, k"),
+    Target("Swapped halves, against two ways", ("orders",), "ours out", "two ways out", 1, "swap"),
+    Target("YUYV, against two ways", ("orders",), "ours out", "two ways out", 1 / 1.3, "YUYV"),
+]
 
 GPU = [
     Target("Aligned, 2 ways, against a copy", _ALIGNED, "ours out", "copy out", 0.95),
@@ -43,6 +48,7 @@ GPU = [
     Target("Against `jax.jit`", _ALIGNED, "ours", "jax.jit", 1),
     Target("1000 pairs, against a loop", ("batch",), "ours", "stack", 5, " 1000 "),
     _SMALL,
+    *_ORDERS,
 ]
 CPU = [
     Target("NumPy only, 1 byte, against `np.stack`", _ALIGNED, "NumPy only", "stack", 2, "1-byte"),
@@ -51,4 +57,5 @@ CPU = [
     Target("`cpu` extra, `out=`, against OpenCV", _BOTH, "ours out", "cv2 out", 1),
     Target("torch tensors, against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 3),
     _SMALL,
+    *_ORDERS,
 ]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from math import prod
@@ -104,6 +105,11 @@ def measure(
             skipped[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
             print(f"Skipping {name}: {skipped[name]}", flush=True)
 
+    if case.group == "orders" and not sweep:
+        plain = replace(case, options={"axis": case.options.get("axis", -1)})
+        into = outs if case.in_place else ours(plain, arrays)
+        contenders["two ways out"] = partial(ours, plain, sources, into)
+
     moved = sum(x.nbytes for x in expected)
     if valid := case.options.get("valid"):
         moved = moved // prod(case.shape[-2:]) * prod(valid)
@@ -124,7 +130,7 @@ def gpu_memory(xp: Any) -> tuple[int, int]:
 
 def _in_namespace(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> dict[str, Work]:
     found = {"ours": partial(ours, case, arrays), "ours out": partial(ours, case, arrays, outs)}
-    if xp is np or case.width != 3:
+    if case.group != "orders" and (xp is np or case.width != 3):
         found["stack"] = partial(idioms.stacked, xp, case, arrays)
         found["assign out"] = partial(idioms.assigned, xp, case, arrays, outs)
     if xp is np:

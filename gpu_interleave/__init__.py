@@ -2,7 +2,8 @@
 
 from . import ascend
 from ._namespace import get_namespace
-from ._ops.pair import deinterleave, deinterleave_batch, interleave, interleave_batch
+from ._ops.batch import batch, deinterleave_batch, interleave_batch
+from ._ops.pair import deinterleave, interleave
 from ._ops.regroup import to_interleaved, to_planar
 from ._ops.ways import unweave, weave
 
@@ -10,6 +11,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ascend",
+    "batch",
     "deinterleave",
     "deinterleave_batch",
     "get_namespace",

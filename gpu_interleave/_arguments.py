@@ -1,8 +1,12 @@
-"""Reading the arguments that are not arrays."""
+"""Reading the arguments that are not arrays, and wording what is wrong with any."""
 
 import operator
+import sys
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import SupportsIndex, TypeVar
+
+from numpy import ndarray
 
 T = TypeVar("T")
 
@@ -36,6 +40,18 @@ def integer(
     return number
 
 
+def is_sequence(value: object) -> bool:
+    return value.ndim > 0 if isinstance(value, ndarray) else isinstance(value, (tuple, list, range))
+
+
+def integers(name: str, values: Sequence[int], low: int) -> list[int]:
+    """Return from 1 to MAX_WAYS integers of `low` or more, or refuse them."""
+    if not is_sequence(values):
+        raise TypeError(f"{name}={values!r} is {type_of(values)}; pass integers in a sequence")
+    integer(f"len({name})", len(values), 1, MAX_WAYS)
+    return [integer(f"{name}[{index}]", value, low) for index, value in enumerate(values)]
+
+
 def valid_region(valid: Sequence[int]) -> tuple[int, int]:
     """Return `valid` as (rows, columns), or refuse it."""
     if not hasattr(valid, "__len__"):
@@ -49,3 +65,21 @@ def listed(name: str, arrays: Iterable[T]) -> list[T]:
     if not isinstance(arrays, Iterable):
         raise TypeError(f"{name} is {type_of(arrays)}; pass a sequence of arrays")
     return list(arrays)
+
+
+def prefixed(prefix: str, error: Exception) -> Exception:
+    return (TypeError if isinstance(error, TypeError) else ValueError)(f"{prefix}{error}")
+
+
+def warn(message: str, category: type[Warning]) -> None:
+    """At the first caller outside this package."""
+    level = 1
+    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("gpu_interleave."):
+        level += 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def vendor_dtype(name: str) -> str:
+    """NumPy's name for one that may be the Atlas vendor's."""
+    name = name.removesuffix("_t")
+    return {"half": "float16", "float": "float32"}.get(name, name)

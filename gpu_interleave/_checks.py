@@ -1,51 +1,50 @@
 """The checks of arrays that all libraries share."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ._arguments import with_article
-from ._arrays import Library, is_torch_compiling, library_of
-from ._plan.ops import Op
+from ._arguments import prefixed, with_article
+from ._arrays import Library, foreign, is_torch_compiling, library_of, recognised
+from ._plan.ops import Entry, Op
 from ._plan.plans import CACHED_PLANS
-from ._types import Groups, Shape
-
-_READ_BY_NUMPY = (list, tuple, range, int, float, complex, np.generic)
+from ._types import Array, Shape
 
 
-def checked(op: Op, inputs: Groups, outs: Groups | None) -> tuple[Library, Groups]:
-    """The one library of all operands, and the inputs as arrays; or a refusal."""
+def checked(given: Sequence[Entry]) -> tuple[Library, list[Entry], list[tuple[object, Array]]]:
+    """The one library of all operands, and the entries with its arrays; or a refusal.
+
+    Also gives each object that was read as a CuPy array, with that array.
+    """
     compiling = is_torch_compiling()
-    find = _traced_library_of if compiling else library_of
+    find = _traced if compiling else recognised
     library: Any = None
     kind = place = None
-    converted = []
-    for entry, given in enumerate(inputs):
-        arrays = [*given]
-        count, shapes = len(arrays), []
+    entries, lent = [], []
+    for entry, (op, inputs, out) in enumerate(given):
+        arrays, count = [*inputs, *out], len(inputs)
         try:
-            for index, x in enumerate(arrays if outs is None else (*arrays, *outs[entry])):
+            for index, x in enumerate(arrays):
                 try:
                     if type(x) is not kind:
-                        if index < count and isinstance(x, _READ_BY_NUMPY):
-                            x = arrays[index] = np.asarray(x)
+                        if (own := find(x)) is None:
+                            arrays[index] = foreign.adopt(x, index >= count)
+                            own = library_of(arrays[index])
+                            lent += [(x, arrays[index])] * (own.NAME == "CuPy")
+                            x = arrays[index]
                         if library is None:
-                            kind, library = type(x), find(x)
-                        elif find(x) is not library:
+                            kind, library, place = type(x), own, own.device(x)
+                        elif own is not library:
                             raise TypeError(
-                                f"is {with_article(find(x).NAME)} array, but the first is "
+                                f"is {with_article(own.NAME)} array, but the first is "
                                 f"{with_article(library.NAME)} array; convert all to one library"
                             )
-                    here = library.device(x)
-                    if not (index or entry):
-                        place = here
-                        if outs is not None and not library.MUTABLE:
-                            raise TypeError(
-                                f"is a {library.NAME} array, which cannot be written in place; "
-                                "leave out= off and use the result"
-                            )
-                    elif here != place:
+                    if out and not library.MUTABLE:
+                        raise TypeError(
+                            f"is a {library.NAME} array, which cannot be written in place; "
+                            "leave out= off and use the result"
+                        )
+                    if (here := library.device(x)) != place:
                         raise ValueError(
                             f"is on device {here}, but the first array is on device "
                             f"{place}; move all to one device"
@@ -59,17 +58,17 @@ def checked(op: Op, inputs: Groups, outs: Groups | None) -> tuple[Library, Group
                     name = op.input_name.format(index)
                     if index >= count:
                         name = op.output_name.format(index - count)
-                    raise _prefixed(f"{name} ", error) from None
-                shapes.append(x.shape)
+                    raise prefixed(f"{name} ", error) from None
+            shapes = [x.shape for x in arrays]
             # A tracer's lengths may be symbols, which cannot be remembered.
             check = check_shapes if compiling or type(shapes[0]) is not tuple else _cached_check
-            check(op, count, outs is not None, *shapes)
+            check(op, count, bool(out), *shapes)
         except (TypeError, ValueError) as error:
-            if len(inputs) == 1:
+            if len(given) == 1:
                 raise
-            raise _prefixed(f"pair {entry}: ", error) from None
-        converted.append(arrays)
-    return library, converted
+            raise prefixed(f"{op.entry_name} {entry}: ", error) from None
+        entries.append(Entry(op, arrays[:count], arrays[count:]))
+    return library, entries, lent
 
 
 def check_shapes(op: Op, inputs: int, into: bool, *shapes: Shape) -> None:
@@ -95,12 +94,8 @@ def check_shapes(op: Op, inputs: int, into: bool, *shapes: Shape) -> None:
 _cached_check = functools.lru_cache(CACHED_PLANS)(check_shapes)
 
 
-def _prefixed(prefix: str, error: Exception) -> Exception:
-    return (TypeError if isinstance(error, TypeError) else ValueError)(f"{prefix}{error}")
-
-
-def _traced_library_of(x: object) -> Library:
-    """`library_of` as torch.compile can follow it, with no cache and no dynamic import."""
+def _traced(x: object) -> Library | None:
+    """`recognised` as torch.compile can follow it, with no cache and no dynamic import."""
     from ._arrays import torch as adapter
 
-    return adapter if isinstance(x, adapter.torch.Tensor) else library_of(x)  # type: ignore[attr-defined]
+    return adapter if isinstance(x, adapter.torch.Tensor) else recognised(x)  # type: ignore[attr-defined]

@@ -8,25 +8,25 @@ from typing import Any, ParamSpec, TypeVar
 from . import _nvtx
 from ._arrays import is_torch_compiling
 from ._checks import checked
-from ._plan.ops import Op
-from ._types import Array, Groups
+from ._plan.ops import Entry
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_Describe = Callable[..., tuple[str, Op, Groups, Groups | None]]
+_Describe = Callable[..., tuple[str, Sequence[Entry]] | None]
 
 
 def ranged(describe: _Describe) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """Under a profiler, the same function in a range. `describe` gives (name, op, inputs, outs)."""
+    """Under a profiler, the same function in a range. `describe` gives its name and entries."""
 
     def decorate(function: Callable[P, T]) -> Callable[P, T]:
         def in_range(*args: P.args, **kwargs: P.kwargs) -> T:
-            if is_torch_compiling():
+            described = None if is_torch_compiling() else describe(*args, **kwargs)
+            if described is None:
                 return function(*args, **kwargs)
-            name, op, inputs, outs = describe(*args, **kwargs)
+            name, entries = described
             total = 0
             with contextlib.suppress(TypeError, ValueError):  # `function` refuses, in the range
-                total = sum(_traffic(op, x, outs is None) for x in checked(op, inputs, outs)[1])
+                total = sum(map(_traffic, checked(entries)[1]))
             with _nvtx.named_range(name, total):
                 return function(*args, **kwargs)
 
@@ -35,11 +35,12 @@ def ranged(describe: _Describe) -> Callable[[Callable[P, T]], Callable[P, T]]:
     return decorate
 
 
-def _traffic(op: Op, arrays: Sequence[Array], fresh: bool) -> int:
+def _traffic(entry: Entry) -> int:
     """The bytes that an entry reads plus those it writes, zeros included and scratch left out."""
+    op, arrays, out = entry
     shapes = [tuple(x.shape) for x in arrays]
     read = sum(prod((*shape[:-2], *op.valid) if op.valid else shape) for shape in shapes)
-    written = sum(map(prod, op.result_shapes(shapes))) if fresh else read
+    written = read if out else sum(map(prod, op.result_shapes(shapes)))
     total = (read + written) * _itemsize(arrays[0])
     return total if isinstance(total, int) else 0  # a tracer's shape may be symbolic
 

@@ -11,14 +11,14 @@ from typing import Any, overload
 
 import numpy as np
 
-from ._arguments import integer, type_of, valid_region, with_article
+from ._arguments import integer, type_of, valid_region, vendor_dtype, warn, with_article
 from ._arrays import library_of
 from ._arrays.native import Memory
 from ._checks import checked
 from ._dispatch import call
 from ._ops import pair
 from ._plan.moves import dense_strides
-from ._plan.ops import Op
+from ._plan.ops import Entry, Op
 from ._plan.plans import Overlap
 from ._types import A, Array
 
@@ -104,6 +104,14 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
     """An uninitialized 32-byte aligned array: NumPy's, or of the library and device of `like`."""
     lengths = shape if isinstance(shape, Sequence) else (shape,)
     lengths = tuple(integer("shape", length, 0) for length in lengths)
+    if isinstance(dtype, str) and dtype == "float":
+        warn(
+            "dtype='float' is float64 here, but float32 to the vendor; name one of those",
+            UserWarning,
+        )
+        dtype = "float64"
+    elif isinstance(dtype, str):
+        dtype = vendor_dtype(dtype)
     model: Any = np.empty(0) if like is None else like
     memory = _memory("like", model)
     made: A
@@ -203,8 +211,8 @@ def _tiled(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Ti
 def _run(function: str, op: Op, used: dict[str, Array]) -> None:
     """`used` holds the cells in use of the sources and then of dst0 and dst1."""
     *sources, dst0, dst1 = used.values()
-    checked(op, [sources], [(dst0, dst1)])
-    (overlap,), _, (addresses,) = _memory("dst0", dst0).survey(op, [sources], [(dst0, dst1)])
+    entries = checked([Entry(op, sources, (dst0, dst1))])[1]
+    (overlap,), _, (addresses,) = _memory("dst0", dst0).survey(entries)
     if overlap != Overlap():
         places = ", ".join(f"{name} at {address:#x}" for name, address in zip(used, addresses))
         raise ValueError(

@@ -1,5 +1,5 @@
 // woven[k * Ways + way] = plane[way][k], in units of `Unit` bytes, where every row is aligned.
-// An item is `Plane` bytes of each plane and the woven bytes that they make, `Access` at a time.
+// An item is `Plane` bytes of each way and the woven bytes that they make, `Access` at a time.
 // Threads past the end load the last item again, so that the loads need no branch.
 
 // Where an item is several chunks, a thread's own stores would lie apart, and each would fill half
@@ -26,50 +26,66 @@ __device__ __forceinline__ void store_together(i64 to, const u32* words) {
   __syncthreads();
 }
 
-template <class Tune, int Unit, int Ways, int Plane, int Access, class J>
+// The address of an item in each plane, at that of its first way.
+template <class Order, class J>
+__device__ __forceinline__ void find_planes(i64* addresses, const Place<J>& place) {
+#pragma unroll
+  for (int way = 0; way < Order::ways; ++way)
+    addresses[way] = place.plane(way) + i64(place.position) * (Order::count(way) * Order::plane);
+}
+
+template <class Order, bool Storing, int Way = 0>
+__device__ __forceinline__ void access_planes(u32* words, const i64* addresses) {
+  constexpr int Bytes = Order::count(Way) * Order::plane, Access = Bytes % 16 ? Bytes & -Bytes : 16;
+  constexpr int At = Order::start(Way) / 4;
+  if constexpr (Order::first(Way) == Way) {
+    if constexpr (Storing) store<Bytes, Access>(addresses[Way], words + At);
+    else load<Bytes, Access>(words + At, addresses[Way]);
+  }
+  if constexpr (Way + 1 < Order::ways) access_planes<Order, Storing, Way + 1>(words, addresses);
+}
+
+template <class Tune, int Unit, int Ways, u32 Pattern, int Plane, int Access, class J>
 __device__ __forceinline__ void weave_aligned(const J& job) {
-  constexpr int Bytes = Ways * Plane;
+  using Order = WeaveOrder<Unit, Ways, Pattern, Plane>;
+  constexpr int Bytes = Order::bytes;
   u32 planes[Tune::items][Bytes / 4];
-  i64 to[Tune::items];
+  i64 from[Ways], to[Tune::items];
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     const Place<J> place(job, min(Tune::item(job, i), job.items - 1));
     to[i] = place.woven() + i64(place.position) * Bytes;
-#pragma unroll
-    for (int way = 0; way < Ways; ++way)
-      load<Plane>(planes[i] + way * Plane / 4, place.plane(way) + i64(place.position) * Plane);
+    find_planes<Order>(from, place);
+    access_planes<Order, false>(planes[i], from);
   }
   Tune::all_loaded();
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     u32 woven[Bytes / 4];
-    permute<WeaveOrder<Unit, Ways, Plane>, Bytes>(woven, planes[i]);
+    permute<Order, Bytes>(woven, planes[i]);
     const bool wanted = Tune::item(job, i) < job.items;
     if constexpr (Bytes > Access) store_together<Tune::threads, Bytes>(wanted ? to[i] : 0, woven);
     else if (wanted) store<Bytes>(to[i], woven);
   }
 }
 
-template <class Tune, int Unit, int Ways, int Plane, int Access, class J>
+template <class Tune, int Unit, int Ways, u32 Pattern, int Plane, int Access, class J>
 __device__ __forceinline__ void unweave_aligned(const J& job) {
-  constexpr int Bytes = Ways * Plane;
+  using Order = WeaveOrder<Unit, Ways, Pattern, Plane>;
+  constexpr int Bytes = Order::bytes;
   u32 woven[Tune::items][Bytes / 4];
   i64 to[Tune::items][Ways];
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     const Place<J> place(job, min(Tune::item(job, i), job.items - 1));
     load<Bytes, Access>(woven[i], place.woven() + i64(place.position) * Bytes);
-#pragma unroll
-    for (int way = 0; way < Ways; ++way)
-      to[i][way] = place.plane(way) + i64(place.position) * Plane;
+    find_planes<Order>(to[i], place);
   }
   Tune::all_loaded();
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     u32 planes[Bytes / 4];
-    permute<UnweaveOrder<Unit, Ways, Plane>, Bytes>(planes, woven[i]);
-#pragma unroll
-    for (int way = 0; way < Ways; ++way)
-      if (Tune::item(job, i) < job.items) store<Plane>(to[i][way], planes + way * Plane / 4);
+    permute<Inverse<Order>, Bytes>(planes, woven[i]);
+    if (Tune::item(job, i) < job.items) access_planes<Order, true>(planes, to[i]);
   }
 }

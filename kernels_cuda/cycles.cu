@@ -1,4 +1,4 @@
-// line[p] = line[p % by * times + p / by], in place, for lines too long for a tile.
+// line[p] = line[p % by * times + p / by * sign + add], in place, for long lines.
 //
 // The units are wide, so each 16-byte column follows the permutation's cycles by itself. The host
 // cuts whole cycles into 32 segments, and a block walks them all for a few columns. A segment ends
@@ -13,7 +13,8 @@ struct CycleJob {
   u32 first_block, items;
   Strides<Rank> strides[2];
   Divisor inner, axis[Rank], by;
-  u32 times, half;  // positions from `half` on lie in the second view
+  int times, sign, add;
+  u32 half;  // positions from `half` on lie in the second view
   struct {
     u16 first, count, next;
   } segment[32];
@@ -45,7 +46,7 @@ __device__ __forceinline__ void follow_cycles(const J& job) {
       to[i + 1] = to[i];
       if (i >= left) continue;
       const u32 remainder = job.by.peel(p);
-      p += remainder * job.times;
+      p = remainder * job.times + p * job.sign + job.add;
       load<16>(words[i], to[i + 1] = address(p));
     }
 #pragma unroll

@@ -1,17 +1,39 @@
 // Reordering of bytes in registers, worked out at compile time.
-// An order says which input byte each output byte is. Planes lie `Pitch` bytes apart.
+// An order says which input byte each output byte is.
 
-template <int Unit, int Ways, int Pitch>
+// The planes lie end to end, with `Plane` bytes for each way. Ways may take turns in one plane, as
+// the two Y of YUYV do: digit `way` of `Pattern` is the first way of its plane.
+template <int Unit, int Ways, u32 Pattern, int Plane>
 struct WeaveOrder {
+  static constexpr int ways = Ways, plane = Plane, bytes = Ways * Plane;
+
+  static __device__ constexpr int first(int way) { return Pattern >> 4 * way & 15; }
+
+  // The ways in its plane, of those below `limit`.
+  static __device__ constexpr int count(int way, int limit = Ways) {
+    int ways = 0;
+    for (int other = 0; other < limit; ++other) ways += first(other) == first(way);
+    return ways;
+  }
+
+  static __device__ constexpr int start(int way) {
+    int before = 0;
+    for (int other = 0; other < Ways; ++other) before += first(other) < first(way);
+    return before * Plane;
+  }
+
   static __device__ constexpr int source(int byte) {
-    return byte / Unit % Ways * Pitch + byte / (Unit * Ways) * Unit + byte % Unit;
+    const int way = byte / Unit % Ways;
+    return start(way) + (byte / (Unit * Ways) * count(way) + count(way, way)) * Unit + byte % Unit;
   }
 };
 
-template <int Unit, int Ways, int Pitch>
-struct UnweaveOrder {
+template <class Order>
+struct Inverse {
   static __device__ constexpr int source(int byte) {
-    return (byte % Pitch / Unit * Ways + byte / Pitch) * Unit + byte % Pitch % Unit;
+    int at = 0;
+    while (Order::source(at) != byte) ++at;
+    return at;
   }
 };
 
@@ -20,14 +42,13 @@ __device__ constexpr u32 pick(int byte, int first) {
   return byte % 4 + (byte / 4 == first ? 0 : 4);
 }
 
-// Fills `out` with the first `Bytes` bytes of the order; any after them in the last word are junk.
 // A word costs nothing if it moves whole, and one instruction for each further word it draws on.
 template <class Order, int Bytes, int At = 0>
 __device__ __forceinline__ void permute(u32* out, const u32* in) {
   constexpr int a = Order::source(At);
-  constexpr int b = At + 1 < Bytes ? Order::source(At + 1) : a;
-  constexpr int c = At + 2 < Bytes ? Order::source(At + 2) : a;
-  constexpr int d = At + 3 < Bytes ? Order::source(At + 3) : a;
+  constexpr int b = Order::source(At + 1);
+  constexpr int c = Order::source(At + 2);
+  constexpr int d = Order::source(At + 3);
   constexpr int x = a / 4;
   constexpr int y = b / 4 != x ? b / 4 : c / 4 != x ? c / 4 : d / 4;
   constexpr u32 digits = pick(a, x) | pick(b, x) << 4 | pick(c, x) << 8 | pick(d, x) << 12;

@@ -49,6 +49,23 @@ class Launch(NamedTuple):
     accesses: Any  # with TRACE, every load and store
 
 
+class Launches(list):
+    def __init__(self):
+        self.waits = []  # (the launches before, the stream that waits, the one that it waits for)
+
+
+def _events(launches):
+    return {
+        "pointerGetAttributes": lambda address: SimpleNamespace(device=0),
+        "eventCreateWithFlags": lambda flags: [],
+        "eventRecord": list.append,
+        "streamWaitEvent": lambda stream, event: launches.waits.append(
+            (len(launches), stream, *event)
+        ),
+        "eventDestroy": list.clear,
+    }
+
+
 @contextlib.contextmanager
 def cuda_on_host(flags=(), falling=False):
     """Run public calls on CuPy arrays that lie in host memory. Yields the launches so far.
@@ -56,7 +73,7 @@ def cuda_on_host(flags=(), falling=False):
     Blocks run one after another, and so do a block's threads from one barrier to the next: in
     rising order, or `falling`.
     """
-    launches = []
+    launches = Launches()
     kernel = functools.partial(_Kernel, launches, flags, falling)
     allocator = cupy.cuda.get_allocator()
     cupy.cuda.set_allocator(_allocate)
@@ -65,6 +82,7 @@ def cuda_on_host(flags=(), falling=False):
             mock.patch.object(cupy, "RawKernel", kernel),
             mock.patch.object(cupy.cuda, "get_current_stream", lambda device=None: _STREAM),
             mock.patch.multiple(cupy.cuda.runtime, getDevice=_get_device, setDevice=_set_device),
+            mock.patch.multiple(cupy.cuda.runtime, **_events(launches)),
             mock.patch.object(device, "has_context", lambda index: True),
             mock.patch.object(launch, "tuning_of", lambda index: TUNING),
             # Kernels built in here must not be found outside, nor the other way round.

@@ -21,7 +21,9 @@ from .backends import call
 from .cuda_on_host import SANITIZE, as_cupy, as_numpy, cuda_on_host
 
 VERBS = ("weave", "unweave")
+SHARED = [({"order": (0, 1, 0, 2)}, "0103"), ({"block": (4, 1, 1)}, "000045")]
 ALIGNED = {
+    *(f"{verb}_{firsts}_aligned16_unit1" for verb in VERBS for _, firsts in SHARED),
     *(f"{verb}2_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4, 8)),
     *(f"{verb}4_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4)),
     *(f"{verb}3_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4, 8)),
@@ -65,7 +67,10 @@ def _cases():
             yield name, 1, {"ways": ways}, (37, 48 * ways), unit, 0, "in place"
         for unit, offset in ((1, 1), (2, 2), (4, 4)):  # a line in several slices
             yield name, 1, {}, (2, 20_002 // unit // 2 * 2), unit, offset, "in place"
-        yield name, 1, {"axis": 0, "ways": 3}, (330, 9), 16, 0, "in place"
+        for order in ((0, 1, 2), (2, 1, 0)):
+            yield name, 1, {"axis": 0, "order": order}, (1032, 9), 16, 0, "in place"
+        for (options, _), target in product(SHARED, (0, "in place")):
+            yield name, 1, options, (5, 384), 1, 0, target
         yield name, 1, {"ways": 30}, (2, 2100), 2, 2, 0
 
 
@@ -99,7 +104,7 @@ def run_all(make=noise, put=as_cupy, get=as_numpy):
             assert_same(out, wanted)
         yield inputs, outs
     # Each family at a high rank, alone and in a batch.
-    kinds = [((2, 32), 2, -1), ((2, 34), 1, -1), ((2, 2), 32, -1), ((130, 8), 16, -2)]
+    kinds = [((2, 32), 2, -1), ((2, 34), 1, -1), ((2, 2), 32, -1), ((514, 8), 16, -2)]
     for (shape, unit, axis), entries, in_place in product(kinds, (1, 2), (False, True)):
         views, wholes = zip(*(_scattered(make, shape, unit, k) for k in range(2 * entries)))
         expected = [reference.interleave(*views[k::entries], axis=axis) for k in range(entries)]

@@ -60,7 +60,7 @@ class _Pool:
 
 _NAMES = (
     *("array_equal", "asarray", "ascontiguousarray", "concatenate"),
-    *("copyto", "from_dlpack", "stack", "zeros"),
+    *("copyto", "from_dlpack", "stack", "take", "zeros"),
 )
 _CUDA = {
     "Device": lambda: SimpleNamespace(

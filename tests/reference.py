@@ -39,38 +39,41 @@ def deinterleave(*arrays, axis=-1, valid=None):
     return [_pick(arrays, range(first, n, 2), axis) for first in (0, 1)]
 
 
-def weave(*arrays, axis=-1, block=1):
-    lengths = [x.shape[axis] for x in arrays]
-    starts = np.cumsum([0, *lengths]).tolist()
-    positions = []
-    for at in range(0, lengths[0], block):
-        for start, length in zip(starts, lengths):
-            positions += range(start + at, start + min(at + block, length))
-    return [_pick(arrays, positions, axis)]
+def _round(ways, block, order):
+    """The array that each element of a round comes from."""
+    if ways is None:
+        ways = len(block) if np.ndim(block) else max(order) + 1 if order else 2
+    sizes = np.broadcast_to(block, ways)
+    return [way for way in order or range(ways) for _ in range(sizes[way])]
 
 
-def unweave(x, ways=2, axis=-1, block=1):
-    planes = [[] for _ in range(ways)]
-    for position in range(x.shape[axis]):
-        planes[position // block % ways].append(position)
-    return [_pick([x], plane, axis) for plane in planes]
+def _dealt(length, ways, block, order):
+    """For each array, its positions in a woven axis."""
+    owners = _round(ways, block, order)
+    planes = [[] for _ in set(owners)]
+    for position in range(length):
+        planes[owners[position % len(owners)]].append(position)
+    return planes
 
 
-def _woven_order(length, ways, block, span):
+def _planar_order(length, ways, block, order, span):
     span = span or length or 1
-    part = span // ways
-    return [
-        start + way * part + at + k
-        for start in range(0, length, span)
-        for at in range(0, part, block)
-        for way in range(ways)
-        for k in range(block)
-    ]
+    within = [at for plane in _dealt(span, ways, block, order) for at in plane]
+    return [start + at for start in range(0, length, span) for at in within]
 
 
-def to_interleaved(x, ways=2, axis=-1, block=1, span=None):
-    return [_pick([x], _woven_order(x.shape[axis], ways, block, span), axis)]
+def weave(*arrays, axis=-1, block=1, order=None):
+    length = sum(x.shape[axis] for x in arrays)
+    return [_pick(arrays, np.argsort(_planar_order(length, len(arrays), block, order, None)), axis)]
 
 
-def to_planar(x, ways=2, axis=-1, block=1, span=None):
-    return [_pick([x], np.argsort(_woven_order(x.shape[axis], ways, block, span)), axis)]
+def unweave(x, ways=None, axis=-1, block=1, order=None):
+    return [_pick([x], plane, axis) for plane in _dealt(x.shape[axis], ways, block, order)]
+
+
+def to_interleaved(x, ways=None, axis=-1, block=1, order=None, span=None):
+    return [_pick([x], np.argsort(_planar_order(x.shape[axis], ways, block, order, span)), axis)]
+
+
+def to_planar(x, ways=None, axis=-1, block=1, order=None, span=None):
+    return [_pick([x], _planar_order(x.shape[axis], ways, block, order, span), axis)]

@@ -94,3 +94,12 @@ def test_aligned_empty(backend):
         assert (type(x), tuple(x.shape), backend.get(x).dtype) == (type(like), expected, "f2")
     Interleave(*(aligned_empty(6, np.int8, like=like) for _ in range(4)), 6)
     assert all(aligned_empty(n, "u1").ctypes.data % 32 == 0 for n in range(1, 99))
+
+
+def test_aligned_empty_takes_the_vendors_names():
+    made = [aligned_empty(4, name) for name in ("half", "int16_t", "uint8_t")]
+    assert [x.dtype.name for x in made] == ["float16", "int16", "uint8"]
+    with pytest.warns(UserWarning, match="float64 here"):
+        assert aligned_empty(4, "float").dtype == np.float64
+    torch = pytest.importorskip("torch")
+    assert aligned_empty(4, "bfloat16_t", like=torch.zeros(1)).dtype == torch.bfloat16

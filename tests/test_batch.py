@@ -1,4 +1,4 @@
-"""Many pairs in one call."""
+"""Many entries in one call."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from gpu_interleave._plan import overlap
 
 from . import reference
 from .arrays import assert_same, noise, several
+from .test_results import CALLS
 
 SHAPES = [((4, 16), "i2"), ((6,), "i4"), ((0, 4), "u1"), ((2, 3, 66), "u1"), ((4, 16), "i2")]
 
@@ -71,3 +72,55 @@ def test_overlap_checks_grow_linearly(monkeypatch, layout):
     gi.interleave_batch(*source, out=tuple(out))
     assert len(compared) <= 8 * 2000
     assert_same(out, np.array(reference.interleave(*source)))
+
+
+@pytest.mark.parametrize(("name", "count", "options"), CALLS)
+def test_a_batch_of_any_function(backend, name, count, options):
+    entries = [several(count, *kind) for kind in (((3, 24), "i2"), ((48,), "u1"), ((0, 24), "i4"))]
+    placed = [[*map(backend.put, arrays)] for arrays in entries]
+    results = gi.batch(
+        getattr(gi, name), *([placed] if name == "weave" else zip(*placed)), **options
+    )
+    for arrays, got in zip(entries, results, strict=True):
+        wanted = getattr(reference, name)(*arrays, **options)
+        assert (type(got) is tuple) == (len(wanted) > 1)
+        for result, expected in zip(got if len(wanted) > 1 else [got], wanted, strict=True):
+            assert_same(backend.get(result), expected)
+
+
+@pytest.mark.writes
+def test_entries_may_differ_in_their_ways_and_in_having_out(backend):
+    x, y = backend.put(np.arange(6)), backend.put(np.arange(6))
+    first, second = gi.batch(gi.to_planar, [x, x], [2, 3], out=[x, None])
+    assert first is x
+    assert [backend.get(z).tolist() for z in (x, second)] == [
+        [0, 2, 4, 1, 3, 5],
+        [0, 3, 1, 4, 2, 5],
+    ]
+    woven = gi.batch(gi.weave, [[y, y], [y, y, y]])
+    assert [backend.get(z).tolist()[:4] for z in woven] == [[0, 0, 1, 1], [0, 0, 0, 1]]
+
+
+@pytest.mark.writes
+def test_tied_weights_and_bad_entries_are_refused_before_any_write(backend):
+    a, b, odd = (backend.put(np.arange(n)) for n in (6, 6, 5))
+    for weights, message in (
+        ([a, b, a], "entry 2.* memory|memory.*entry 2"),
+        ([a, b, odd], "entry 2"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            gi.batch(gi.to_planar, weights, out=weights)
+    assert backend.get(a).tolist() == [0, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("options", [{"axis": 0, "span": 16}, {"axis": 0}, {}], ids=str)
+def test_200_weights_in_place_take_at_most_24_launches(launches, options):
+    from .cuda_on_host import as_cupy, as_numpy
+
+    shapes = [(16 * (1 + k % 9), 2 * (4 + 7 * k % 150)) for k in range(200)]
+    hosts = [noise(shape, ("u2", "u4")[k % 5 == 0], k) for k, shape in enumerate(shapes)]
+    weights = [as_cupy(x.copy()) for x in hosts]
+    gi.batch(gi.to_interleaved, weights, out=weights, **options)
+    assert len(launches) <= 24
+    for got, host in zip(weights, hosts):
+        assert_same(as_numpy(got), *reference.to_interleaved(host, **options))

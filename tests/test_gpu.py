@@ -1,6 +1,7 @@
 """What only a real GPU shows: streams, a second device and graph capture."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -132,3 +133,21 @@ def test_dask_with_cupy_chunks(cupy):
     host = noise((6, 50), "i2")
     x = da.from_array(cupy.asarray(host), chunks=(4, 17), asarray=False)
     assert_same(gi.to_planar(x).compute().get(), *reference.to_planar(host))
+
+
+def test_a_foreign_array_waits_for_its_own_stream(cupy):
+    host = noise((64, 256), "u2")
+    late, x = cupy.asarray(host), cupy.zeros(host.shape, "u2")
+    gi.to_planar(x, out=x), cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as theirs:
+        cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+        x.data.copy_from_device_async(late.data, x.nbytes, theirs)
+        foreign = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+    with cupy.cuda.Stream(non_blocking=True):
+        gi.to_planar(foreign, out=foreign)
+    assert not theirs.done
+    assert_same(x.get(theirs), *reference.to_planar(host))
+    by_dlpack = SimpleNamespace(
+        __dlpack__=late.__dlpack__, __dlpack_device__=late.__dlpack_device__
+    )
+    assert_same(gi.to_planar(by_dlpack).get(), *reference.to_planar(host))

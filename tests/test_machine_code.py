@@ -37,9 +37,9 @@ def test_wide_accesses_and_no_stack(sources):
     for name, source in sources.items():
         instructions, usage = disassemble(source)
         assert (usage["STACK"], usage["LOCAL"]) == (0, 0), name
-        assert (usage["SHARED"] > 0) == name.startswith(("tile", "weave3")) and usage[
-            "SHARED"
-        ] <= 48 << 10
+        assert (usage["SHARED"] > 0) == name.startswith(
+            ("tile", "weave3", "weave_000045")
+        ) and usage["SHARED"] <= 48 << 10
         loads, stores = ([i for i in instructions if i.startswith(op)] for op in ("LDG", "STG"))
         woven = stores if name.startswith("weave") else loads
         if label(name).removesuffix("_inplace") in ALIGNED:
@@ -54,7 +54,7 @@ def test_every_tuning_compiles_and_gives_the_same_results(launches, monkeypatch,
     monkeypatch.setattr(launch, "tuning_of", lambda device: tuning)
     for width in (128, 66):
         CudaOnHost().check("interleave", [noise((300, width))] * 2)
-    for shape, axis in (((300, 128), 1), ((300, 128), 0), ((2, 20_002), 1)):
+    for shape, axis in (((300, 128), 1), ((1100, 128), 0), ((2, 20_002), 1)):
         x = as_cupy(noise(shape))
         gi.to_planar(x, axis=axis, out=x)
         assert_same(as_numpy(x), *to_planar(noise(shape), axis=axis))

@@ -46,15 +46,15 @@ def attention_scores(q_weight, k_weight, first, second):
 
 def test_rotary_conventions(backend, weight):
     halves, pairs = (np.s_[:32], np.s_[32:]), (np.s_[0::2], np.s_[1::2])
-    for layer in range(30):
-        originals = [weight(layer, f"self_attn.{name}") for name in "qk"]
-        assert [len(x) // HEAD for x in originals] == [9, 3]
-        q, k = (backend.put(x.copy()) for x in originals)
-        for x in (q, k):
-            gi.to_interleaved(x, axis=0, span=HEAD, out=x)
-        expected = attention_scores(*originals, *halves)
-        assert np.allclose(attention_scores(backend.get(q), backend.get(k), *pairs), expected)
-        assert not np.allclose(attention_scores(*originals, *pairs), expected)
-        for x, original in zip((q, k), originals):
-            gi.to_planar(x, axis=0, span=HEAD, out=x)
-            assert_same(backend.get(x), original)
+    originals = [weight(layer, f"self_attn.{name}") for layer in range(30) for name in "qk"]
+    assert [len(x) // HEAD for x in originals] == [9, 3] * 30
+    weights = [backend.put(x.copy()) for x in originals]
+    gi.batch(gi.to_interleaved, weights, axis=0, span=HEAD, out=weights)
+    for q in range(0, 60, 2):
+        before, after = originals[q : q + 2], map(backend.get, weights[q : q + 2])
+        expected = attention_scores(*before, *halves)
+        assert np.allclose(attention_scores(*after, *pairs), expected)
+        assert not np.allclose(attention_scores(*before, *pairs), expected)
+    gi.batch(gi.to_planar, weights, axis=0, span=HEAD, out=weights)
+    for x, original in zip(weights, originals):
+        assert_same(backend.get(x), original)

@@ -95,7 +95,15 @@ def test_the_same_input_twice_in_place(backend, little_scratch):
 
 @pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
 @pytest.mark.parametrize(
-    "options", [{}, {"axis": 0}, {"axis": 0, "span": 12}, {"axis": 1, "ways": 3, "block": 2}]
+    "options",
+    [
+        {},
+        {"axis": 0},
+        {"axis": 0, "span": 12},
+        {"axis": 1, "ways": 3, "block": 2},
+        {"axis": 0, "order": (1, 0)},
+        {"axis": 1, "block": (4, 1, 1)},
+    ],
 )
 def test_reorder_in_place(backend, little_scratch, name, options):
     check_in_buffer(
@@ -112,6 +120,7 @@ def test_weave_over_its_own_inputs(backend):
 IN_PLACE = {
     "rows": (lambda x: gi.to_planar(x, out=x), (4096, 1 << 15)),
     "axis 0": (lambda x: gi.to_interleaved(x, axis=0, out=x), (4096, 1 << 15)),
+    "unequal": (lambda x: gi.to_planar(x, block=(125, 2, 1), out=x), (4096, 1 << 15)),
     "spans of one axis": (lambda x: gi.to_planar(x, span=64, out=x), (1 << 27,)),
     "pair": (lambda x: gi.interleave(x[0], x[1], out=(x[0], x[1])), (2, 2048, 1 << 15)),
     "pair of long lines": (lambda x: gi.deinterleave(*x, out=tuple(x)), (2, 60 << 20)),

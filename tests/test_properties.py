@@ -34,10 +34,20 @@ def calls(draw):
         options["block"] = block = draw(st.sampled_from([1, 1, 2, 5, 8]))
         longer = draw(st.integers(0, ways - 1)) if block == 1 else 0
         lengths = [groups * block + (way < longer) for way in range(ways)]
+        pitch = ways * block
+        if draw(st.booleans()):
+            again = draw(st.lists(st.integers(0, ways - 1), max_size=2))
+            options["order"] = order = draw(st.permutations([*range(ways), *again]))
+            options["block"] = block = [
+                draw(st.sampled_from([1, 1, 2, 4, 67])) for _ in range(ways)
+            ]
+            shares = [size * order.count(way) for way, size in enumerate(block)]
+            groups = min(groups, 1 + 300 // sum(shares))
+            lengths, pitch = [groups * share for share in shares], sum(shares)
         if name != "weave":
             options["ways"], lengths = ways, [sum(lengths)]
         if name.startswith("to_"):
-            lengths = [ways * groups * block]
+            lengths = [groups * pitch]
             if groups and draw(st.booleans()):
                 options["span"] = lengths[0]
                 lengths[0] *= draw(st.integers(1, 3))

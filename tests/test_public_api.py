@@ -15,6 +15,15 @@ SIGNATURES = {
     "to_planar": "(x, /, ways=2, *, axis=-1, block=1, span=None, out=None)",
     "get_namespace": "(device='auto')",
 }
+# Wider forms, which take every call that those above do.
+_ROUNDS = "axis=-1, block=1, order=None"
+SIGNATURES |= {
+    "weave": f"(arrays, /, *, {_ROUNDS}, out=None)",
+    "unweave": f"(x, /, ways=None, *, {_ROUNDS}, out=None)",
+    "to_interleaved": f"(x, /, ways=None, *, {_ROUNDS}, span=None, out=None)",
+    "to_planar": f"(x, /, ways=None, *, {_ROUNDS}, span=None, out=None)",
+    "batch": "(function, /, *columns, out=None, **options)",
+}
 ASCEND = {
     "Interleave": "(dst0, dst1, src0, src1, count)",
     "DeInterleave": "(dst0, dst1, *args, **kwargs)",

@@ -12,6 +12,8 @@ from .backends import call
 LOW, HIGH = list(range(1, 513)), list(range(513, 1025))
 STREAM = [value for k in range(1, 513) for value in (k, k + 512)]
 
+YUV = [[0, 1, 2, 3], [10, 11], [20, 21]]
+
 KNOWN = [
     ("interleave", [LOW, HIGH], {}, [STREAM[:512], STREAM[512:]]),
     ("deinterleave", [LOW, HIGH], {}, [range(1, 1024, 2), range(2, 1025, 2)]),
@@ -24,6 +26,12 @@ KNOWN = [
     ("to_planar", [range(6)], {}, [[0, 2, 4, 1, 3, 5]]),
     ("to_planar", [range(12)], {"span": 6}, [[0, 2, 4, 1, 3, 5, 6, 8, 10, 7, 9, 11]]),
     ("to_planar", [range(9)], {"ways": 3}, [[0, 3, 6, 1, 4, 7, 2, 5, 8]]),
+    ("weave", YUV, {"block": (2, 1, 1)}, [[0, 1, 10, 20, 2, 3, 11, 21]]),
+    ("weave", YUV, {"order": (0, 1, 0, 2)}, [[0, 10, 1, 20, 2, 11, 3, 21]]),
+    ("weave", YUV, {"order": (1, 0, 2, 0)}, [[10, 0, 20, 1, 11, 2, 21, 3]]),
+    ("to_interleaved", [range(6)], {"order": (1, 0)}, [[3, 0, 4, 1, 5, 2]]),
+    ("to_planar", [range(8)], {"block": (2, 1, 1)}, [[0, 1, 4, 5, 2, 6, 3, 7]]),
+    ("unweave", [range(6)], {"order": (2, 1, 0)}, [[2, 5], [1, 4], [0, 3]]),
     (
         "interleave",
         [[[1, 2, 3, 4, 9], [9] * 5], [[5, 6, 7, 8, 9], [9] * 5]],
@@ -53,6 +61,10 @@ CALLS = [
     ("unweave", 1, {"ways": 4, "block": 2}),
     ("to_interleaved", 1, {"span": 12}),
     ("to_planar", 1, {"ways": 3}),
+    ("weave", 3, {"order": (2, 1, 0)}),
+    ("unweave", 1, {"order": (0, 1, 0, 2)}),
+    ("to_interleaved", 1, {"block": (3, 2, 1), "span": 12}),
+    ("to_planar", 1, {"order": (1, 0, 1)}),
 ]
 
 
@@ -176,3 +188,21 @@ def test_new_outputs_are_contiguous_and_share_nothing(backend):
 @pytest.mark.parametrize("name", ["interleave", "deinterleave"])
 def test_a_transpose_with_long_rows(backend, name):
     backend.check(name, [x.T for x in several(2, (600, 40), "i2")])
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"order": (1, 0, 2, 0)},
+        {"block": (3, 1)},
+        {"block": (4, 1, 1)},
+        {"block": (70, 3), "order": (1, 0, 1)},
+    ],
+    ids=str,
+)
+def test_unequal_shares_of_long_rows(backend, options):
+    for dtype in ("u1", "i2", "i8"):
+        x = noise((3, 76 * 48), dtype)
+        planes = [backend.get(plane) for plane in backend.check("unweave", [x], **options)]
+        backend.check("weave", planes, **options)
+        backend.check("to_planar", [x], **options)

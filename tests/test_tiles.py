@@ -45,7 +45,7 @@ def test_large_random_layouts(backend, seed):
         other = int(random.integers(1, 2 + 100_000 // (ways * rounds)))
         options = {"axis": int(random.integers(1, 3))}
         if name not in ("interleave", "deinterleave", "weave"):
-            options["ways"] = ways
+            options["order"] = [*range(ways)][:: random.choice([1, -1])]
         shape = [int(random.integers(1, 4)), -(-other // 8) * 8 if seed % 2 else other]
         shape.insert(options["axis"], rounds * (1 if name == "weave" else ways))
         count = {"weave": ways, "interleave": 2, "deinterleave": 2}.get(name, 1)

@@ -26,6 +26,9 @@ CALLS = [
     ("unweave", [7], {"ways": 3}),
     ("to_interleaved", [12], {"span": 6}),
     ("to_planar", [6], {"ways": 3}),
+    ("weave", [4, 2, 2], {"order": (1, 0, 2, 0)}),
+    ("unweave", [8], {"block": (2, 1, 1)}),
+    ("to_interleaved", [12], {"block": (2, 1), "order": (1, 0), "span": 6}),
 ]
 each_call = pytest.mark.parametrize(("name", "lengths", "options"), CALLS)
 
@@ -201,3 +204,61 @@ def test_cuda_tensors_without_a_working_cupy_warn_once(launches, monkeypatch, sp
     assert cause in str(warning.message) and "[cuda1" in str(warning.message)
     assert warning.filename == __file__
     assert not launches
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@each_call
+def test_nothing_is_promoted_under_autocast(name, lengths, options, compiled):
+    def function(*xs):
+        return call(name, xs, **options)
+
+    torch.compiler.reset()
+    run = (
+        torch.compile(function, fullgraph=True, backend="aot_eager")
+        if compiled
+        else torch.vmap(function)
+    )
+    inputs = [x.half().requires_grad_() for x in tensors(lengths, *[2] * (not compiled))]
+    with torch.autocast("cpu", torch.bfloat16):
+        results = run(*inputs)
+    first = (lambda xs: xs) if compiled else (lambda xs: [x[0] for x in xs])
+    assert_reference(first(results), name, first(inputs), options)
+
+
+def test_a_batch_in_place_compiles_to_one_graph():
+    def function(a, b):
+        made = [a + 1, b + 1]
+        return gi.batch(gi.to_planar, made, out=made)
+
+    a, b = torch.compile(function, fullgraph=True, backend="aot_eager")(
+        torch.arange(6), torch.arange(4)
+    )
+    assert (a.tolist(), b.tolist()) == ([1, 3, 5, 2, 4, 6], [1, 3, 2, 4])
+
+
+class SlicesAreCopies(torch.Tensor):
+    """A wrapper like a sharded tensor, whose slices cannot be views."""
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    def __new__(cls, inner):
+        made = torch.Tensor._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype)
+        made.inner = inner
+        return made
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args=(), kwargs=None):
+        each = torch.utils._pytree.tree_map_only
+        result = function(*each(cls, lambda x: x.inner, args), **(kwargs or {}))
+        copied = function == torch.ops.aten.slice.Tensor
+        return each(torch.Tensor, lambda x: cls(x.clone() if copied else x), result)
+
+
+def test_out_is_written_though_its_slices_are_copies():
+    host = noise((512, 4096), "i2")
+    x = SlicesAreCopies(torch.from_numpy(host.copy()))
+    gi.to_interleaved(x, axis=0, span=64, out=x)
+    assert_same(x.inner.numpy(), *reference.to_interleaved(host, axis=0, span=64))
+    a, b, c, d = (SlicesAreCopies(torch.full((2, 5), k)) for k in range(4))
+    gi.interleave(a, b, valid=(1, 4), out=(c, d))
+    assert c.inner.tolist() == [[0, 1, 0, 1, 2], [2] * 5]

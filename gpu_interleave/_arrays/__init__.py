@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import array_api_compat
-import numpy as np
+from numpy import generic, ndarray
 
 from .._arguments import type_of
-from .._plan.ops import Op
+from .._plan.ops import Entry
 from .._types import Groups
 
 
@@ -20,20 +20,26 @@ class Library(Protocol):
     def device(self, x: Any, /) -> object:
         """Where `x` lives. Raises TypeError or ValueError, to follow its name, if it is refused."""
 
-    def run(self, op: Op, inputs: Groups, outs: Groups | None, /) -> Groups:
-        """Carry out entries whose shapes, dtypes and devices have been checked."""
+    def run(self, entries: Sequence[Entry], /) -> Groups:
+        """Carry out entries that have been checked. All have `out`, or none has."""
 
 
 # For some types of array, a quicker way through one entry. It gives None to decline.
-REPEATS: dict[type, Callable[[Op, Sequence[object], Sequence[object] | None], Any]] = {}
-_known: dict[type, Library] = {}
+REPEATS: dict[type, Callable[[Entry], Sequence[Any] | None]] = {}
+_known: dict[type, Library | None] = {}
+
+
+def recognised(x: object) -> Library | None:
+    """The adapter for `x`, if it has one. Libraries are looked for among those already imported."""
+    if type(x) not in _known:
+        name = _recognise(x)
+        _known[type(x)] = importlib.import_module(f".{name}", __name__) if name else None
+    return _known[type(x)]
 
 
 def library_of(x: object) -> Library:
-    """The adapter for `x`. Libraries are recognised among those that the caller has imported."""
-    library = _known.get(type(x))
-    if library is None:
-        library = _known[type(x)] = importlib.import_module(f".{_recognise(x)}", __name__)
+    if (library := recognised(x)) is None:
+        raise TypeError(f"is {type_of(x)}; pass an array")
     return library
 
 
@@ -42,14 +48,14 @@ def is_torch_compiling() -> bool:
     return torch is not None and torch.compiler.is_compiling()
 
 
-def _recognise(x: object) -> str:
+def _recognise(x: object) -> str | None:
     packages = {kind.__module__.partition(".")[0] for kind in type(x).__mro__}
     names = {kind.__name__ for kind in type(x).__mro__}
     if names & {"MaskedArray", "MaskedTensor"}:
         raise TypeError(f"is {type_of(x)}; pass its data and its mask as separate arrays")
     if packages & {"scipy", "cupyx", "sparse"}:
         raise TypeError(f"is a sparse {type(x).__name__}; convert it to a dense array")
-    if isinstance(x, np.ndarray):
+    if isinstance(x, ndarray):
         return "numpy"
     if array_api_compat.is_cupy_array(x):
         return "cupy"
@@ -59,6 +65,4 @@ def _recognise(x: object) -> str:
         return "jax"
     if array_api_compat.is_dask_array(x):
         return "dask"
-    if hasattr(x, "__array_namespace__"):
-        return "standard"
-    raise TypeError(f"is {type_of(x)}; pass an array, or a list of numbers")
+    return "standard" if hasattr(x, "__array_namespace__") and not isinstance(x, generic) else None

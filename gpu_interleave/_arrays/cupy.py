@@ -1,9 +1,11 @@
 """CuPy arrays: the CUDA executor, on the arrays' device and its current stream."""
 
+from collections.abc import Sequence
+
 import cupy
 
 from .._cuda.device import on_device
-from .._plan.ops import Op
+from .._plan.ops import Entry
 from .._types import Groups
 from . import REPEATS, cupy_repeat, native
 
@@ -35,7 +37,7 @@ def device(x: cupy.ndarray) -> int:
     return x.data.device_id  # type: ignore[no-any-return]
 
 
-def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    index = inputs[0][0].data.device_id
+def run(entries: Sequence[Entry]) -> Groups:
+    index = entries[0].inputs[0].data.device_id
     queue = index, cupy.cuda.get_current_stream(index)
-    return on_device(index, native.run, MEMORY, queue, op, inputs, outs)
+    return on_device(index, native.run, MEMORY, queue, entries)

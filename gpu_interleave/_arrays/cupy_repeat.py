@@ -11,31 +11,30 @@ from cupy import cuda, ndarray
 
 from .._checks import check_shapes
 from .._cuda import launch
-from .._plan.ops import Op
+from .._plan.ops import Entry, Op
 from .._plan.overlap import Reach, plain, reach
 from .._plan.plans import CACHED_PLANS, Overlap, Plan, plan_into, plan_new, plan_one_pass
 
 
-def run(
-    op: Op, arrays: Sequence[ndarray], out: Sequence[ndarray] | None
-) -> Sequence[ndarray] | None:
+def run(entry: Entry) -> Sequence[ndarray] | None:
+    op, arrays, out = entry
     key: list[Any] = []
     inputs, addresses = len(arrays), []
-    for x in (*arrays, *out) if out else arrays:
+    for x in (*arrays, *out):
         if type(x) is not ndarray:
             return None
         data = x.data
         key += x.shape, x.strides, x.dtype, data.device_id
         addresses.append(data.ptr)
     device = key[3]
-    known = _known(op, inputs, out is not None, *key)
+    known = _known(op, inputs, bool(out), *key)
     if known is None or cuda.runtime.getDevice() != device:
         return None
     plan, reached, in_place = known
-    if out is None:
+    if not out:
         out = [ndarray(shape, key[2]) for shape in plan.shapes]
         addresses += [x.data.ptr for x in out]
-    elif not (overlaps := plain(inputs, [reached], [addresses])):
+    elif not (overlaps := plain([reached], [addresses])):
         return None
     elif overlaps[0].under:
         if not (in_place and launch.takes(in_place, addresses, device)):

@@ -12,7 +12,7 @@ import dask.array as da
 
 from .._dispatch import call
 from .._plan.moves import resized
-from .._plan.ops import Op
+from .._plan.ops import Entry, Op
 from .._types import Array, Groups, Shape
 from . import library_of
 from .formulas import Formulas
@@ -30,8 +30,11 @@ def device(x: da.Array) -> object:
     return f"{library.NAME} chunks"
 
 
-def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    return [_Formulas([x.chunks[op.axis] for x in arrays]).apply(op, arrays) for arrays in inputs]
+def run(entries: Sequence[Entry]) -> Groups:
+    return [
+        _Formulas([x.chunks[op.axis] for x in arrays]).apply(op, arrays)
+        for op, arrays, _ in entries
+    ]
 
 
 class _Formulas(Formulas):
@@ -51,17 +54,20 @@ class _Formulas(Formulas):
     def compute(self, op: Op, arrays: Sequence[da.Array], axis: int) -> list[da.Array]:
         if self.chunk and (results := op.in_pieces(self, arrays, axis, self.chunk)):
             return results
-        length = arrays[-1].shape[axis]
-        period = op.period(length) or 1
-        size = max(1, self.chunk // (period * len(arrays))) * period
-        most = [size] * ((length // period * period - 1) // size if self.chunk else 0)
+        lengths = [x.shape[axis] for x in arrays]
+        periods = [period or 1 for period in op.periods(lengths)]
+        each = max(1, self.chunk // sum(periods))
+        full = max(0, lengths[-1] // periods[-1] - 1) // each if self.chunk else 0
         like = arrays[0].chunks
-        arrays = [_cut(x, _with(like, axis, [*most, x.shape[axis] - sum(most)])) for x in arrays]
+        arrays = [
+            _cut(x, _with(like, axis, [each * period] * full + [length - each * period * full]))
+            for x, length, period in zip(arrays, lengths, periods)
+        ]
         first, last = (
             op.result_shapes([resized(x.shape, axis, x.chunks[axis][k]) for x in arrays])
             for k in (0, -1)
         )
-        chunks = [_with(like, axis, [*[a[axis]] * len(most), b[axis]]) for a, b in zip(first, last)]
+        chunks = [_with(like, axis, [*[a[axis]] * full, b[axis]]) for a, b in zip(first, last)]
         task, meta = functools.partial(_on_chunks, op), arrays[0]._meta
         mapped = da.map_blocks(task, *arrays, chunks=chunks[0], meta=meta, token=op.name)
         pick = functools.partial(mapped.map_blocks, operator.getitem, meta=meta)

@@ -60,3 +60,11 @@ class Formulas:
     def dense(self, x: Array) -> Array:
         """`x` in C order."""
         return self.xp.reshape(self.xp.reshape(x, (-1,)), x.shape)  # type: ignore[no-any-return]
+
+    def takes_slabs(self, x: Array) -> bool:
+        """Whether assigning to part of `x` is sure to reach it."""
+        return True
+
+    def assign(self, target: Array, result: Array) -> None:
+        """Into the leading corner of `target`."""
+        target[tuple([slice(0, length) for length in result.shape])] = result

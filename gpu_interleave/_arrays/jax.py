@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .._plan.ops import Op
+from .._plan.ops import Entry, Op
 from .._plan.plans import CACHED_PLANS
 from .._types import Groups, Shape
 from .formulas import Formulas
@@ -39,8 +39,8 @@ def device(x: jax.Array) -> None:
     """JAX itself moves uncommitted arrays, and refuses a mix of committed ones."""
 
 
-def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    return [_compiled(op, *_shardings(op, arrays))(*arrays) for arrays in inputs]
+def run(entries: Sequence[Entry]) -> Groups:
+    return [_compiled(op, *_shardings(op, arrays))(*arrays) for op, arrays, _ in entries]
 
 
 def _shardings(

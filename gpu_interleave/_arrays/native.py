@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple
 from .._cpu import executor
 from .._cuda import launch
 from .._plan import plans
-from .._plan.ops import Op
+from .._plan.ops import Entry
 from .._plan.overlap import find_overlaps
 from .._plan.plans import Bound, Overlap, Plan
 from .._types import A, Groups, Layout, Shape
@@ -21,23 +21,21 @@ class Memory(NamedTuple, Generic[A]):
     scratch: Callable[[int, A], A]  # (bytes, like): on that device
 
     def survey(
-        self, op: Op, inputs: Groups, outs: Groups
+        self, entries: Sequence[Entry]
     ) -> tuple[list[Overlap], list[list[Layout]], list[list[int]]]:
         """Each entry's overlap, and the layouts and addresses of its inputs and outputs."""
-        entries = [(*arrays, *out) for arrays, out in zip(inputs, outs)]
-        layouts = [[*map(self.layout, operands)] for operands in entries]
-        addresses = [[*map(self.address, operands)] for operands in entries]
-        return find_overlaps(op, len(inputs[0]), layouts, addresses), layouts, addresses
+        operands = [(*entry.inputs, *entry.out) for entry in entries]
+        layouts = [[*map(self.layout, own)] for own in operands]
+        addresses = [[*map(self.address, own)] for own in operands]
+        return find_overlaps(entries, layouts, addresses), layouts, addresses
 
 
-def run(
-    memory: Memory[A], queue: launch.Queue | None, op: Op, inputs: Groups, outs: Groups | None
-) -> Groups:
+def run(memory: Memory[A], queue: launch.Queue | None, entries: Sequence[Entry]) -> Groups:
     """Run on a GPU's `queue`, or on the CPU if there is none."""
     layout, address, empty, scratch = memory
-    if outs is None:
+    if not entries[0].out:
         results, wave = [], []
-        for arrays in inputs:
+        for op, arrays, _ in entries:
             plan = plans.plan_new(op, *map(layout, arrays))
             made = [empty(shape, arrays[0]) for shape in plan.shapes]
             wave.append((plan, [*map(address, arrays), *map(address, made)]))
@@ -45,26 +43,25 @@ def run(
         _execute([wave], queue, fresh=True)
         return results
 
-    overlaps, layouts, addresses = memory.survey(op, inputs, outs)
-    planned = [_plan(op, len(inputs[0]), queue, *x) for x in zip(overlaps, layouts, addresses)]
+    overlaps, layouts, addresses = memory.survey(entries)
+    planned = [_plan(queue, *x) for x in zip(entries, overlaps, layouts, addresses)]
     grouped, size = plans.waves(planned, overlaps)
     # On a GPU this is freed while kernels are queued, which is safe: both libraries' pools hand
     # memory out again only in the order of its stream.
-    start = address(_buffer := scratch(size, inputs[0][0])) if size else 0
+    start = address(_buffer := scratch(size, entries[0].inputs[0])) if size else 0
     bound = [[(planned[k], [*addresses[k], start + at]) for k, at in w.items()] for w in grouped]
     _execute(bound, queue, fresh=False)
-    return outs
+    return [entry.out for entry in entries]
 
 
 def _plan(
-    op: Op,
-    inputs: int,
     queue: launch.Queue | None,
+    entry: Entry,
     overlap: Overlap,
     layouts: list[Layout],
     addresses: list[int],
 ) -> Plan:
-    slab = plans.SCRATCH_BYTES
+    op, inputs, slab = entry.op, len(entry.inputs), plans.SCRATCH_BYTES
     if queue and overlap.under:
         direct = plans.plan_one_pass(op, inputs, overlap, *layouts)
         if direct and launch.takes(direct, addresses, queue[0]):

@@ -1,11 +1,11 @@
 """NumPy arrays: the CPU executor, by address."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .._plan.ops import Op
+from .._plan.ops import Entry, name_output
 from .._types import Groups, HostArray
 from . import native
 
@@ -26,16 +26,16 @@ def device(x: HostArray) -> str:
     return "cpu"
 
 
-def check_writable(op: Op, outs: Groups, writable: Callable[[Any], bool]) -> None:
-    for entry, out in enumerate(outs):
+def check_writable(entries: Sequence[Entry], writable: Callable[[Any], bool]) -> None:
+    for entry, (_, _, out) in enumerate(entries):
         for index, x in enumerate(out):
             if not writable(x):
                 raise ValueError(
-                    f"{op.output(index, entry, len(outs))} (shape {x.shape}) is read-only; "
+                    f"{name_output(entries, entry, index)} (shape {x.shape}) is read-only; "
                     "pass a writable array, not a broadcast or locked one"
                 )
 
 
-def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    check_writable(op, outs or (), lambda x: x.flags.writeable)
-    return native.run(MEMORY, None, op, inputs, outs)
+def run(entries: Sequence[Entry]) -> Groups:
+    check_writable(entries, lambda x: x.flags.writeable)
+    return native.run(MEMORY, None, entries)

@@ -2,58 +2,69 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from .._plan.moves import resized, windows
-from .._plan.ops import Op
+from .._plan.ops import Entry, Op, name_output
 from .._plan.plans import Overlap
 from .._types import Array, Groups
+from . import is_torch_compiling
 from .formulas import Formulas, corner
 
 # Of all inputs together. At 16 bytes each, the few temporaries of a slab still fit 64 MiB.
 SLAB_ELEMENTS = 1 << 20
 
 
-def overlaps_by_identity(op: Op, inputs: Groups, outs: Groups) -> list[Overlap]:
+def overlaps_by_identity(entries: Sequence[Entry]) -> list[Overlap]:
     """What can be told with no addresses. Any overlap but `out=x` is assumed to be the worst."""
-    for out in outs:
+    seen: dict[int, Array] = {}
+    tracing = is_torch_compiling()  # where `is` works, but `id` does not
+    for entry, (_, _, out) in enumerate(entries):
         for index, x in enumerate(out):
-            if any(x is other for other in out[:index]):
+            if any(x is y for y in seen.values()) if tracing else id(x) in seen:
                 raise ValueError(
-                    f"{op.output_name.format(index)} is the same array as an earlier output; "
+                    f"{name_output(entries, entry, index)} is the same array as an earlier output; "
                     "give each output memory of its own"
                 )
-    exact = len(inputs[0]) == len(outs[0]) and all(a is b for a, b in zip(inputs[0], outs[0]))
-    if exact and len(outs) == 1:
-        return [Overlap(under=tuple(enumerate(range(len(outs[0])))))]
-    return [Overlap(tangled=True)] * len(outs)
+            seen[len(seen) if tracing else id(x)] = x
+    if all(x is y for _, inputs, out in entries for x, y in zip_longest(inputs, out)):
+        return [Overlap(under=tuple(enumerate(range(len(entry.out))))) for entry in entries]
+    return [Overlap(tangled=True)] * len(entries)
 
 
-def write(
-    formulas: Formulas, op: Op, inputs: Groups, outs: Groups, overlaps: list[Overlap]
-) -> Groups:
-    """Fill `outs` as if all inputs were read first."""
-    if op.valid is not None:
-        corners = (op.valid, op.filled(len(inputs[0])) or op.valid)
-        sources, targets = (
-            [[corner(x, *region) for x in arrays] for arrays in side]
-            for side, region in zip((inputs, outs), corners)
-        )
-        write(formulas, replace(op, valid=None), sources, targets, overlaps)
-        return outs
-    held = [formulas.apply(op, x) if lie.tangled else None for x, lie in zip(inputs, overlaps)]
-    for arrays, out, overlap, results in zip(inputs, outs, overlaps, held):
-        if overlap.under and arrays[-1].shape == out[-1].shape:
+def write(formulas: Formulas, entries: Sequence[Entry], overlaps: Sequence[Overlap]) -> Groups:
+    """Fill each `out` as if all inputs were read first, and never by way of a view of it."""
+    held = [_results(formulas, x) if lie.tangled else None for x, lie in zip(entries, overlaps)]
+    for entry, overlap, results in zip(entries, overlaps, held):
+        op, arrays, out = entry
+        alike = op.valid or arrays[-1].shape == out[-1].shape
+        if (
+            overlap.under
+            and alike
+            and len(arrays) == len(out)
+            and all(map(formulas.takes_slabs, out))
+        ):
             _by_slabs(formulas, op, arrays, out)
         else:
-            for target, result in zip(out, results or formulas.apply(op, arrays)):
-                target[...] = result
-    return outs
+            for target, result in zip(out, results or _results(formulas, entry)):
+                formulas.assign(target, result)
+    return [entry.out for entry in entries]
+
+
+def _results(formulas: Formulas, entry: Entry) -> list[Array]:
+    """With `valid`, of the region alone."""
+    op, arrays, _ = entry
+    if op.valid is None:
+        return formulas.apply(op, arrays)
+    return formulas.apply(replace(op, valid=None), [corner(x, *op.valid) for x in arrays])
 
 
 def _by_slabs(formulas: Formulas, op: Op, arrays: Sequence[Array], out: Sequence[Array]) -> None:
     shape = tuple(arrays[0].shape)
+    if op.valid:
+        shape, op = (*shape[:-2], *op.valid), replace(op, valid=None)
     axis = op.axis % len(shape)
-    line = op.period(shape[axis]) or 1
+    line = op.periods([shape[axis]] * len(arrays))[0] or 1
     lines = resized(shape, axis, shape[axis] // line)
     for box in windows(lines, SLAB_ELEMENTS // (line * len(arrays))):
         stretch = slice(box[axis].start * line, box[axis].stop * line)

@@ -1,11 +1,12 @@
 """Any other library that follows the array API standard: the portable path."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import array_api_compat
 import numpy as np
 
-from .._plan.ops import Op
+from .._plan.ops import Entry
 from .._types import Array, Groups
 from . import numpy, portable
 from .formulas import Formulas
@@ -18,20 +19,23 @@ def device(x: Any) -> object:
     return x.device
 
 
-def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
+def run(entries: Sequence[Entry]) -> Groups:
     # One adapter serves many libraries, so this also refuses a mix of them.
-    xp = array_api_compat.array_namespace(*(x for group in (*inputs, *(outs or ())) for x in group))
+    xp = array_api_compat.array_namespace(*(x for e in entries for x in (*e.inputs, *e.out)))
     formulas = Formulas(xp)
-    if outs is None:
-        return [formulas.apply(op, arrays) for arrays in inputs]
-    numpy.check_writable(op, outs, _writable)
+    if not entries[0].out:
+        return [formulas.apply(op, arrays) for op, arrays, _ in entries]
+    numpy.check_writable(entries, _writable)
     try:
-        views = [[[np.from_dlpack(x) for x in group] for group in side] for side in (inputs, outs)]
+        views = [
+            Entry(op, [*map(np.from_dlpack, x)], [*map(np.from_dlpack, out)])
+            for op, x, out in entries
+        ]
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):  # not host memory
-        overlaps = portable.overlaps_by_identity(op, inputs, outs)
+        overlaps = portable.overlaps_by_identity(entries)
     else:
-        overlaps = numpy.MEMORY.survey(op, *views)[0]
-    return portable.write(formulas, op, inputs, outs, overlaps)
+        overlaps = numpy.MEMORY.survey(views)[0]
+    return portable.write(formulas, entries, overlaps)
 
 
 def _writable(x: Array) -> bool:

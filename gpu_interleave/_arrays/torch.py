@@ -1,18 +1,19 @@
 """torch tensors: by address where that is safe, else through torch's own operations."""
 
+import contextlib
 import functools
-import sys
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch.autograd import forward_ad
 
+from .._arguments import warn
 from .._cpu import pages
 from .._cuda import probe
 from .._cuda.device import on_device
-from .._plan.ops import Op
+from .._plan.ops import Entry, Op
+from .._plan.plans import Overlap
 from .._types import Groups, Layout, Shape
 from . import native, portable
 from .formulas import Formulas
@@ -63,6 +64,19 @@ class _Formulas(Formulas):
     def dense(self, x: torch.Tensor) -> torch.Tensor:
         return x.contiguous()
 
+    def takes_slabs(self, x: torch.Tensor) -> bool:
+        """torch assigns through a slice, and a subclass's slice may be a copy."""
+        return type(x) in (torch.Tensor, torch.nn.Parameter)
+
+    def assign(self, target: torch.Tensor, result: torch.Tensor) -> None:
+        if self.takes_slabs(target):
+            return super().assign(target, result)
+        if result.shape != target.shape:
+            rows, columns = result.shape[-2:]
+            result = torch.cat([result, target[..., :rows, columns:]], -1)
+            result = torch.cat([result, target[..., rows:, :]], -2)
+        target.copy_(result)
+
 
 class _ForeignStream(NamedTuple):
     handle: int
@@ -79,36 +93,50 @@ def device(x: torch.Tensor) -> object:
     return x.device
 
 
-def run(op: Op, inputs: Groups, outs: Groups | None) -> Groups:
-    tensors = [x for group in (*inputs, *(outs or ())) for x in group]
+def run(entries: Sequence[Entry]) -> Groups:
+    tensors = [x for _, inputs, out in entries for x in (*inputs, *out)]
+    outs = [x for entry in entries for x in entry.out]
     tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
-    if outs is not None:
+    if outs:
         _check_out(tensors, outs, tracked)
     addressable = not torch.compiler.is_compiling() and _addressable(tensors)
+    if not addressable and any(hasattr(x, "device_mesh") for x in tensors):
+        from . import torch_sharded
+
+        return torch_sharded.run(entries, run, _overlaps)
     if not (addressable and _plain(tensors)):
-        formulas = _Formulas(torch)
-        if outs is None:
-            return [formulas.apply(op, arrays) for arrays in inputs]
-        if addressable:
-            overlaps = MEMORY.survey(op, inputs, outs)[0]
-        else:
-            overlaps = portable.overlaps_by_identity(op, inputs, outs)
-        return portable.write(formulas, op, inputs, outs, overlaps)
+        kind = tensors[0].device.type
+        # Autocast would promote what is stacked.
+        cast = kind != "meta" and torch.is_autocast_enabled(kind)
+        with torch.autocast(kind, enabled=False) if cast else contextlib.nullcontext():
+            formulas = _Formulas(torch)
+            if outs:
+                return portable.write(formulas, entries, _overlaps(entries))
+            return [formulas.apply(op, arrays) for op, arrays, _ in entries]
     if tracked:
         # One node for each entry, so that a backward pass through one leaves the others alone.
-        return [with_gradient(op, arrays) for arrays in inputs]
+        return [with_gradient(op, arrays) for op, arrays, _ in entries]
     if tensors[0].is_cuda:
         place = tensors[0].device
         queue = place.index, _stream(torch.cuda.current_stream(place).cuda_stream, place.index)
-        results = on_device(place.index, native.run, MEMORY, queue, op, inputs, outs)
+        results = on_device(place.index, native.run, MEMORY, queue, entries)
     else:
-        results = native.run(MEMORY, None, op, inputs, outs)
-    if outs is not None:
-        torch.autograd.graph.increment_version([x for out in outs for x in out])
+        results = native.run(MEMORY, None, entries)
+    if outs:
+        torch.autograd.graph.increment_version(outs)
     return results
 
 
-def _check_out(tensors: Sequence[torch.Tensor], outs: Groups, tracked: bool) -> None:
+def _overlaps(entries: Sequence[Entry]) -> list[Overlap]:
+    tensors = [x for _, inputs, out in entries for x in (*inputs, *out)]
+    if not torch.compiler.is_compiling() and _addressable(tensors):
+        return MEMORY.survey(entries)[0]
+    return portable.overlaps_by_identity(entries)
+
+
+def _check_out(
+    tensors: Sequence[torch.Tensor], outs: Sequence[torch.Tensor], tracked: bool
+) -> None:
     if tracked:
         raise RuntimeError(
             "out= does not support autograd, but a tensor requires grad; "
@@ -120,7 +148,7 @@ def _check_out(tensors: Sequence[torch.Tensor], outs: Groups, tracked: bool) -> 
         forward_ad.unpack_dual(x).tangent is not None for x in tensors
     ):
         raise RuntimeError("out= does not support forward-mode autograd; leave out= off")
-    if not torch.is_inference_mode_enabled() and any(x.is_inference() for o in outs for x in o):
+    if not torch.is_inference_mode_enabled() and any(x.is_inference() for x in outs):
         raise RuntimeError("out is an inference tensor; call under torch.inference_mode()")
 
 
@@ -161,10 +189,7 @@ def _has_kernels(device: int) -> bool:
 
 @functools.cache
 def _warn_once(message: str) -> None:
-    level = 1  # of the first caller outside this package
-    while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("gpu_interleave."):
-        level += 1
-    warnings.warn(message, RuntimeWarning, stacklevel=level)
+    warn(message, RuntimeWarning)
 
 
 @functools.lru_cache(256)

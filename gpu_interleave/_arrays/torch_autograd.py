@@ -6,7 +6,7 @@ import torch
 from torch.autograd.function import FunctionCtx
 
 from .._dispatch import call
-from .._plan.ops import Op
+from .._plan.ops import Entry, Op
 from . import library_of
 from .formulas import corner
 
@@ -19,7 +19,7 @@ class _Reorder(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: FunctionCtx, op: Op, *arrays: torch.Tensor) -> tuple[torch.Tensor, ...]:
         ctx.op, ctx.inputs, ctx.shape = op, len(arrays), arrays[0].shape
-        return tuple(library_of(arrays[0]).run(op, [arrays], None)[0])
+        return tuple(library_of(arrays[0]).run([Entry(op, arrays)])[0])
 
     @staticmethod
     def backward(ctx: FunctionCtx, *grads: torch.Tensor) -> tuple[torch.Tensor | None, ...]:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import __version__
+from .._arguments import vendor_dtype
 from .._types import DType
 
 PROGRAM = "gpu-interleave"
@@ -24,8 +25,6 @@ _EXAMPLES = {
     "weave": "left.pcm right.pcm -o stereo.pcm --dtype V3",
     "unweave": "rgb.npy -o r.npy g.npy b.npy",
 }
-# Values are never read, so two opaque bytes serve for bfloat16. `float` is C's, not NumPy's.
-_VENDOR_DTYPES = {"half": "float16", "float": "float32", "bfloat16": "V2"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -94,9 +93,9 @@ def _lengths(text: str) -> tuple[int, ...]:
 
 
 def _dtype(text: str) -> DType:
-    name = text.removesuffix("_t")
+    name = vendor_dtype(text)
     try:
-        dtype = np.dtype(_VENDOR_DTYPES.get(name, name))
+        dtype = np.dtype("V2" if name == "bfloat16" else name)  # values are never read
         if dtype.itemsize and not dtype.hasobject and not dtype.shape:
             return dtype
     except (SyntaxError, TypeError, ValueError):

@@ -14,12 +14,13 @@ from llvmlite import ir
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from .._plan.moves import Move
+from .._plan.moves import Move, digits
 from . import vector_ir
 from .executor import Loop
 from .numpy_loops import copies
 from .vector_ir import Form
 
+_COPY = Form(True, 1, 1, 1, 0)
 _UNITS = (1, 2, 3, 4, 8, 16)
 # Non-temporal stores are slow on part of a cache line, so they need long rows.
 STREAMED_ROW = 1024
@@ -29,26 +30,23 @@ _IR_DIGEST = hashlib.sha256(Path(vector_ir.__file__).read_bytes()).hexdigest()
 
 def loop_for(move: Move) -> Loop | None:
     """Compile, if need be, what runs `move` and its pieces; None if NumPy is as good."""
-    if move.planes and move.dense and move.unit in _UNITS and 2 <= move.ways <= 8:
-        _compiled(_form(move))
-        return _shuffle
+    if move.unit in _UNITS and 2 <= move.ways <= 8 and (firsts := move.firsts):
+        form = Form(move.weaving, move.ways, len(move.woven), move.unit, digits(firsts))
+        _compiled(form)
+        return functools.partial(_shuffle, form)
     if move.planes and move.unit > 16:
-        _compiled(Form(True, 1, 1, 1))
+        _compiled(_COPY)
         return _copy
     return None
-
-
-def _form(move: Move) -> Form:
-    return Form(move.weaving, move.ways, len(move.woven), move.unit)
 
 
 def _copy(move: Move, addresses: Sequence[int], streaming: bool) -> None:
     for target, source in copies(move):
         run = Move(True, move.shape, move.unit, (source,), (target,))
-        _shuffle(run.bytewise(), addresses, streaming)
+        _shuffle(_COPY, run.bytewise(), addresses, streaming)
 
 
-def _shuffle(move: Move, addresses: Sequence[int], streaming: bool) -> None:
+def _shuffle(form: Form, move: Move, addresses: Sequence[int], streaming: bool) -> None:
     row = move.shape[-1] * move.unit * (move.ways if move.weaving else 1)
     streaming = streaming and row >= STREAMED_ROW
     views = []
@@ -61,23 +59,24 @@ def _shuffle(move: Move, addresses: Sequence[int], streaming: bool) -> None:
         ]
         views += lines
         # Streamed rows lie on 16-byte boundaries, and all planes' at one place in a cache line.
-        targets = {
-            tuple(n % 64 for n in line) for line in (lines[:1] if move.weaving else lines[1:])
-        }
-        streaming = streaming and len(targets) == 1 and gcd(row, *targets.pop()) % 16 == 0
+        written = lines[:1] if move.weaving else [lines[1 + way] for way in form.single]
+        places = {tuple(n % 64 for n in line) for line in written}
+        streaming = streaming and bool(form.single)
+        shared = [] if move.weaving else [n for way in {*form.firsts} for n in lines[1 + way]]
+        streaming = streaming and len(places) == 1 and gcd(row, *places.pop(), *shared) % 16 == 0
     shape = np.array((1,) * len(padding) + move.shape, np.int64)
-    _compiled(_form(move))(shape, np.array(views, np.int64), streaming)
+    _compiled(form)(shape, np.array(views, np.int64), streaming)
 
 
 @intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
 def _rows(_: object, packed: numba.types.Tuple) -> tuple[object, object]:
-    """(weaving, ways, parts, unit, starts, pitches, rows, length, streaming)"""
-    form = Form(*(literal.literal_value for literal in packed[:4]))
+    """(weaving, ways, parts, unit, pattern, starts, pitches, rows, length, streaming)"""
+    form = Form(*(literal.literal_value for literal in packed[:5]))
 
     def emit(context: Any, builder: ir.IRBuilder, _: object, values: list[ir.Value]) -> None:
-        fields = [builder.extract_value(values[0], i) for i in range(4, 9)]
+        fields = [builder.extract_value(values[0], i) for i in range(5, 10)]
         starts, pitches = (
-            context.make_array(packed[4])(context, builder, array).data for array in fields[:2]
+            context.make_array(packed[5])(context, builder, array).data for array in fields[:2]
         )
         vector_ir.emit_rows(builder, form, starts, pitches, fields[2:])
 
@@ -86,7 +85,7 @@ def _rows(_: object, packed: numba.types.Tuple) -> tuple[object, object]:
 
 @functools.cache
 def _compiled(form: Form) -> numba.core.dispatcher.Dispatcher:
-    weaving, ways, parts, unit = map(int, form)
+    weaving, ways, parts, unit, pattern = map(int, form)
     digest = _IR_DIGEST
 
     def loop(shape: NDArray[np.int64], views: NDArray[np.int64], streaming: bool) -> str:
@@ -104,11 +103,24 @@ def _compiled(form: Form) -> numba.core.dispatcher.Dispatcher:
                 slab //= shape[axis]
                 for view in range(len(views)):
                     starts[view] += index * views[view, 1 + axis]
-            _rows((weaving, ways, parts, unit, starts, pitches, shape[-2], shape[-1], streaming))
+            _rows(
+                (
+                    weaving,
+                    ways,
+                    parts,
+                    unit,
+                    pattern,
+                    starts,
+                    pitches,
+                    shape[-2],
+                    shape[-1],
+                    streaming,
+                )
+            )
         return digest  # named here so that it is part of the cache's key
 
     # A name of its own gives each form its own cache file and symbol.
-    loop.__qualname__ = loop.__name__ = f"loop_{weaving}_{ways}_{parts}_{unit}"
+    loop.__qualname__ = loop.__name__ = f"loop_{weaving}_{ways}_{parts}_{unit}_{pattern:x}"
     compiled = numba.njit(nogil=True, error_model="numpy")(loop)
     with contextlib.suppress(RuntimeError):  # no writable directory: compile in each process
         compiled.enable_caching()

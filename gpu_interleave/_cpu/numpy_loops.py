@@ -137,7 +137,7 @@ def _steps(move: Move, packing: bool, widening: bool) -> list[Flat]:
 
 
 def _narrow(move: Move) -> bool:
-    return bool(move.planes) and move.dense and move.ways <= 8 and move.unit <= 8
+    return move.ways <= 8 and move.unit <= 8 and move.firsts == tuple(range(move.ways))
 
 
 def packs(move: Move) -> bool:

@@ -17,6 +17,16 @@ class Form(NamedTuple):
     ways: int
     parts: int
     unit: int
+    pattern: int  # the digits of the move's `firsts`
+
+    @property
+    def firsts(self) -> list[int]:
+        return [self.pattern >> 4 * way & 15 for way in range(self.ways)]
+
+    @property
+    def single(self) -> list[int]:
+        """The ways that have a plane to themselves."""
+        return [way for way in range(self.ways) if self.firsts.count(way) == 1]
 
 
 def emit_rows(
@@ -38,7 +48,7 @@ def emit_rows(
     done = builder.append_basic_block("done")
     widths = [16, 4] if form.unit == 3 else [size // form.unit for size in (64, 16, 8, 4)]
     for lanes in sorted({max(1, width) for width in widths} | {1}, reverse=True):
-        for stream in (True, False) if lanes * form.unit == 64 else (False,):
+        for stream in (True, False) if lanes * form.unit == 64 and form.single else (False,):
             fits = builder.icmp_signed(">=", length, _I64(lanes))
             with builder.if_then(builder.and_(fits, streaming) if stream else fits):
                 with cgutils.for_range(builder, rows) as row:
@@ -67,7 +77,9 @@ def _row(
     if stream and not form.weaving:
         # Parts of cache lines, streamed to several planes in turn, are ten times slower than
         # ordinary stores. So only whole lines stream, and the ends go 16 bytes at a time.
-        head = builder.udiv(builder.and_(builder.neg(at[1]), _I64(63)), _I64(form.unit))
+        head = builder.udiv(
+            builder.and_(builder.neg(at[1 + form.single[0]]), _I64(63)), _I64(form.unit)
+        )
         tail = builder.sub(length, builder.urem(builder.sub(length, head), _I64(lanes)))
         vectors(_I64(0), head, lanes // 4, False)
         vectors(head, tail, lanes, True)
@@ -96,23 +108,32 @@ def _vector(
         return builder.shuffle_vector(a, b, mask)
 
     def store(value: ir.Value, to: ir.Value) -> None:
-        stored = builder.store(value, to, align=(16 if form.weaving else 64) if stream else 1)
+        stored = builder.store(
+            value,
+            to,
+            align=(16 if form.weaving or value.type.count > size else 64) if stream else 1,
+        )
         if stream:
             stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
-    woven, planes = pointer(at[0], ways), [pointer(address, 1) for address in at[1:]]
-    # Where each element of the planes, laid end to end, lies in the woven vector.
-    places = [
-        (i // per_unit * ways + way) * per_unit + i % per_unit
-        for way in range(ways)
-        for i in range(size)
-    ]
+    def lanes_of(chosen: Sequence[int], among: int) -> list[int]:
+        """Where the elements of some ways lie in a vector that is woven of so many."""
+        units = [lane * among + way for lane in range(lanes) for way in chosen]
+        return [unit * per_unit + i for unit in units for i in range(per_unit)]
+
+    woven, firsts = pointer(at[0], ways), form.firsts
+    planes = {first: [way for way in range(ways) if firsts[way] == first] for first in firsts}
     if not form.weaving:
         whole = builder.load(woven, align=1)
-        for way, plane in enumerate(planes):
-            store(shuffle(whole, whole, places[way * size : (way + 1) * size]), plane)
+        for first, own in planes.items():
+            store(shuffle(whole, whole, lanes_of(own, ways)), pointer(at[1 + first], len(own)))
         return
-    joined = [builder.load(plane, align=1) for plane in planes]
+    loaded = {k: builder.load(pointer(at[1 + k], len(own)), align=1) for k, own in planes.items()}
+    joined = [
+        shuffle(loaded[k], loaded[k], lanes_of([planes[k].index(way)], len(planes[k])))
+        for way, k in enumerate(firsts)
+    ]
+    places = [place for way in range(ways) for place in lanes_of([way], ways)]
     if ways == 4 and form.unit == 1:
         # Pairs of bytes, then pairs of pairs: measured 1.3 times as fast as one four-way shuffle.
         zipped = [i // 2 + i % 2 * size for i in range(2 * size)]

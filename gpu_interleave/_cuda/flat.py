@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from math import gcd, prod
 from typing import NamedTuple
 
-from .._plan.moves import Move
+from .._plan.moves import Move, digits
 from .._types import Shape
 from .family import Family, Site, chunks
 from .kernels import Job, Kernel, divisor
@@ -56,23 +56,28 @@ def _zeros(site: Site) -> Flat | None:
 def _aligned(site: Site) -> Flat | None:
     move, _, tuning = site
     unit, ways = move.unit, move.ways
-    if not (move.dense and 2 <= ways <= 4 and unit in (1, 2, 4, 8)):
+    firsts = move.firsts if 2 <= ways <= 8 and unit in (1, 2, 4, 8) else None
+    if not firsts:
         return None
-    length = move.shape[-1] * unit
-    planes_at = gcd(length, site.alignment(move.planes, -1))
-    woven_at = site.alignment(move.woven, -1, steps=False)
+    length, woven_at = move.shape[-1] * unit, site.alignment(move.woven, -1, steps=False)
+    planes = [(site.alignment([move.planes[way]], -1), firsts.count(way)) for way in {*firsts}]
     best = tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)
+    # More ways take a tile, which needs no kernel for each count; but it has no shared planes.
+    shared = len(planes) < ways and ways * tuning.threads <= 2048
     widths = {2: [best, (8, 16), (4, 8)], 3: [(16, 16)], 4: [(4, 16)]}
-    for plane, access in widths[ways]:
-        if plane % unit == planes_at % plane == woven_at % access == 0:
-            names = f"{site.verb}{ways}_aligned{access}_unit{unit}", f"{site.verb}_aligned"
+    for plane, access in widths.get(ways, [(16, 16)] * shared):
+        aligned = all(start % gcd(16, count * plane) == 0 for start, count in planes)
+        if aligned and plane % unit == length % plane == woven_at % access == 0:
+            kind = f"_{''.join(map(str, firsts))}" if len(planes) < ways else ways
+            names = f"{site.verb}{kind}_aligned{access}_unit{unit}", f"{site.verb}_aligned"
             items, inner = -(-tuning.thread_bytes // (ways * plane)), length // plane
             if move.line:  # a block holds whole lines, in at most 128 bytes for each thread
                 line, most = len(move.woven) * inner, 128 // (ways * plane)
                 if line > most * tuning.threads:
                     return None
-                items = most if line > most // 2 * tuning.threads else most // 2
-            return Flat(*names, (unit, ways, plane, access), items, ways, move.shape[:-1], inner)
+                items = most if line > most // 2 * tuning.threads else max(1, most // 2)
+            sizes = unit, ways, digits(firsts), plane, access
+            return Flat(*names, sizes, items, ways, move.shape[:-1], inner)
     return None
 
 

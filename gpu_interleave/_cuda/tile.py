@@ -80,7 +80,7 @@ class Tile(NamedTuple):
             f"TileJob<{rank}, {room}>",
             len(packed),
             search.threads,
-            site.tuning.tile_resident // search.threads,
+            max(1, site.tuning.tile_resident // search.threads - (rank > _RANK)),
         )
         yield Job(kernel, views + views[:1] * (room - len(views)), self.tiling.blocks, packed)
 

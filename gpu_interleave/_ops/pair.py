@@ -1,12 +1,12 @@
 """The Atlas instruction: two arrays become the halves of their woven stream, and back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from .._arguments import integer, listed, valid_region
+from .._arguments import integer, valid_region
 from .._arrays.formulas import Formulas, along
-from .._dispatch import call, call_batch
+from .._dispatch import call
 from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
 from .._plan.ops import Op, Shortcut
@@ -85,76 +85,8 @@ def deinterleave(
     return even, odd
 
 
-def interleave_batch(
-    src0s: Iterable[A | Numbers],
-    src1s: Iterable[A | Numbers],
-    /,
-    *,
-    axis: int = -1,
-    out: Sequence[Iterable[A]] | None = None,
-) -> tuple[list[A], list[A]]:
-    """`interleave` many pairs, in a few kernel launches.
-
-    Parameters
-    ----------
-    src0s, src1s : sequence of array
-        In one library on one device. Shapes and dtypes may differ from pair to pair.
-    axis : int
-    out : (dst0s, dst1s), optional
-        May overlap the inputs of any pair.
-
-    Returns
-    -------
-    dst0s, dst1s : list of array
-
-    Examples
-    --------
-    >>> interleave_batch([[1, 2], [1, 2, 3, 4]], [[3, 4], [5, 6, 7, 8]])
-    ([array([1, 3]), array([1, 5, 2, 6])], [array([2, 4]), array([3, 7, 4, 8])])
-    """
-    return _batch(Interleave.of(axis), src0s, src1s, out)
-
-
-def deinterleave_batch(
-    src0s: Iterable[A | Numbers],
-    src1s: Iterable[A | Numbers],
-    /,
-    *,
-    axis: int = -1,
-    out: Sequence[Iterable[A]] | None = None,
-) -> tuple[list[A], list[A]]:
-    """`deinterleave` many pairs: the inverse of `interleave_batch`, with the same parameters.
-
-    Examples
-    --------
-    >>> deinterleave_batch([[1, 5, 2, 6]], [[3, 7, 4, 8]])
-    ([array([1, 2, 3, 4])], [array([5, 6, 7, 8])])
-    """
-    return _batch(Deinterleave.of(axis), src0s, src1s, out)
-
-
-def _batch(
-    op: Op, src0s: Iterable[object], src1s: Iterable[object], out: Sequence[Iterable[A]] | None
-) -> tuple[list[A], list[A]]:
-    given = {"src0s": src0s, "src1s": src1s}
-    if out is not None:
-        if len(out := listed("out", out)) != 2:
-            raise ValueError(f"out holds {len(out)} sequence(s); pass (dst0s, dst1s)")
-        given["out[0]"], given["out[1]"] = out
-    columns = [listed(label, column) for label, column in given.items()]
-    for label, column in zip(given, columns):
-        if len(column) != len(columns[0]):
-            raise ValueError(
-                f"{label} holds {len(column)} array(s) but src0s holds {len(columns[0])}; "
-                "pass one for each pair"
-            )
-    outs = None if out is None else [*zip(*columns[2:])]
-    results = call_batch(op, [*zip(*columns[:2])], outs) if columns[0] else []
-    return [pair[0] for pair in results], [pair[1] for pair in results]
-
-
 class _Pair(Op):
-    input_name, output_name = "src{}", "out[{}]"
+    input_name, output_name, entry_name = "src{}", "out[{}]", "pair"
 
     @classmethod
     def of(cls, axis: int, valid: tuple[int, int] | None = None) -> Op:
@@ -188,7 +120,8 @@ class _Pair(Op):
     def lower(self, operands: Operands) -> list[Move]:
         # The second woven part takes up each plane where the first left off.
         rounds = operands.length // 2
-        return [operands.move([operands.ref(x, 0, 1, rounds) for x in operands.planes], rounds)]
+        planes = [operands.ref(x, 0, 1, rounds) for x in operands.planes]
+        return [operands.move(planes, (1, rounds, 1), 2)]
 
 
 class Interleave(_Pair):
@@ -213,6 +146,9 @@ class Deinterleave(_Pair):
 
     def inverse(self, inputs: int) -> Op:
         return Interleave(self.axis, valid=self.valid) if inputs == 2 else Weave(self.axis)
+
+    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
+        return [2] if len(lengths) == 1 else lengths
 
     def shortcut(self, inputs: int, dtype: DType) -> Shortcut | None:
         # Slices are quicker to make than views of a buffer, but copy bit for bit only if plain.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from .._arguments import integer
 from .._arrays.formulas import Formulas, along
@@ -10,25 +11,27 @@ from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
 from .._plan.ops import Op
 from .._types import A, Array, Numbers, Shape
-from .ways import Unweave, Ways, Weave, counts
+from .rounds import Blocks, Rounds, read_round
+from .ways import Unweave, Weave
 
 
 def to_interleaved(
     x: A | Numbers,
     /,
-    ways: int = 2,
+    ways: int | None = None,
     *,
     axis: int = -1,
-    block: int = 1,
+    block: Blocks = 1,
+    order: Sequence[int] | None = None,
     span: int | None = None,
     out: A | None = None,
 ) -> A:
-    """Cut an axis into `ways` equal planes and weave them: AABB becomes ABAB.
+    """Read an axis as `ways` arrays laid end to end, and weave them: AABB becomes ABAB.
 
     Parameters
     ----------
     x : array
-    ways, axis, block : int
+    ways, axis, block, order
         As for `unweave`.
     span : int, optional
         Start again every `span` elements. The default is the whole axis.
@@ -40,17 +43,18 @@ def to_interleaved(
     >>> to_interleaved([0, 1, 2, 3, 4, 5])
     array([0, 3, 1, 4, 2, 5])
     """
-    results: Sequence[A] = call(ToInterleaved.of(axis, ways, block, span), (x,), out)
+    results: Sequence[A] = call(ToInterleaved.of(axis, ways, block, order, span), (x,), out)
     return results[0]
 
 
 def to_planar(
     x: A | Numbers,
     /,
-    ways: int = 2,
+    ways: int | None = None,
     *,
     axis: int = -1,
-    block: int = 1,
+    block: Blocks = 1,
+    order: Sequence[int] | None = None,
     span: int | None = None,
     out: A | None = None,
 ) -> A:
@@ -61,39 +65,54 @@ def to_planar(
     >>> to_planar([0, 1, 2, 3, 4, 5])
     array([0, 2, 4, 1, 3, 5])
     """
-    results: Sequence[A] = call(ToPlanar.of(axis, ways, block, span), (x,), out)
+    results: Sequence[A] = call(ToPlanar.of(axis, ways, block, order, span), (x,), out)
     return results[0]
 
 
 @dataclass(unsafe_hash=True)
-class _Regroup(Ways):
+class _Regroup(Rounds):
     span: int | None = None
 
     @classmethod
-    def of(cls, axis: int, ways: int, block: int, span: int | None) -> Op:
-        return cls(*counts(axis, ways, block), None if span is None else integer("span", span, 1))
+    def of(
+        cls,
+        axis: int,
+        ways: int | None,
+        block: Blocks,
+        order: Sequence[int] | None,
+        span: int | None,
+    ) -> Op:
+        return cls(
+            *read_round(axis, ways, block, order),
+            None if span is None else integer("span", span, 1),
+        )
 
     def shapes(self, inputs: Sequence[Shape], axis: int) -> list[Shape]:
         if self.span is None:
             self.check_rounds(inputs[0])
         else:
             self.check_divides(inputs[0], f"span={self.span}", self.span)
-            if self.span % (self.ways * self.block):
+            if self.span % (pitch := sum(self.shares)):
                 raise ValueError(
-                    f"span={self.span} is not a multiple of ways={self.ways} times "
-                    f"block={self.block}; pass a multiple of {self.ways * self.block}"
+                    f"span={self.span} is not a multiple of {self.round_named.rstrip(',')}; "
+                    f"pass a multiple of {pitch}"
                 )
         return [inputs[0]]
 
     def lower(self, operands: Operands) -> list[Move]:
-        (x,), block, span = operands.planes, self.block, self.period(operands.length)
-        share = span // self.ways
-        planes = [operands.ref(x, way * share, block, span=span) for way in range(self.ways)]
-        return [operands.move(planes, share // block, block, operands.length // (span or 1))]
+        span = self.span or operands.length
+        starts = self.starts(span // sum(self.shares))
+        return self.moves(operands, [(operands.planes[0], start) for start in starts], span)
 
     def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
         shape = tuple(arrays[0].shape)
-        span = self.period(shape[axis])
+        span = self.span or shape[axis]
+        if self.pattern:
+            spans = steps.xp.reshape(
+                arrays[0], resized(shape, axis, shape[axis] // max(1, span), span)
+            )
+            pieces = self._one_span(steps, spans, axis + 1)
+            return [steps.xp.reshape(steps.concat(pieces, axis + 1), shape)]
         rounds = span // (self.ways * self.block)
         inner = (self.ways, rounds) if self.weaving else (rounds, self.ways)
         split = resized(shape, axis, shape[axis] // max(1, span), *inner, self.block)
@@ -102,24 +121,29 @@ class _Regroup(Ways):
 
     def inverse(self, inputs: int) -> Op:
         kind = ToPlanar if self.weaving else ToInterleaved
-        return kind(self.axis, self.ways, self.block, self.span)
+        return kind(self.axis, self.ways, self.block, self.pattern, self.span)
 
-    def period(self, length: int) -> int:
-        return self.span or length
+    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
+        return [self.span or lengths[0]]
 
     def in_pieces(
         self, steps: Formulas, arrays: Sequence[Array], axis: int, chunk: int
     ) -> list[Array] | None:
         (x,), length = arrays, arrays[0].shape[axis]
-        span, pieces = self.period(length), []
+        span, pieces = self.span or length, []
         if min(span, length) <= chunk:
             return None
-        op = (Weave if self.weaving else Unweave)(axis, self.ways, self.block)
-        size = span // self.ways if self.weaving else span
         for start in range(0, length, span):
-            cuts = [slice(at, at + size) for at in range(start, start + span, size)]
-            pieces += steps.compute(op, [along(x, axis, cut) for cut in cuts], axis)
+            pieces += self._one_span(steps, along(x, axis, slice(start, start + span)), axis)
         return [steps.concat(pieces, axis)]
+
+    def _one_span(self, steps: Formulas, x: Array, axis: int) -> list[Array]:
+        """The result in pieces, by weaving or unweaving."""
+        if not self.weaving:
+            return steps.compute(Unweave(axis, self.ways, self.block, self.pattern), [x], axis)
+        starts = self.starts(x.shape[axis] // sum(self.shares))
+        planes = [along(x, axis, slice(*ends)) for ends in pairwise(starts)]
+        return steps.compute(Weave(axis, self.ways, self.block, self.pattern), planes, axis)
 
 
 class ToInterleaved(_Regroup):

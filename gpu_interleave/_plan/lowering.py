@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._types import Layout
+from .._types import Layout, Shape
 from .moves import Move, Ref, resized
 from .ops import Op
 
@@ -25,13 +25,11 @@ class Operands:
         along = resized(strides, self.axis, span * stride, pitch * stride, stride)
         return Ref(operand, start * stride, along, step * stride)
 
-    def move(
-        self, planes: Sequence[Ref], rounds: int, block: int = 1, spans: int = 1, start: int = 0
-    ) -> Move:
-        """The move between `planes` and the woven operands from element `start` on."""
-        pitch = len(planes) * block
+    def move(self, planes: Sequence[Ref], lengths: Shape, pitch: int, start: int = 0) -> Move:
+        """To the woven operands from element `start` on, where a round is `pitch` elements."""
+        _, rounds, block = lengths
         woven = tuple(self.ref(x, start, pitch, block, rounds * pitch) for x in self.woven)
-        shape = resized(self.shape, self.axis, spans, rounds, block)
+        shape = resized(self.shape, self.axis, *lengths)
         return Move(self.weaving, shape, self.layouts[0][2], tuple(planes), woven)
 
 

@@ -6,6 +6,7 @@ Atlas instruction, and otherwise the only one. With one of each, a move is a str
 """
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
@@ -45,12 +46,20 @@ class Move(NamedTuple):
         return self.woven if self.weaving else self.planes
 
     @property
-    def dense(self) -> bool:
-        """Whether the last axis runs through adjacent bytes on both sides."""
-        unit, ways = self.unit, self.ways
-        return all(ref.strides[-1] == unit for ref in self.planes) and all(
+    def firsts(self) -> Shape | None:
+        """If the last axis runs through adjacent bytes on both sides: for each way, the first of
+        those that take turns with it in one row, as the two Y of YUYV do."""
+        unit, ways, firsts = self.unit, self.ways, []
+        expected: dict[Ref, int] = {}
+        for way, ref in enumerate(self.planes):
+            firsts.append(expected.pop(ref, way))
+            if ref.strides[-1] != unit:
+                expected[ref._replace(offset=ref.offset + unit)] = firsts[-1]
+        counts = Counter(firsts)
+        dense = all(x.strides[-1] == unit * counts[k] for x, k in zip(self.planes, firsts)) and all(
             ref.strides[-1] == ways * unit and (ways == 1 or ref.step == unit) for ref in self.woven
         )
+        return tuple(firsts) if dense else None
 
     def inverse(self) -> "Move":
         return self._replace(weaving=not self.weaving)
@@ -147,6 +156,11 @@ def windows(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
         room = room // size if size >= length else 1
         spans.append([slice(at, min(at + size, length)) for at in range(0, length, size)])
     return itertools.product(*reversed(spans))
+
+
+def digits(firsts: Shape) -> int:
+    """As one number, for a compiler: four bits for each way, from the lowest."""
+    return sum(first << 4 * way for way, first in enumerate(firsts))
 
 
 def resized(shape: Shape, axis: int, *lengths: int) -> Shape:

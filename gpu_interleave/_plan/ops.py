@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from .._types import Array, DType, HostArray, Shape
 from .moves import Move
@@ -23,6 +23,7 @@ class Op(ABC):
     weaving: ClassVar[bool]  # whether the inputs are the planes, rather than the woven side
     input_name: ClassVar[str] = "x"  # with {} for the index, if there are several
     output_name: ClassVar[str] = "out"
+    entry_name: ClassVar[str] = "entry"
 
     axis: int
     valid: tuple[int, int] | None = field(default=None, kw_only=True)
@@ -43,9 +44,9 @@ class Op(ABC):
     def inverse(self, inputs: int) -> "Op":
         """What gives back that many inputs from the results; and so, their gradients."""
 
-    def period(self, length: int) -> int:
-        """An input of this length along the axis can be cut at any multiple of so many."""
-        return length
+    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
+        """Inputs of these lengths along the axis can be cut at the same multiple of so many."""
+        return lengths
 
     def in_pieces(
         self, steps: "Formulas", arrays: Sequence[Array], axis: int, chunk: int
@@ -80,6 +81,13 @@ class Op(ABC):
                 f"pad or trim that axis to a multiple of {size}"
             )
 
-    def output(self, index: int, entry: int, entries: int) -> str:
-        """An output as a message names it."""
-        return self.output_name.format(index) + (f" of pair {entry}" if entries > 1 else "")
+
+class Entry(NamedTuple):
+    op: Op
+    inputs: Sequence[Any]
+    out: Sequence[Any] = ()  # none, for new outputs
+
+
+def name_output(entries: Sequence[Entry], entry: int, index: int) -> str:
+    op = entries[entry].op
+    return op.output_name.format(index) + f" of {op.entry_name} {entry}" * (len(entries) > 1)

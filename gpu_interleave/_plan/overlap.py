@@ -11,7 +11,7 @@ from .._types import Layout, Shape
 from .._views import EVERYTHING, opaque
 from .lowering import regions
 from .moves import extent
-from .ops import Op
+from .ops import Entry, name_output
 from .plans import CACHED_PLANS, Overlap
 
 # Exact overlap is NP-complete. Past this much work on one pair of views, assume that they overlap.
@@ -39,18 +39,19 @@ class Reach(NamedTuple):
 
 
 def find_overlaps(
-    op: Op, inputs: int, layouts: Sequence[Sequence[Layout]], addresses: Sequence[list[int]]
+    entries: Sequence[Entry], layouts: Sequence[Sequence[Layout]], addresses: Sequence[list[int]]
 ) -> list[Overlap]:
     """The overlap of each entry in a batch. Refuses outputs that overlap each other."""
-    if usual := plain(inputs, [reach(inputs, *own) for own in layouts], addresses):
+    counts = [len(entry.inputs) for entry in entries]
+    if usual := plain([reach(count, *own) for count, own in zip(counts, layouts)], addresses):
         return usual
     found = [Overlap()] * len(layouts)
 
     def name(out: _Operand) -> str:
-        return op.output(out.position, out.entry, len(layouts))
+        return name_output(entries, out.entry, out.position)
 
     operands = [
-        _operand(address, layout, entry, index, inputs)
+        _operand(address, layout, entry, index, counts[entry])
         for entry, (own, places) in enumerate(zip(layouts, addresses))
         for index, (layout, address) in enumerate(zip(own, places))
         if _filled(layout)
@@ -64,6 +65,7 @@ def find_overlaps(
 
     def used(x: _Operand) -> _Operand:
         """With `valid`, only the region is read or written."""
+        op, inputs = entries[x.entry].op, counts[x.entry]
         if op.valid is None:
             return x
         index = x.position + inputs * x.written
@@ -86,15 +88,14 @@ def find_overlaps(
     return found
 
 
-def plain(
-    inputs: int, reaches: Sequence[Reach | None], addresses: Sequence[list[int]]
-) -> list[Overlap] | None:
+def plain(reaches: Sequence[Reach | None], addresses: Sequence[list[int]]) -> list[Overlap] | None:
     """The usual cases, found quickly: an entry is wholly in place, or its outputs meet nothing."""
     ranges, found = [], []
     for known, places in zip(reaches, addresses):
         if known is None:
             return None
         extents, in_place = known
+        inputs = len(places) // 2
         if in_place and places[:inputs] == places[inputs:]:
             extents = extents[inputs:]
             found.append(in_place)

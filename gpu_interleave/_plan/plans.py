@@ -14,8 +14,6 @@ from .ops import Op
 # Half the promised 64 MiB, which leaves room for an allocator's rounding.
 SCRATCH_BYTES = 32 << 20
 CACHED_PLANS = 4096
-# Scratch offsets are multiples of this, so that every entry finds its scratch equally aligned.
-_ALIGNMENT = 256
 
 
 class Overlap(NamedTuple):
@@ -55,17 +53,12 @@ def plan_into(op: Op, inputs: int, overlap: Overlap, slab: int, *layouts: Layout
     moves, scratch = lower(op, layouts, inputs), len(layouts)
     if overlap == Overlap() or not moves:
         return plan_of([moves])
-    if overlap.under and len(moves) == 1:
+    if overlap.under:
         axis = op.axis % len(layouts[0][0])
         line = axis + 1, axis + 2  # round and block
-        phases, needed = staging.in_place(moves[0], line, overlap.under, scratch, slab)
-        return plan_of(phases, scratch=needed)
-    phases, needed = [[], []], 0
-    for move in moves:
-        reads, writes = staging.through_scratch(move, scratch, needed)
-        phases[0] += reads
-        phases[1] += writes
-        needed += _rounded(move.nbytes)
+        phases, needed = staging.in_place(moves, line, overlap.under, scratch, slab)
+    else:
+        phases, needed = staging.staged(moves, scratch)
     return plan_of(phases, scratch=needed)
 
 
@@ -100,12 +93,8 @@ def waves(plans: Sequence[Plan], overlaps: Sequence[Overlap]) -> tuple[list[dict
                     used = 0
                 grouped[-1][entry] = used
                 size = max(size, used + plan.scratch)
-                used += _rounded(plan.scratch)
+                used += staging.rounded(plan.scratch)
     return [wave for wave in grouped if wave], size
-
-
-def _rounded(size: int) -> int:
-    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 def plan_of(phases: staging.Phases, shapes: Sequence[Shape] = (), scratch: int = 0) -> Plan:

@@ -4,6 +4,7 @@ Phases are built for the weaving direction. The other is the same phases, undone
 """
 
 from collections.abc import Sequence
+from math import prod
 
 from .moves import Move, Ref, dense_strides, windows
 
@@ -43,28 +44,51 @@ def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
     return _directed(move, [[move._replace(weaving=True, woven=tuple(held))], copies])
 
 
+def staged(moves: Sequence[Move], scratch: int) -> tuple[Phases, int]:
+    """All that the moves read, and then all that they write; and the scratch bytes for that."""
+    phases: Phases = [[], []]
+    needed = 0
+    for move in moves:
+        start = rounded(needed)
+        for phase, own in zip(phases, through_scratch(move, scratch, start)):
+            phase += own
+        needed = start + move.nbytes
+    return phases, needed
+
+
+def rounded(size: int) -> int:
+    """Scratch offsets are multiples of 256, so that every move finds its own equally aligned."""
+    return -(-size // 256) * 256
+
+
 def in_place(
-    move: Move, line: Sequence[int], under: Sequence[tuple[int, int]], scratch: int, budget: int
+    moves: Sequence[Move],
+    line: Sequence[int],
+    under: Sequence[tuple[int, int]],
+    scratch: int,
+    budget: int,
 ) -> tuple[Phases, int]:
     """Phases that reorder a slab of whole lines at a time, and the scratch bytes they need.
 
-    `line` names the axes that cannot be cut. `under` holds each (output, input) that coincide.
+    `line` names the axes that cannot be cut; the moves agree on all others. `under` holds each
+    (output, input) that coincide.
     """
-    batch = [axis for axis in range(len(move.shape)) if axis not in line]
-    batch.sort(key=lambda axis: -abs(move.woven[0].strides[axis]))
-    window = [slice(0, n if axis in line else 1) for axis, n in enumerate(move.shape)]
-    line_bytes = move.cut(window).nbytes
+    first = moves[0]
+    batch = [axis for axis in range(len(first.shape)) if axis not in line]
+    batch.sort(key=lambda axis: -abs(first.woven[0].strides[axis]))
+    lengths = tuple(first.shape[axis] for axis in batch)
+    line_bytes = sum(move.nbytes for move in moves) // prod(lengths)
     homes = [source for _, source in sorted(under)]
-    halved = line_bytes > budget and len(move.woven) == 2 and sorted(homes) == [0, 1]
+    halved = line_bytes > budget and len(first.woven) == 2 and sorted(homes) == [0, 1]
 
     phases: Phases = []
     needed = 0
-    for box in windows(tuple(move.shape[axis] for axis in batch), budget // line_bytes):
-        for axis, stretch in zip(batch, box):
-            window[axis] = stretch
-        slab = move.cut(window)
-        phases += _by_halves(slab, homes, scratch) if halved else through_scratch(slab, scratch)
-        needed = max(needed, slab.nbytes // (2 if halved else 1))
+    for box in windows(lengths, budget // line_bytes):
+        cuts = dict(zip(batch, box))
+        slab = [x.cut([cuts.get(k, slice(0, n)) for k, n in enumerate(x.shape)]) for x in moves]
+        own, size = staged(slab, scratch)
+        phases += _by_halves(slab[0], homes, scratch) if halved else own
+        needed = max(needed, size // (2 if halved else 1))
     return phases, needed
 
 

@@ -1,0 +1,132 @@
+"""One of four ranks that check sharded tensors together, over gloo on loopback."""
+
+import sys
+import tracemalloc
+from datetime import timedelta
+from itertools import product
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
+from torch.distributed.tensor.debug import CommDebugMode
+from torch.distributed.tensor.placement_types import _StridedShard
+
+import gpu_interleave as gi
+
+from . import reference
+from .arrays import assert_same, noise
+from .backends import call
+
+CALLS = [
+    ("to_interleaved", [(16, 6)], {"axis": 0, "span": 4}),
+    ("to_interleaved", [(8, 4)], {"axis": 0, "span": 4}),  # a head on two ranks
+    ("to_planar", [(30, 5)], {"axis": 0, "span": 6}),  # heads that ranks do not divide
+    ("to_planar", [(3, 6)], {}),  # an empty shard
+    ("to_planar", [(32, 6)], {"axis": 0, "block": (2, 1, 1)}),
+    ("interleave", [(7, 8)] * 2, {}),
+    ("interleave", [(7, 9)] * 2, {"valid": (5, 6)}),
+    ("deinterleave", [(7, 16)], {}),
+    ("deinterleave", [(7, 9)], {"valid": (3, 4)}),
+    ("weave", [(5, 3), (4, 3)], {"axis": 0}),
+    ("weave", [(8, 3), (4, 3)], {"axis": 0, "order": (0, 1, 0)}),
+    ("unweave", [(32, 3)], {"axis": 0, "block": (2, 1, 1)}),
+    ("unweave", [(10, 7)], {"axis": 0}),
+]
+
+
+def placed(x, mesh, placements):
+    return distribute_tensor(torch.from_numpy(x.copy()), mesh, placements, src_data_rank=None)
+
+
+def whole(x):
+    return x.full_tensor().detach().numpy()
+
+
+def check_results(mesh, placements, name, shapes, options):
+    hosts = [noise(shape, "u1", k).astype("f4") for k, shape in enumerate(shapes)]
+    expected = getattr(reference, name)(*hosts, **options)
+    inputs = [placed(x, mesh, placements).requires_grad_() for x in hosts]
+    results = call(name, inputs, **options)
+    for result, wanted in zip(results, expected, strict=True):
+        assert result.placements == placements
+        assert_same(whole(result), wanted)
+    # A gradient equal to each result comes back as the input, wherever that was used.
+    rows, columns = options.get("valid", (None, None))
+    for grad, host in zip(
+        torch.autograd.grad(results, inputs, [x.detach() for x in results]), hosts
+    ):
+        wanted = 0 * host
+        wanted[:rows, :columns] = host[:rows, :columns]
+        assert_same(whole(grad), wanted)
+    inputs = [x.detach() for x in inputs]
+    outs = [
+        [placed(0 * x - 1, mesh, own) for x in expected]
+        for own in (placements, [Replicate()] * mesh.ndim)
+    ]
+    for out in outs + [inputs] * ([x.shape for x in expected] == shapes):
+        before = [whole(x).copy() for x in out]
+        call(name, inputs, out=out, **options)
+        for result, wanted, old in zip(out, expected, before):
+            region = slice(rows), slice(columns and columns * len(hosts) // 2)
+            old[region] = wanted[region]
+            assert_same(whole(result), old)
+
+
+def check_nothing_is_exchanged(mesh, placements):
+    host = noise((512, 4096), "i8")
+    weights = [placed(host, mesh, placements) for _ in range(2)]
+    with CommDebugMode() as seen:
+        new = gi.to_interleaved(weights[0], axis=0, span=64)
+        gi.batch(gi.to_interleaved, weights, axis=0, span=64, out=weights)
+        gi.unweave(new, axis=0, block=(32, 16, 16))
+        gi.deinterleave(new, new, valid=(300, 64) * (len(placements) == 1) or None)
+    assert seen.get_total_counts() == 0
+    for x in (new, *weights):
+        assert_same(whole(x), *reference.to_interleaved(host, axis=0, span=64))
+    tracemalloc.start()
+    gi.to_planar(new, axis=0, span=64, out=new)
+    assert 0 < tracemalloc.get_traced_memory()[1] <= 64 << 20
+    tracemalloc.stop()
+    assert_same(whole(new), host)
+
+
+def check_partial_and_refusals(line, grid):
+    term = torch.arange(6.0, requires_grad=True)
+    result = gi.to_planar(DTensor.from_local(term, line, [Partial()]))
+    assert result.placements == (Partial(),)
+    assert result.full_tensor().tolist() == [0, 8, 16, 4, 12, 20]
+    (result.full_tensor() * torch.arange(6.0)).sum().backward()
+    assert term.grad.tolist() == [0, 3, 1, 4, 2, 5]
+    x = placed(noise((8, 6)), line, [Shard(0)])
+    with pytest.raises(TypeError, match="one mesh"):
+        gi.interleave(x, x.full_tensor())
+    with pytest.raises(ValueError, match="one mesh"):
+        gi.interleave(x, placed(noise((8, 6)), grid, [Shard(0), Shard(0)]))
+    with pytest.raises(ValueError, match="shares memory"):
+        gi.batch(gi.to_planar, [x, x], out=[x, x])
+    compiled = torch.compile(lambda w: gi.to_planar(w), fullgraph=True, backend="aot_eager")(x)
+    assert compiled.placements == x.placements
+    assert_same(whole(compiled), *reference.to_planar(noise((8, 6))))
+
+
+if __name__ == "__main__":
+    options = {"rank": int(sys.argv[1]), "world_size": 4, "timeout": timedelta(seconds=120)}
+    dist.init_process_group("gloo", f"file://{sys.argv[2]}", **options)
+    line, grid = (dist.init_device_mesh("cpu", shape) for shape in ((4,), (2, 2)))
+    nested = _StridedShard(0, split_factor=2), Shard(0)  # as FSDP over tensor parallelism has it
+    by_rows = [
+        (line, (Shard(0),)),
+        (grid, (Shard(0), Shard(0))),
+        (grid, (Shard(0), Shard(1))),
+        (grid, nested),
+    ]
+    others = [(line, (Shard(1),)), (grid, (Replicate(), Shard(0)))]
+    for sharding, case in product(by_rows + others, CALLS):
+        print(sharding[1], case, flush=True)
+        check_results(*sharding, *case)
+    for sharding in (by_rows[0], by_rows[1], by_rows[3]):
+        check_nothing_is_exchanged(*sharding)
+    check_partial_and_refusals(line, grid)
+    dist.destroy_process_group()
+    print("done")
