@@ -69,7 +69,7 @@ BAD_TYPES = [
     (lambda z: gi.unweave(z(4), block=(1, 1.0)), r"block\[1\]=1.0"),
     (lambda z: gi.batch(print, [z(2)]), "cannot be batched"),
     (lambda z: gi.batch(gi.to_planar), "no column"),
-    (lambda z: gi.deinterleave_batch([z(2)], [None]), "src1s holds None"),
+    (lambda z: gi.deinterleave_batch([z(2)], [None]), "src1 is a NoneType"),
     (lambda z: gi.weave(3), "arrays is an int; pass a sequence of arrays"),
     (lambda z: gi.unweave(z(4), array.array("b")), "is an array.array; pass an integer"),
 ]

@@ -58,3 +58,13 @@ def test_a_pair_of_lines_that_just_fills_the_scratch(spare):
     woven = np.stack([a, b], -1).ravel()
     gi.interleave(a, b, out=(a, b))
     assert_same(np.concatenate([a, b]), woven)
+
+
+@pytest.mark.parametrize("offset", [0, 16, 48])
+@pytest.mark.parametrize("order", [(0, 1, 0, 2), (0, 0, 0, 1), (0, 1, 0, 0, 0)], ids=str)
+def test_shared_planes_past_the_cache(order, offset):
+    x = noise((1 + executor.STREAMING_BYTES // 7680, 7680))
+    wanted = [x[:, np.resize(order, 7680) == way] for way in range(max(order) + 1)]
+    out = [noise(plane.shape, offset=offset) for plane in wanted]
+    for got, plane in zip(gi.unweave(x, order=order, out=out), wanted):
+        assert_same(got, plane)

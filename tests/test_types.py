@@ -26,6 +26,9 @@ def use(t: Tensor, x: NDArray[np.int16]) -> None:
     assert_type(gi.interleave(range(2), (3, 4))[0], NDArray[Any])
     assert_type(gi.ascend.aligned_empty(8, "int16"), NDArray[Any])
     assert_type(gi.ascend.aligned_empty(8, "int16", like=t), Tensor)
+    assert_type(gi.unweave(b"ab", block=(1, 1))[0], NDArray[Any])
+    assert_type(gi.batch(gi.to_planar, [t], span=4), list[Tensor])
+    assert_type(gi.batch(gi.unweave, [t]), list[tuple[Tensor, ...]])
     gi.interleave(t, None)  # refused
     gi.to_planar(None)  # refused
     gi.weave([t, None])  # refused

@@ -59,11 +59,13 @@ def _shuffle(form: Form, move: Move, addresses: Sequence[int], streaming: bool) 
         ]
         views += lines
         # Streamed rows lie on 16-byte boundaries, and all planes' at one place in a cache line.
-        written = lines[:1] if move.weaving else [lines[1 + way] for way in form.single]
-        places = {tuple(n % 64 for n in line) for line in written}
-        streaming = streaming and bool(form.single)
-        shared = [] if move.weaving else [n for way in {*form.firsts} for n in lines[1 + way]]
-        streaming = streaming and len(places) == 1 and gcd(row, *places.pop(), *shared) % 16 == 0
+        groups = {1: [-1]} if move.weaving else form.groups
+        for count, ways in groups.items():
+            places = {tuple(n % 64 for n in lines[1 + way]) for way in ways}
+            whole = count == 1 or 16 % (count * move.unit) == 0
+            streaming = (
+                streaming and whole and len(places) == 1 and gcd(row, *places.pop()) % 16 == 0
+            )
     shape = np.array((1,) * len(padding) + move.shape, np.int64)
     _compiled(form)(shape, np.array(views, np.int64), streaming)
 

@@ -1,5 +1,6 @@
 """The LLVM IR of the compiled loops: rows of vector loads, one shuffle, and vector stores."""
 
+from collections import Counter
 from collections.abc import Sequence
 from math import gcd
 from typing import NamedTuple
@@ -24,9 +25,10 @@ class Form(NamedTuple):
         return [self.pattern >> 4 * way & 15 for way in range(self.ways)]
 
     @property
-    def single(self) -> list[int]:
-        """The ways that have a plane to themselves."""
-        return [way for way in range(self.ways) if self.firsts.count(way) == 1]
+    def groups(self) -> dict[int, list[int]]:
+        """The first ways of the planes, by how many ways share each."""
+        counts = Counter(self.firsts)
+        return {n: [way for way in counts if counts[way] == n] for n in counts.values()}
 
 
 def emit_rows(
@@ -48,7 +50,7 @@ def emit_rows(
     done = builder.append_basic_block("done")
     widths = [16, 4] if form.unit == 3 else [size // form.unit for size in (64, 16, 8, 4)]
     for lanes in sorted({max(1, width) for width in widths} | {1}, reverse=True):
-        for stream in (True, False) if lanes * form.unit == 64 and form.single else (False,):
+        for stream in (True, False) if lanes * form.unit == 64 else (False,):
             fits = builder.icmp_signed(">=", length, _I64(lanes))
             with builder.if_then(builder.and_(fits, streaming) if stream else fits):
                 with cgutils.for_range(builder, rows) as row:
@@ -70,20 +72,29 @@ def _row(
     lanes: int,
     stream: bool,
 ) -> None:
-    def vectors(start: ir.Value, stop: ir.Value, lanes: int, stream: bool) -> None:
+    def vectors(
+        start: ir.Value, stop: ir.Value, lanes: int, stream: bool, only: Sequence[int] = ()
+    ) -> None:
         with cgutils.for_range_slice(builder, start, stop, _I64(lanes)) as (index, _):
-            _vector(builder, form, at, index, lanes, stream)
+            _vector(builder, form, at, index, lanes, stream, only)
 
     if stream and not form.weaving:
         # Parts of cache lines, streamed to several planes in turn, are ten times slower than
         # ordinary stores. So only whole lines stream, and the ends go 16 bytes at a time.
-        head = builder.udiv(
-            builder.and_(builder.neg(at[1 + form.single[0]]), _I64(63)), _I64(form.unit)
-        )
-        tail = builder.sub(length, builder.urem(builder.sub(length, head), _I64(lanes)))
-        vectors(_I64(0), head, lanes // 4, False)
-        vectors(head, tail, lanes, True)
-        vectors(tail, length, lanes // 4, False)
+        heads, latest = {}, _I64(0)
+        for count, ways in form.groups.items():
+            gap = builder.and_(builder.neg(at[1 + ways[0]]), _I64(63))
+            heads[count] = head = builder.udiv(gap, _I64(form.unit * count))
+            latest = builder.select(builder.icmp_unsigned(">", head, latest), head, latest)
+            vectors(_I64(0), head, max(1, lanes // 4 // count), False, ways)
+        body = builder.and_(builder.sub(length, latest), _I64(-lanes))
+        with cgutils.for_range_slice(builder, _I64(0), body, _I64(lanes)) as (index, _):
+            for count, ways in form.groups.items():
+                _vector(builder, form, at, builder.add(index, heads[count]), lanes, True, ways)
+        for count, ways in form.groups.items():
+            vectors(
+                builder.add(heads[count], body), length, max(1, lanes // 4 // count), False, ways
+            )
         return
     # The last vector steps back to end with the row, so there is no scalar tail.
     last = builder.sub(length, _I64(lanes))
@@ -92,8 +103,15 @@ def _row(
 
 
 def _vector(
-    builder: ir.IRBuilder, form: Form, at: list[ir.Value], index: ir.Value, lanes: int, stream: bool
+    builder: ir.IRBuilder,
+    form: Form,
+    at: list[ir.Value],
+    index: ir.Value,
+    lanes: int,
+    stream: bool,
+    only: Sequence[int] = (),
 ) -> None:
+    """In unweaving, `only` may name the first ways of some planes."""
     ways, element = form.ways, gcd(form.unit, 8)
     per_unit = form.unit // element
     size = lanes * per_unit
@@ -111,7 +129,7 @@ def _vector(
         stored = builder.store(
             value,
             to,
-            align=(16 if form.weaving or value.type.count > size else 64) if stream else 1,
+            align=(16 if form.weaving else 64) if stream else 1,
         )
         if stream:
             stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
@@ -125,7 +143,8 @@ def _vector(
     planes = {first: [way for way in range(ways) if firsts[way] == first] for first in firsts}
     if not form.weaving:
         whole = builder.load(woven, align=1)
-        for first, own in planes.items():
+        for first in only or planes:
+            own = planes[first]
             store(shuffle(whole, whole, lanes_of(own, ways)), pointer(at[1 + first], len(own)))
         return
     loaded = {k: builder.load(pointer(at[1 + k], len(own)), align=1) for k, own in planes.items()}

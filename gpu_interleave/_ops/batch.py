@@ -1,18 +1,42 @@
 """Any of the other functions on many entries at once."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar, overload
 
-from .._arguments import integer, listed, prefixed
+from .._arguments import listed, prefixed
 from .._dispatch import Request, call_batch
+from .._plan.ops import Entry, Op
 from .._types import A, Numbers
-from .pair import deinterleave, interleave
+from .pair import Deinterleave, Interleave, deinterleave, interleave
 from .regroup import to_interleaved, to_planar
 from .ways import unweave, weave
+
+X = TypeVar("X")
+Y = TypeVar("Y")
+R = TypeVar("R")
 
 _FUNCTIONS = interleave, deinterleave, weave, unweave, to_interleaved, to_planar
 
 
+@overload
+def batch(
+    function: Callable[[X], R],
+    xs: Iterable[X],
+    /,
+    *,
+    out: Iterable[Any] | None = None,
+    **options: Any,
+) -> list[R]: ...
+@overload
+def batch(
+    function: Callable[[X, Y], R],
+    xs: Iterable[X],
+    ys: Iterable[Y],
+    /,
+    *,
+    out: Iterable[Any] | None = None,
+    **options: Any,
+) -> list[R]: ...
 def batch(
     function: Callable[..., Any],
     /,
@@ -50,9 +74,16 @@ def batch(
     if not columns:
         raise TypeError("there is no column; pass a sequence for each of the function's arrays")
     given = {f"column {index}": column for index, column in enumerate(columns)}
-    return _mapped(
-        function, _columns(given if out is None else {**given, "out": out}), len(columns), options
-    )
+    requests, count = [], len(columns)
+    for index, row in enumerate(zip(*_columns(given if out is None else {**given, "out": out}))):
+        requests.append(Request(*row[count:]))
+        try:
+            function(*row[:count], **options, out=requests[-1])
+        except (TypeError, ValueError) as error:
+            raise prefixed(f"entry {index}: ", error) from None
+    results = call_batch([request.entry for request in requests]) if requests else []
+    several = requests and "{}" in requests[0].entry.op.output_name
+    return [tuple(made) if several else made[0] for made in results]
 
 
 def interleave_batch(
@@ -82,7 +113,7 @@ def interleave_batch(
     >>> interleave_batch([[1, 2], [1, 2, 3, 4]], [[3, 4], [5, 6, 7, 8]])
     ([array([1, 3]), array([1, 5, 2, 6])], [array([2, 4]), array([3, 7, 4, 8])])
     """
-    return _pairs(interleave, axis, src0s, src1s, out)
+    return _pairs(Interleave.of(axis), src0s, src1s, out)
 
 
 def deinterleave_batch(
@@ -100,12 +131,11 @@ def deinterleave_batch(
     >>> deinterleave_batch([[1, 5, 2, 6]], [[3, 7, 4, 8]])
     ([array([1, 2, 3, 4])], [array([5, 6, 7, 8])])
     """
-    return _pairs(deinterleave, axis, src0s, src1s, out)
+    return _pairs(Deinterleave.of(axis), src0s, src1s, out)
 
 
 def _pairs(
-    function: Callable[..., Any],
-    axis: int,
+    op: Op,
     src0s: Iterable[object],
     src1s: Iterable[object],
     out: Sequence[Iterable[A]] | None,
@@ -115,12 +145,8 @@ def _pairs(
         if len(out := listed("out", out)) != 2:
             raise ValueError(f"out holds {len(out)} sequence(s); pass (dst0s, dst1s)")
         given["out[0]"], given["out[1]"] = out
-    columns = _columns(given)
-    # To `deinterleave`, None would mean that there is one source.
-    if any(x is None for x in columns[1]):
-        raise TypeError("src1s holds None; pass an array for each pair")
-    outs = [] if out is None else [[*zip(*columns[2:])]]
-    results = _mapped(function, columns[:2] + outs, 2, {"axis": integer("axis", axis)})
+    entries = [Entry(op, row[:2], row[2:]) for row in zip(*_columns(given))]
+    results = call_batch(entries) if entries else []
     return [pair[0] for pair in results], [pair[1] for pair in results]
 
 
@@ -133,21 +159,3 @@ def _columns(given: dict[str, Iterable[Any]]) -> list[list[Any]]:
                 "pass as many in each"
             )
     return columns
-
-
-def _mapped(
-    function: Callable[..., Any], columns: list[list[Any]], arguments: int, options: dict[str, Any]
-) -> list[Any]:
-    """A column past the `arguments` holds each entry's `out`."""
-    requests = []
-    for index, row in enumerate(zip(*columns)):
-        requests.append(Request(*row[arguments:]))
-        try:
-            function(*row[:arguments], **options, out=requests[-1])
-        except (TypeError, ValueError) as error:
-            raise prefixed(f"entry {index}: ", error) from None
-    results = call_batch([request.entry for request in requests]) if requests else []
-    return [
-        tuple(made) if "{}" in request.entry.op.output_name else made[0]
-        for request, made in zip(requests, results)
-    ]
