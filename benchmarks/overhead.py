@@ -1,6 +1,7 @@
 """Calls whose cost is Python's: one small tile, and batches of many."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -53,3 +54,10 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
             lambda a=firsts, b=seconds: [x for side in zip(*map(woven, a, b)) for x in side],
             alone=count > 10_000,  # the loop would take minutes on a GPU
         )
+
+    for count in sorted({pairs // 200, pairs // 20, pairs // 2} - {0}):
+        shapes = np.random.default_rng(0).integers(1, 9, (count, 2)) * (8, 16)
+        weights = [xp.zeros(shape, "u2") for shape in map(tuple, shapes.tolist())]
+        work = partial(gi.batch, gi.to_planar, weights, axis=0, span=8, out=weights)
+        name = f"batch, {count} small weights in place"
+        yield {"group": "batch", "name": name, "times": in_turn(xp, {"ours": work})}

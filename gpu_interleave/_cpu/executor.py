@@ -22,6 +22,8 @@ STREAMING_BYTES = 32 << 20
 PIECE_BYTES = 4 << 20
 # The work areas of all threads together.
 WORK_BYTES = 8 << 20
+# Units this wide lose nothing if the ways are moved one after another.
+_PAGE_BYTES = 4096
 
 Loop = Callable[[Move, Sequence[int], bool], None]  # (move, addresses, streaming)
 _Task = tuple[Move, list[int], Loop | None]
@@ -38,7 +40,7 @@ def run(waves: Sequence[Sequence[Bound]], fresh: bool, compiled: bool = True) ->
             for index, moves in enumerate(plan.phases, first):
                 if index == len(phases):
                     phases.append([])
-                phases[index] += [(m.folded() if m.ways > 8 else m, addresses) for m in moves]
+                phases[index] += [(x, addresses) for move in moves for x in _regrouped(move)]
     if total < BLOCKED_BYTES:
         for phase in phases:
             for move, addresses in phase:
@@ -77,6 +79,17 @@ def run(waves: Sequence[Sequence[Bound]], fresh: bool, compiled: bool = True) ->
         # Small moves are mostly Python, which threads would only take turns at.
         sharing = workers if size >= BLOCKED_BYTES * len(tasks) else 1
         threads.share([*_pieces(tasks, -(-size // sharing))], do, sharing)
+
+
+def _regrouped(move: Move) -> list[Move]:
+    """Every way costs some Python in every piece, so many become one move, or one each."""
+    move = move.folded() if move.ways > 8 else move
+    if move.ways <= 2 or move.unit < _PAGE_BYTES:
+        return [move]
+    return [
+        Move(True, move.shape, move.unit, (source,), (target,)).simplified()
+        for target, source in numpy_loops.copies(move)
+    ]
 
 
 def _pieces(tasks: Sequence[_Task], share: int) -> Iterator[_Task]:
