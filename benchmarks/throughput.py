@@ -24,7 +24,9 @@ _CHANGES = [
     *({"thread_bytes": size} for size in (16, 32, 64)),
     {"plane_bytes": 16},
     {"plane_bytes": 16, "woven_bytes": 32},
-    *({"tile_threads": t, "slices": s} for t, s in ((128, 16), (256, 8), (256, 32))),
+    *({"tile_threads": t, "tile_resident": 1024} for t in (128, 256)),
+    *({"slices": slices} for slices in (8, 32)),
+    {"held": 2},
     *({"cycle_threads": t, "cycle_items": i} for t in (256, 1024) for i in (4, 8)),
     *({"scratch_bytes": mib << 20} for mib in (8, 32)),
 ]

@@ -1,10 +1,10 @@
 // target[index] = source[index], where the two sides are contiguous along different axes.
 //
-// A block moves one tile: `Slices` equal boxes, spaced along one axis so that all are aligned
-// alike. On each side a slice is some runs of adjacent bytes, and a thread has one chunk of one run.
-// The source's chunks go into shared memory as they are; after the barrier, each chunk of the
-// target is gathered from there, a `Word` at a time. Addresses are worked out once for all slices.
-// Every load comes before every store, so a tile that holds whole lines can be moved in place.
+// A block moves one tile: equal slices, spaced along one axis so that all are aligned alike. On
+// each side a slice is some runs of adjacent bytes, and a thread has one chunk of one run. The
+// source's chunks go into shared memory as they are; after a barrier, each chunk of the target is
+// gathered from there, a `Word` at a time. Addresses are worked out once for all slices.
+// A slice is loaded before it is stored, so one that holds whole lines can be moved in place.
 
 // Division of a thread's number, which is below 1024.
 struct SmallDivisor {
@@ -112,24 +112,28 @@ struct Reader : Chunk<J> {
     end = final >= low && final <= high ? slices : advance ? slices - 1 : 0;
   }
 
-  __device__ __forceinline__ void fetch(int first) {
+  // These work on places [at, at + Count) of those held, which are slices from `first + at` on.
+  template <int Count>
+  __device__ __forceinline__ void fetch(int first, int at) {
 #pragma unroll
-    for (int i = 0; i < Held; ++i)
-      if (begin <= first + i && first + i < end) load<16>(words[i], address + (first + i) * advance);
+    for (int i = at; i < at + Count; ++i)
+      if (begin <= first + i && first + i < end)
+        load<16>(words[i], address + (first + i) * advance);
   }
 
-  __device__ __forceinline__ void keep(Shared<Held * Slice>& tile, int first) const {
+  template <int Count>
+  __device__ __forceinline__ void keep(Shared<Held * Slice>& tile, int first, int at) const {
 #pragma unroll
-    for (int at = 0; at < 4 * Held; ++at)  // junk, where nothing was fetched
-      tile.template at<u32>(mine + at / 4 * Slice + at % 4 * 4) = words[at / 4][at % 4];
+    for (int k = 4 * at; k < 4 * (at + Count); ++k)  // junk, where nothing was fetched
+      tile.template at<u32>(mine + k / 4 * Slice + k % 4 * 4) = words[k / 4][k % 4];
     if (!begin && end == slices) return;
 #pragma unroll 1
-    for (int slice = first; slice < min(first + Held, slices); ++slice)
+    for (int slice = first + at; slice < min(first + at + Count, slices); ++slice)
 #pragma unroll 1
-      for (int at = this->from; (slice < begin || slice >= end) && at < this->to(slice); ++at) {
+      for (int k = this->from; (slice < begin || slice >= end) && k < this->to(slice); ++k) {
         u32 byte;
-        load<1>(&byte, address + slice * advance + at);
-        tile.template at<u8>(mine + (slice - first) * Slice + at) = byte;
+        load<1>(&byte, address + slice * advance + k);
+        tile.template at<u8>(mine + (slice - first) * Slice + k) = byte;
       }
   }
 };
@@ -163,23 +167,26 @@ struct Writer : Chunk<J> {
     for (int i = 0; i < Words; ++i) place[i] = job.padded(place[i]);
   }
 
-  __device__ __forceinline__ void write(Shared<Held * Slice>& tile, int first) const {
+  template <int Count>
+  __device__ __forceinline__ void write(Shared<Held * Slice>& tile, int first, int at) const {
+    if (first + at >= this->slices) return;
 #pragma unroll
-    for (int i = 0; i < Held; ++i) {
+    for (int i = at; i < at + Count; ++i) {
       u32 words[4];
 #pragma unroll
-      for (int at = 0; at < 16; at += Word) {
-        const u32 word = tile.template at<typename Vector<Word>::type>(place[at / Word] + i * Slice);
-        words[at / 4] = at % 4 ? words[at / 4] + (word << at % 4 * 8) : word;
+      for (int k = 0; k < 16; k += Word) {
+        const u32 word = tile.template at<typename Vector<Word>::type>(place[k / Word] + i * Slice);
+        words[k / 4] = k % 4 ? words[k / 4] + (word << k % 4 * 8) : word;
       }
-      const i64 address = this->address + (first + i) * this->advance;
-      if (first + i < whole) store<16>(address, words);
-      else if (first + i < this->slices) store_edge<Word>(address, words, this->from, this->to(first + i));
+      const int slice = first + i;
+      const i64 address = this->address + slice * this->advance;
+      if (slice < whole) store<16>(address, words);
+      else if (slice < this->slices) store_edge<Word>(address, words, this->from, this->to(slice));
     }
   }
 };
 
-// With `Once`, the tile has no more than `Held` slices.
+// With `Once`, the tile has no more than `Held` slices, and all are loaded before any is stored.
 template <int Threads, int Held, bool Once, int Word, class J>
 __device__ __forceinline__ void move_tile(const J& job) {
   constexpr u32 Slice = 16 * Threads / 128 * (128 + 28);  // with the most padding
@@ -194,19 +201,21 @@ __device__ __forceinline__ void move_tile(const J& job) {
                 (d == job.along ? turn : 0);
 
   Reader<Held, Slice, J> reader(job, origin);
-  reader.fetch(0);
+  reader.template fetch<Held>(0, 0);
   leads.template at<u8>(threadIdx.x) = -reader.offset & 15;
-  if (Once) reader.keep(tile, 0);  // which frees its registers for the writer
+  if (Once) reader.template keep<Held>(tile, 0, 0);  // which frees its registers for the writer
   __syncthreads();
   const Writer<Held, Slice, Word, J> writer(job, origin, leads);
-  for (int first = 0;; first += Held) {
-    if (!Once) {
-      reader.keep(tile, first);
-      reader.fetch(first + Held);
+  if (Once) return writer.template write<Held>(tile, 0, 0);
+
+  // The halves of shared memory take turns, so the barrier of each also guards the other.
+  constexpr int Half = Held / 2;
+  for (int first = 0; first < job.slices; first += Held)
+#pragma unroll
+    for (int at = 0; at < Held; at += Half) {
+      reader.template keep<Half>(tile, first, at);
+      reader.template fetch<Half>(first + Held, at);
       __syncthreads();
+      writer.template write<Half>(tile, first, at);
     }
-    if (first < writer.slices) writer.write(tile, first);
-    if (Once || first + Held >= job.slices) return;
-    __syncthreads();
-  }
 }

@@ -73,14 +73,14 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "report"),
     [
-        ("tile.cu", "Held);\n      __syncthreads();", "Held);", "items differ"),
-        ("tile.cu", "return;\n    __syncthreads();", "return;", "items differ"),
+        ("tile.cu", "at);\n      __syncthreads();", "at);", "items differ"),
+        ("tile.cu", "writer\n  __syncthreads();", "writer\n", "items differ"),
         ("cycles.cu", "__syncthreads();", "", "items differ"),
         ("common.cuh", "__syncthreads();", "{}", "items differ"),
         ("cycles.cu", "__syncthreads();", "if (left) __syncthreads();", "missed a barrier"),
         ("tile.cu", "Shared<Threads> leads", "Shared<Threads - 1> leads", "outside its shared"),
     ],
-    ids=["tile filled", "tile read", "cycles", "lines", "some threads", "overrun"],
+    ids=["tile filled", "tile leads", "cycles", "lines", "some threads", "overrun"],
 )
 def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, wrong, report):
     plant(file, right, wrong)

@@ -13,8 +13,9 @@ class Tuning(NamedTuple):
     thread_bytes: int = 64  # simulator: loaded by a thread before it stores
     plane_bytes: int = 8  # H100: of each of two planes in an item; 16 was slower
     woven_bytes: int = 16  # not measured: 32 is one instruction from sm_100 on
-    tile_threads: int = 256  # simulator: a slice is a chunk for each
-    tile_resident: int = 768  # simulator: threads on a multiprocessor, so 80 registers each
+    # Simulator: a slice is a chunk for each. The ninth warp makes room for 4 KiB at any alignment.
+    tile_threads: int = 288
+    tile_resident: int = 864  # simulator: threads on a multiprocessor, so 72 registers each
     held: int = 4  # simulator: slices in shared memory at once
     slices: int = 16  # simulator: in a tile
     cycle_line: int = 32  # simulator: longer lines of wide units follow their cycles
