@@ -56,11 +56,11 @@ struct TileJob {
 // This thread's chunk on one side.
 template <class J>
 struct Chunk {
-  i64 address, advance;  // in the first slice, and from each to the next
-  int offset;            // from the start of its run
+  i64 address, advance;   // in the first slice, and from each to the next
+  int offset;             // from the start of its run
   int from, usual, last;  // the run has bytes [from, usual) of it; in the last slice, [from, last)
-  int slices;            // that have any
-  u32 view, held = 0;    // `held` is where a target run starts in shared memory
+  int slices;             // that have any
+  u32 view, held = 0;     // `held` is where a target run starts in shared memory
 
   __device__ __forceinline__ Chunk(const J& job, const TileSide<J::rank>& side, const u32* origin) {
     u32 rest = threadIdx.x, at[J::rank];

@@ -1,5 +1,7 @@
 """Seeded random layouts that are large enough for many tiles, slices and cycles."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -63,3 +65,14 @@ def test_large_random_layouts(backend, seed):
             lambda b, windows=targets, skip=skip: views(b, windows, skip),
             **options,
         )
+
+
+@pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
+@pytest.mark.parametrize("ways", [3, 40, 100])
+def test_any_order_in_place(backend, name, ways):
+    """With rows backwards, the chunks that reach past the array are in other slices."""
+    order = np.random.default_rng(ways).permutation(ways).tolist()
+    for rows, step in product((16, 48, 64), (1, -1)):
+        cut = lambda b, step=step: [b[::step]]  # noqa: E731
+        buffer = noise((ways * rows, 101), offset=3)
+        check_in_buffer(backend, buffer, name, cut, cut, axis=0, order=order)

@@ -20,9 +20,10 @@ class Flat(NamedTuple):
     outer: Shape  # the axes that the kernel takes apart
     inner: int  # items at one index of those, in one part
     way: int = 1  # of which so many are of one way
+    run: int = 0  # the bytes of a unit that is zeroed
 
     def counted(self, move: Move) -> int:
-        return max(prod(self.outer) * len(move.woven) * self.inner, move.unit * (not self.room))
+        return max(prod(self.outer) * len(move.woven) * self.inner, self.run)
 
     def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]:
         move, threads, rank = site.move, site.tuning.threads, max(1, len(self.outer))
@@ -33,7 +34,7 @@ class Flat(NamedTuple):
         divisors = [n for by in (self.inner, self.way, *self.outer[1:]) for n in divisor(by)]
         line = len(move.woven) * self.inner if move.line else 1
         share = threads * self.items // line * line
-        counts = len(move.woven) - 1, move.unit * (not self.room), share, *divisors
+        counts = len(move.woven) - 1, self.run, share, *divisors
         form = f"{len(views)}q 2I {len(strides)}q {len(counts)}I 0q"  # `Job`, field by field
         packed = struct.pack(form, *[0] * (len(views) + 1), items, *strides, *counts)
         arguments = [
@@ -49,7 +50,7 @@ class Flat(NamedTuple):
 def _zeros(site: Site) -> Flat | None:
     move, items = site.move, site.tuning.thread_bytes // 16
     inner = chunks(move.unit, site.alignment(move.woven))
-    fit = Flat("zero_masked", "write_zeros", (), items, 0, move.shape, inner)
+    fit = Flat("zero_masked", "write_zeros", (), items, 0, move.shape, inner, run=move.unit)
     return None if move.planes else fit
 
 
@@ -84,7 +85,7 @@ def _aligned(site: Site) -> Flat | None:
 def _words(site: Site) -> Flat:
     move, word = site.move, site.word
     names, way = (f"{site.verb}_words{word}", "move_words"), move.unit // word
-    items = min(8, max(site.tuning.thread_bytes, 4 * word * (word < 16)) // word)
+    items = 8 if word < 16 else site.tuning.thread_bytes // 16
     room = 2 if move.ways <= 2 else -(-move.ways // 8) * 8
     return Flat(*names, (move.weaving, word), items, room, move.shape, move.ways * way, way)
 

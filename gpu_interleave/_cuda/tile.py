@@ -34,7 +34,8 @@ class Tile(NamedTuple):
     def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]:
         views, search, (_, extents, along, slices, stagger, tiles, turns, runs) = self
         lengths, word, rank = search.lengths, search.word, len(extents)
-        room = next((n for n in _ROOMS if n >= len(views)), view_room(rank))
+        most = view_room(rank)
+        room = next((n for n in _ROOMS if len(views) <= n <= most), most)
         described = [
             (*extent(lengths, strides, word), *strides)
             for side in search.sides
@@ -52,17 +53,12 @@ class Tile(NamedTuple):
             lengths,
             [*extents[:along], slices * step, *extents[along + 1 :]],
             *_gather([(extents[axis], pitches[axis]) for axis in runs[1].axes]),
-            [
-                *pitches,
-                slices,
-                runs[0].alignment % 16 > 0,
-                _padding(extents, pitches, runs[1], word),
-            ],
+            pitches,
+            [slices, runs[0].alignment % 16 > 0, _padding(extents, pitches, runs[1], word)],
         ]
         sources = len(search.sides[0].strides[0])
-        for side, own, ends in zip(
-            search.sides, runs, ((0, sources - 1), (sources, len(views) - 1))
-        ):
+        ranges = (0, sources - 1), (sources, len(views) - 1)
+        for side, own, ends in zip(search.sides, runs, ranges):
             across = [1 if axis in own.axes else n for axis, n in enumerate(extents)]
             weights = [own.nbytes] * rank
             for axis in own.axes[-1:]:
@@ -71,7 +67,7 @@ class Tile(NamedTuple):
             fields += divisor(step * weights[along]), weights, [own.nbytes]
             fields += [axis == side.picks for axis in range(rank)], ends
         packed = _job(rank, room).pack(*(n for field in fields for n in field))
-        once = along in search.line and slices > search.held
+        once = along in search.line and slices > 1
         held = SHARED_OUT if once else search.held
         kernel = Kernel(
             f"tile{held}_word{word}_views{room}_rank{rank}",
@@ -80,6 +76,7 @@ class Tile(NamedTuple):
             f"TileJob<{rank}, {room}>",
             len(packed),
             search.threads,
+            # More axes take more registers.
             max(1, site.tuning.tile_resident // search.threads - (rank > _RANK)),
         )
         yield Job(kernel, views + views[:1] * (room - len(views)), self.tiling.blocks, packed)
@@ -148,9 +145,8 @@ def _fit(site: Site) -> Tile | None:
         strides = ([ref.strides[axis] for ref in refs] for refs in (planes, woven))
         axes.append((length, axis in move.line, next(strides), next(strides), None))
     # Blocks and threads run forwards through the target.
-    axes = sorted(
-        (x for x in axes if x[0] > 1), key=lambda x: abs((x[3] if move.weaving else x[2])[0])
-    )
+    axes = [x for x in axes if x[0] > 1]
+    axes.sort(key=lambda x: abs((x[3] if move.weaving else x[2])[0]))
     axes += [(1, False, [0] * len(planes), [0] * len(woven), None)] * (_RANK - len(axes))
     lengths, lined, *both, picked = zip(*axes)
     sides = [
@@ -167,7 +163,7 @@ def _fit(site: Site) -> Tile | None:
     longest = [min(16, search.longest(side)) for side in (0, 1)]
     if not move.line and (min(longest) < 16 or (site.word == 16 and move.unit >= 32)):
         return None
-    tiling = search.best()
+    tiling = search.best() if len(planes + woven) <= view_room(len(lengths)) else None
     if not tiling or any(runs.nbytes < most for runs, most in zip(tiling.runs, longest)):
         return None
     return Tile(planes + woven if move.weaving else woven + planes, search, tiling)
