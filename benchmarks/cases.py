@@ -150,7 +150,7 @@ def _orders() -> Iterator[Case]:
     swapped, heads = {"axis": 1, "order": (1, 0)}, {"axis": 1, "block": (512, 128, 128)}
     yuyv = {"order": (0, 1, 0, 2)}
     yield from (
-        Case("orders", "q, k and v", "unweave", 1, 2, (-1, 6144, 4096), heads),
+        Case("orders", "q, k and v", "unweave", 1, 2, (-1, 6144, 2048), heads),
         Case("orders", "swapped halves", "to_interleaved", 1, 2, _EXPERTS, swapped),
         Case(
             "orders",

@@ -27,6 +27,7 @@ _CHANGES = [
     *({"tile_threads": t, "tile_resident": 1024} for t in (128, 256)),
     *({"slices": slices} for slices in (8, 32)),
     {"held": 2},
+    {"held_of_bytes": 4, "tile_resident": 576},
     *({"cycle_threads": t, "cycle_items": i} for t in (256, 1024) for i in (4, 8)),
     *({"scratch_bytes": mib << 20} for mib in (8, 32)),
 ]

@@ -37,7 +37,8 @@ LABELS = {
         for n in (1, 2, 4)
         for end in ("", "_inplace")
     ),
-    *(f"tile{held}_word{word}" for held in (4, 8) for word in (1, 2, 4)),
+    *("tile2_word1", "tile4_word2", "tile4_word4"),
+    *(f"tile8_word{word}" for word in (1, 2, 4)),
     *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8, 16)),
     "cycles",
     "zero_masked",

@@ -37,12 +37,12 @@ def test_empty_input_launches_nothing(launches):
     [
         (noise((9, 16), "u2"), {}, "weave2_aligned16_unit2"),
         (noise((9, 200)), {}, "weave2_aligned8_unit1"),
-        (noise((9, 66)), {}, "tile4_word1"),
+        (noise((9, 66)), {}, "tile2_word1"),
         (noise(1100, "u2")[1:1025], {}, "tile4_word2"),
         (noise((9, 8), "c16"), {}, "tile4_word4"),
         (noise((64, 40), "u2").T, {}, "tile4_word2"),
         (noise((8, 64), "u2"), {"axis": 0}, "weave_words16"),
-        (noise((8, 65)), {"axis": 0}, "tile4_word1"),
+        (noise((8, 65)), {"axis": 0}, "tile2_word1"),
         (noise((9, 64), "u4")[:, ::2], {}, "weave_words4"),
     ],
 )
@@ -152,8 +152,8 @@ def test_tuning_goes_by_compute_capability(monkeypatch):
     [
         ((500, 256), "u2", {}, "unweave2_aligned16_unit2_inplace"),
         ((500, 160), "u2", {"span": 80}, "unweave2_aligned16_unit2_inplace"),
-        ((500, 88), "u1", {"span": 44}, "tile4_word1"),
-        ((500, 60), "V3", {"ways": 5}, "tile4_word1"),
+        ((500, 88), "u1", {"span": 44}, "tile2_word1"),
+        ((500, 60), "V3", {"ways": 5}, "tile2_word1"),
         ((192, 1001), "u2", {"axis": 0, "span": 96}, "tile8_word2"),
         ((2, 5760, 72), "u2", {"axis": 1}, "cycles"),
     ],

@@ -76,8 +76,8 @@ class Tile(NamedTuple):
             f"TileJob<{rank}, {room}>",
             len(packed),
             search.threads,
-            # More axes take more registers.
-            max(1, site.tuning.tile_resident // search.threads - (rank > _RANK)),
+            # More axes or slices take more registers.
+            max(1, site.tuning.tile_resident // search.threads - (rank > _RANK or once)),
         )
         yield Job(kernel, views + views[:1] * (room - len(views)), self.tiling.blocks, packed)
 

@@ -56,7 +56,8 @@ class Search:
         self, lengths: Shape, sides: Sequence[Side], word: int, line: Shape, tuning: Tuning
     ) -> None:
         self.lengths, self.sides, self.word, self.line = lengths, sides, word, line
-        self.threads, self.held, self.tuning = tuning.tile_threads, tuning.held, tuning
+        self.threads, self.tuning = tuning.tile_threads, tuning
+        self.held = tuning.held if word > 1 else tuning.held_of_bytes
         self.grains = [[gcd(_SECTOR, *strides) for strides in side.strides] for side in sides]
         self.chains = self._chain(sides[0]), self._chain(sides[1])[:LEVELS]
 

@@ -16,7 +16,8 @@ class Tuning(NamedTuple):
     # Simulator: a slice is a chunk for each. The ninth warp makes room for 4 KiB at any alignment.
     tile_threads: int = 288
     tile_resident: int = 864  # simulator: threads on a multiprocessor, so 72 registers each
-    held: int = 4  # simulator: slices in shared memory at once
+    held: int = 4  # simulator: slices in shared memory at once; even
+    held_of_bytes: int = 2  # simulator: the same for single bytes, whose addresses fill registers
     slices: int = 16  # simulator: in a tile
     cycle_line: int = 32  # simulator: longer lines of wide units follow their cycles
     cycle_threads: int = 1024  # simulator: a warp for each segment, so 512 adjacent bytes
