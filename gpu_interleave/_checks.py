@@ -33,18 +33,21 @@ def checked(given: Sequence[Entry]) -> tuple[Library, list[Entry], list[tuple[ob
                             lent += [(x, arrays[index])] * (own.NAME == "CuPy")
                             x = arrays[index]
                         if library is None:
-                            kind, library, place = type(x), own, own.device(x)
+                            kind, library = type(x), own
                         elif own is not library:
                             raise TypeError(
                                 f"is {with_article(own.NAME)} array, but the first is "
                                 f"{with_article(library.NAME)} array; convert all to one library"
                             )
+                    here = library.device(x)
+                    if not (index or entry):
+                        place = here
                     if out and not library.MUTABLE:
                         raise TypeError(
                             f"is a {library.NAME} array, which cannot be written in place; "
                             "leave out= off and use the result"
                         )
-                    if (here := library.device(x)) != place:
+                    if here != place:
                         raise ValueError(
                             f"is on device {here}, but the first array is on device "
                             f"{place}; move all to one device"

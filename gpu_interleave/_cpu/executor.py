@@ -86,10 +86,7 @@ def _regrouped(move: Move) -> list[Move]:
     move = move.folded() if move.ways > 8 else move
     if move.ways <= 2 or move.unit < _PAGE_BYTES:
         return [move]
-    return [
-        Move(True, move.shape, move.unit, (source,), (target,)).simplified()
-        for target, source in numpy_loops.copies(move)
-    ]
+    return [copy.simplified() for copy in numpy_loops.copies(move)]
 
 
 def _pieces(tasks: Sequence[_Task], share: int) -> Iterator[_Task]:

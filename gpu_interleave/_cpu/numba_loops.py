@@ -41,9 +41,8 @@ def loop_for(move: Move) -> Loop | None:
 
 
 def _copy(move: Move, addresses: Sequence[int], streaming: bool) -> None:
-    for target, source in copies(move):
-        run = Move(True, move.shape, move.unit, (source,), (target,))
-        _shuffle(_COPY, run.bytewise(), addresses, streaming)
+    for copy in copies(move):
+        _shuffle(_COPY, copy.bytewise(), addresses, streaming)
 
 
 def _shuffle(form: Form, move: Move, addresses: Sequence[int], streaming: bool) -> None:

@@ -53,13 +53,14 @@ class Step(NamedTuple):
 Flat = tuple[Any, ...]
 
 
-def copies(move: Move) -> Iterator[tuple[Ref, Ref]]:
-    """The (target, source) of each strided copy that a move is made of."""
+def copies(move: Move) -> Iterator[Move]:
+    """The strided copies that a move is made of, each from its plane to its woven view."""
     for part, woven in enumerate(move.woven):
         for way, plane in enumerate(move.planes):
             here = Ref(plane.operand, plane.offset + part * plane.step, plane.strides)
             there = Ref(woven.operand, woven.offset + way * woven.step, woven.strides)
-            yield (there, here) if move.weaving else (here, there)
+            source, target = (here, there) if move.weaving else (there, here)
+            yield Move(True, move.shape, move.unit, (source,), (target,))
 
 
 def assign(move: Move, addresses: Sequence[int]) -> None:
@@ -125,7 +126,7 @@ def strided(move: Move) -> list[Step]:
     dtype = opaque(move.unit)
     if not move.planes:
         return [Step(move.shape, ref, dtype, ref, dtype, _zero) for ref in move.woven]
-    return [Step(move.shape, target, dtype, source, dtype) for target, source in copies(move)]
+    return [Step(move.shape, copy.woven[0], dtype, copy.planes[0], dtype) for copy in copies(move)]
 
 
 @functools.lru_cache(CACHED_PLANS // 8)

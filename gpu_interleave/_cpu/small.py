@@ -43,6 +43,8 @@ def _recipe(op: Op, inputs: int, shape: Shape, dtype: DType) -> Shortcut | None:
         )
     except ValueError:
         return None
+    if shortcut := op.shortcut(inputs, dtype):
+        return shortcut
     moves = [move for phase in plan.phases for move in phase]
     if any(move.ways > 8 for move in moves):  # which the general path folds
         return None
@@ -59,4 +61,4 @@ def _recipe(op: Op, inputs: int, shape: Shape, dtype: DType) -> Shortcut | None:
         replay(steps, operands, starts)
         return operands[inputs:]
 
-    return op.shortcut(inputs, dtype) or replayed
+    return replayed

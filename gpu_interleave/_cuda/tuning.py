@@ -9,7 +9,7 @@ from typing import NamedTuple
 class Tuning(NamedTuple):
     """The defaults are for cards that have not been measured."""
 
-    threads: int = 256  # H100: 128 to 1024 are within 1%
+    threads: int = 256  # H100: 128 to 1024 are within 2% on aligned rows
     thread_bytes: int = 64  # simulator: loaded by a thread before it stores
     plane_bytes: int = 8  # H100: of each of two planes in an item; 16 was slower
     woven_bytes: int = 16  # not measured: 32 is one instruction from sm_100 on

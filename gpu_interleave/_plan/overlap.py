@@ -45,7 +45,7 @@ def find_overlaps(
     counts = [len(entry.inputs) for entry in entries]
     if usual := plain([reach(count, *own) for count, own in zip(counts, layouts)], addresses):
         return usual
-    found = [Overlap()] * len(layouts)
+    found = [_APART] * len(layouts)
 
     def name(out: _Operand) -> str:
         return name_output(entries, out.entry, out.position)

@@ -86,9 +86,12 @@ def in_place(
     for box in windows(lengths, budget // line_bytes):
         cuts = dict(zip(batch, box))
         slab = [x.cut([cuts.get(k, slice(0, n)) for k, n in enumerate(x.shape)]) for x in moves]
-        own, size = staged(slab, scratch)
-        phases += _by_halves(slab[0], homes, scratch) if halved else own
-        needed = max(needed, size // (2 if halved else 1))
+        if halved:
+            own, size = _by_halves(slab[0], homes, scratch), slab[0].nbytes // 2
+        else:
+            own, size = staged(slab, scratch)
+        phases += own
+        needed = max(needed, size)
     return phases, needed
 
 
