@@ -104,18 +104,17 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
     """An uninitialized 32-byte aligned array: NumPy's, or of the library and device of `like`."""
     lengths = shape if isinstance(shape, Sequence) else (shape,)
     lengths = tuple(integer("shape", length, 0) for length in lengths)
-    if isinstance(dtype, str) and dtype == "float":
+    model: Any = np.empty(0) if like is None else like
+    memory, for_torch = _memory("like", model), library_of(model).NAME == "torch"
+    if isinstance(dtype, str) and dtype == "float" and not for_torch:  # torch's is the vendor's
         warn(
             "dtype='float' is float64 here, but float32 to the vendor; name one of those",
             UserWarning,
         )
-        dtype = "float64"
     elif isinstance(dtype, str):
         dtype = vendor_dtype(dtype)
-    model: Any = np.empty(0) if like is None else like
-    memory = _memory("like", model)
     made: A
-    if library_of(model).NAME == "torch":
+    if for_torch:
         import torch
 
         if not isinstance(dtype, torch.dtype):

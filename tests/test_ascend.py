@@ -103,3 +103,4 @@ def test_aligned_empty_takes_the_vendors_names():
         assert aligned_empty(4, "float").dtype == np.float64
     torch = pytest.importorskip("torch")
     assert aligned_empty(4, "bfloat16_t", like=torch.zeros(1)).dtype == torch.bfloat16
+    assert aligned_empty(4, "float", like=torch.zeros(1)).dtype == torch.float32
