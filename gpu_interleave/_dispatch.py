@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ._arrays import REPEATS
+from numpy import ndarray
+
+from ._arrays import REPEATS, numpy_repeat
+from ._arrays.numpy_quick import QUICK
 from ._checks import checked
-from ._cpu import small
 from ._plan.ops import Entry, Op
 from ._profile import ranged
 from ._types import Groups
@@ -20,44 +22,42 @@ class Request:
         self.out = out
 
 
-def _entry(op: Op, arrays: Sequence[object], out: object) -> Entry:
+def _listed(out: object) -> Sequence[Any]:
     if out is None:
-        return Entry(op, arrays)
+        return ()
     if not isinstance(out, (list, tuple)):
-        return Entry(op, arrays, [out])
+        return [out]
     if not out:
         raise ValueError("out holds 0 array(s); pass one array for each result")
-    return Entry(op, arrays, out)
+    return out
 
 
 def _described(
     op: Op, arrays: Sequence[object], out: object = None, name: str = ""
 ) -> tuple[str, list[Entry]] | None:
-    return None if type(out) is Request else (name or op.name, [_entry(op, arrays, out)])
+    return None if type(out) is Request else (name or op.name, [Entry(op, arrays, _listed(out))])
 
 
 @ranged(_described)
 def call(op: Op, arrays: Sequence[object], out: object = None, name: str = "") -> Sequence[Any]:
     """The results of one entry. `name` is that of its NVTX range, if not the operation's."""
-    if out is None and (results := small.run(op, arrays)):
-        return results
     if type(out) is Request:
-        out.entry = _entry(op, arrays, out.out)
+        out.entry = Entry(op, arrays, _listed(out.out))
         return None, None
-    entry = _entry(op, arrays, out)
-    repeat = REPEATS.get(type(arrays[0]))
+    first = arrays[0]
+    if type(first) is ndarray:
+        quick = QUICK and QUICK.get((op, len(arrays), out is None, first.shape, first.dtype))
+        if results := (quick and quick(arrays, out)) or numpy_repeat.one(op, arrays, _listed(out)):
+            return results
+    entry = Entry(op, arrays, _listed(out))
+    repeat = REPEATS.get(type(first))
     return (repeat and repeat(entry)) or _run([entry])[0]
 
 
 @ranged(lambda entries: (f"{entries[0].op.name}_batch", entries))
 def call_batch(entries: Sequence[Entry]) -> Groups:
     """The results of each entry in a non-empty batch."""
-    results = []
-    for op, arrays, out in entries:
-        if out or not (made := small.run(op, arrays)):
-            return _run(entries)
-        results.append(made)
-    return results
+    return numpy_repeat.many(entries) or _run(entries)
 
 
 def _run(given: Sequence[Entry]) -> Groups:

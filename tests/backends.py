@@ -8,7 +8,10 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor, numpy_loops, small
+from gpu_interleave._arrays import numpy_quick
+from gpu_interleave._cpu import executor, lines, numpy_loops
+from gpu_interleave._cpu.compiled import cells, loop_ir, loops
+from gpu_interleave._cpu.sweeps import Sizes
 from gpu_interleave._cuda import launch
 
 from . import reference
@@ -38,7 +41,7 @@ class NumPy:
     negative_strides = True
 
     def active(self):
-        return contextlib.nullcontext()
+        return cpu_with("1") if type(self) is NumPy else contextlib.nullcontext()
 
     def takes(self, dtype):
         return True
@@ -59,33 +62,53 @@ class NumPy:
         return results
 
 
+@contextlib.contextmanager
+def cpu_with(no_jit, *patches):
+    """No program that was made under other settings is used inside, or kept afterwards."""
+    with contextlib.ExitStack() as stack:
+        for patch in (mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_JIT=no_jit), *patches):
+            stack.enter_context(patch)
+        for clear in (executor.forget, numpy_quick.QUICK.clear):
+            clear()
+            stack.callback(clear)
+        yield
+
+
 class Blocked(NumPy):
     """Thresholds so low that small arrays take the paths of large ones, with threads."""
 
-    no_numba = "1"
+    no_jit = "1"
 
-    @contextlib.contextmanager
     def active(self):
-        limits = {"BLOCKED_BYTES": 1, "LARGE_BYTES": 1, "STREAMING_BYTES": 1, "PIECE_BYTES": 16384}
-        with (
-            mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_NUMBA=self.no_numba),
+        limits = {"SHARED_BYTES": 1, "LARGE_BYTES": 1, "STREAMING_BYTES": 1, "TASK_BYTES": 16384}
+        sizes = Sizes(block=4096, slab=256, line=256, chunk=16)
+        return cpu_with(
+            self.no_jit,
             mock.patch.multiple(executor, **limits),
-            mock.patch.object(numpy_loops, "BLOCK_BYTES", 4096),
-            mock.patch.object(small, "run", lambda op, arrays: None),
-        ):
-            yield
+            mock.patch.multiple(numpy_loops, SIZES=sizes, CLEVER_UNITS=2),
+            mock.patch.object(loops, "SIZES", sizes),
+            mock.patch.object(lines, "STRIP_BYTES", 64),
+            mock.patch.object(cells, "STREAMED_ROW", 1),
+            mock.patch.object(loop_ir, "ALIGNED_CELLS", 2),
+        )
 
 
-class Numba(Blocked):
-    no_numba = "0"
+class CompiledBlocked(Blocked):
+    no_jit = "0"
 
     def __init__(self):
-        pytest.importorskip("numba")
+        pytest.importorskip("llvmlite")
 
-    @contextlib.contextmanager
+
+class Compiled(CompiledBlocked):
+    """Every call is compiled at once, so its repeats go through the compiled checks."""
+
     def active(self):
-        with super().active(), mock.patch("gpu_interleave._cpu.numba_loops.STREAMED_ROW", 1):
-            yield
+        return cpu_with("0", mock.patch.object(executor, "COMPILED_BYTES", 1))
+
+    def check(self, name, arrays, **options):
+        super().check(name, arrays, **options)
+        return super().check(name, arrays, **options)
 
 
 class Strict(NumPy):
@@ -248,7 +271,8 @@ class Dask(NumPy):
 BACKENDS = {
     "numpy": NumPy,
     "numpy_blocked": Blocked,
-    "numba": Numba,
+    "compiled": Compiled,
+    "compiled_blocked": CompiledBlocked,
     "array_api_strict": Strict,
     "cuda_on_host": CudaOnHost,
     "cuda_staged": Staged,

@@ -22,3 +22,14 @@ def python(code, cwd=ROOT, **environment):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+# Defines `large()`, a checked call that uses threads, and `threads()`, which counts the system's.
+LARGE = """
+    import os
+    def large():
+        x = np.arange(1 << 22, dtype="i4")
+        assert all(np.array_equal(plane, x[k::2]) for k, plane in enumerate(gi.deinterleave(x)))
+    def threads():
+        return len(os.listdir("/proc/self/task"))
+"""

@@ -12,7 +12,7 @@ from .arrays import noise
 pytestmark = [
     pytest.mark.huge,
     pytest.mark.xdist_group("huge"),  # one at a time, for memory's sake
-    pytest.mark.backends("numpy", "cuda_on_host", "gpu"),
+    pytest.mark.backends("numpy", "compiled", "cuda_on_host", "gpu"),
 ]
 
 # A prime, so that an index that wraps at a power of two lands on other data.
@@ -29,11 +29,6 @@ def assert_equal(got, expected):
         assert np.array_equal(got[at : at + step], expected[at : at + step]), at
 
 
-@pytest.fixture(autouse=True)
-def plain_numpy(monkeypatch):
-    monkeypatch.setenv("GPU_INTERLEAVE_NO_NUMBA", "1")
-
-
 def test_rows_past_2_31(backend):
     buffer = periodic((4194305 + 1) * 512).reshape(-1, 512)
     a, b = buffer[:-1], buffer[1:]
@@ -44,8 +39,7 @@ def test_rows_past_2_31(backend):
 
 
 @pytest.mark.parametrize("start", [0, 1], ids=["aligned", "misaligned"])
-def test_one_row_past_2_32(backend, start, monkeypatch):
-    monkeypatch.setenv("GPU_INTERLEAVE_NO_NUMBA", str(start))
+def test_one_row_past_2_32(backend, start):
     x = periodic(2**32 + 64 + start)[start:]
     for way, plane in enumerate(gi.deinterleave(backend.put(x))):
         assert_equal(backend.get(plane), x[way::2])
@@ -59,7 +53,7 @@ def test_strides_past_2_32(backend):
     assert backend.get(view).tolist() == [[0, 2, 4, 1, 3, 5], [6, 8, 10, 7, 9, 11]]
 
 
-@pytest.mark.backends("numpy", "cuda_on_host")  # whose memory tracemalloc sees
+@pytest.mark.backends("numpy", "compiled", "cuda_on_host")  # whose memory tracemalloc sees
 def test_a_gibibyte_in_place_within_64_mib(backend):
     original = periodic(1 << 30).view("u2").reshape(16384, -1)
     weight = backend.put(original.copy())

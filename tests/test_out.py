@@ -1,12 +1,14 @@
 """`out=`: guard bytes, overlap and work in place."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import gpu_interleave as gi
 from gpu_interleave._arrays import library_of, portable
+from gpu_interleave._cpu import executor
 from gpu_interleave._plan import plans
 
 from . import reference
@@ -129,12 +131,11 @@ IN_PLACE = {
 
 
 @pytest.mark.parametrize("case", IN_PLACE)
-@pytest.mark.backends("numpy", "array_api_strict")
-def test_in_place_scratch_is_bounded(backend, case, monkeypatch):
+@pytest.mark.backends("numpy", "compiled", "array_api_strict")
+def test_in_place_scratch_is_bounded(backend, case):
     work, shape = IN_PLACE[case]
     if hasattr(backend, "xp") and shape[0] == 2:
         pytest.skip("the standard has no iteration over an array")
-    monkeypatch.setenv("GPU_INTERLEAVE_NO_NUMBA", "1")
     x = backend.put(np.ones(shape, "u1"))
     tracemalloc.start()
     work(x)
@@ -143,7 +144,18 @@ def test_in_place_scratch_is_bounded(backend, case, monkeypatch):
     assert 0 < peak <= 64 << 20
 
 
-@pytest.mark.backends("numpy", "cuda_on_host")
+def test_running_out_of_memory_on_a_cpu_leaves_the_data_whole(monkeypatch):
+    buffer = noise((2, 5, 400))
+    before, (a, b) = buffer.copy(), map(list, buffer)
+    monkeypatch.setattr(executor.np, "empty", mock.Mock(side_effect=MemoryError))
+    # The first pair needs no work area, yet is not written either.
+    with pytest.raises(MemoryError):
+        gi.interleave_batch(a[:4], b[:4], out=([a[4], *a[1:4]], [b[4], *b[1:4]]))
+    monkeypatch.undo()
+    assert_same(buffer, before)
+
+
+@pytest.mark.backends("cuda_on_host")
 def test_running_out_of_memory_leaves_the_data_whole(backend, little_scratch, monkeypatch):
     def fail(size, like):
         raise MemoryError

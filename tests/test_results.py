@@ -166,7 +166,7 @@ def test_many_ways(backend, ways):
     backend.check("to_interleaved", [noise((2, 6 * ways), "i2")], ways=ways, block=2)
 
 
-@pytest.mark.backends("numpy", "numba", "cuda_on_host", "gpu", "torch")
+@pytest.mark.backends("numpy", "compiled", "cuda_on_host", "gpu", "torch")
 def test_the_most_ways(backend):
     backend.check("weave", several(4096, 3))
     backend.check("unweave", [noise(3 * 4096 + 7)], ways=4096)

@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -16,29 +15,30 @@ import gpu_interleave as gi
 from gpu_interleave._cuda import probe
 
 from .arrays import several
-from .process import ROOT, python
-
-LARGE = """
-    import threading
-    def large():
-        x = np.arange(1 << 22, dtype="i4")
-        assert all(np.array_equal(plane, x[k::2]) for k, plane in enumerate(gi.deinterleave(x)))
-"""
+from .process import LARGE, ROOT, python
 
 
-def test_small_calls_load_no_library_and_start_no_thread():
-    assert python("""
-        import threading
-        x = np.zeros((64, 1024), "i4")
-        gi.interleave(x, x), gi.to_planar(x, out=x)
-        print({"cupy", "torch", "jax", "dask", "numba"} & set(sys.modules))
-        print(threading.active_count())
-    """).split() == ["set()", "1"]
+def test_a_few_small_calls_load_no_library_and_start_no_thread():
+    code = """
+    before, x = threads(), np.zeros((64, 1024), "i4")
+    gi.interleave(x, x), gi.to_planar(x, out=x)
+    print({"cupy", "torch", "jax", "dask", "llvmlite"} & set(sys.modules), threads() - before)
+    """
+    assert python(LARGE + code) == "set() 0\n"
 
 
-def test_the_environment_caps_threads_and_forces_numpy():
-    code = LARGE + "    large(); print('numba' in sys.modules, threading.active_count())"
-    assert python(code, GPU_INTERLEAVE_THREADS="1", GPU_INTERLEAVE_NO_NUMBA="1") == "False 1\n"
+@pytest.mark.parametrize("switch", ["GPU_INTERLEAVE_NO_JIT", "GPU_INTERLEAVE_NO_NUMBA"])
+def test_the_environment_caps_threads_and_forces_numpy(switch):
+    code = "    before = threads(); large(); print('llvmlite' in sys.modules, threads() - before)"
+    assert python(LARGE + code, GPU_INTERLEAVE_THREADS="1", **{switch: "1"}) == "False 0\n"
+
+
+def test_the_extra_is_llvmlite_alone_and_is_not_missed():
+    pytest.importorskip("llvmlite")
+    code = "    large(); print(*(bool(sys.modules.get(x)) for x in ('llvmlite', 'numba')))"
+    assert python(LARGE + code) == "True False\n"
+    absent = "    sys.modules['llvmlite'] = None\n"
+    assert python(LARGE + absent + code, PYTHONWARNINGS="error") == "False False\n"
 
 
 def test_a_bad_thread_count_is_refused(monkeypatch):
@@ -47,33 +47,9 @@ def test_a_bad_thread_count_is_refused(monkeypatch):
         gi.to_planar(np.zeros(1 << 22))
 
 
-@pytest.mark.parametrize("no_numba", ["0", "1"])
-def test_after_fork(no_numba):
-    code = """
-    import multiprocessing
-    large()
-    child = multiprocessing.get_context("fork").Process(target=large)
-    child.start(), child.join(100)
-    print(child.exitcode)
-    """
-    assert python(LARGE + code, GPU_INTERLEAVE_NO_NUMBA=no_numba) == "0\n"
-
-
-def test_an_install_where_nothing_can_be_cached(tmp_path):
-    pytest.importorskip("numba")
-    for name in ("gpu_interleave", "kernels_cuda"):
-        shutil.copytree(ROOT / name, tmp_path / name, ignore=shutil.ignore_patterns("__pycache__"))
-    # A file in the place of each directory stops even root, which permissions would not.
-    blocked = tmp_path / "gpu_interleave" / "_cpu" / "__pycache__"
-    blocked.touch()
-    nowhere = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    printed = python(
-        LARGE + "    large(); print('numba' in sys.modules, gi.__file__)", tmp_path, **nowhere
-    )
-    assert printed.startswith(f"True {tmp_path}")
-
-
-@pytest.mark.backends("numpy", "numpy_blocked", "numba", "cuda_on_host", "torch")
+@pytest.mark.backends(
+    "numpy", "numpy_blocked", "compiled", "compiled_blocked", "cuda_on_host", "torch"
+)
 def test_calls_from_several_threads(backend):
     def work(k):
         return backend.check("interleave", several(2, (64, 64 + 16 * (k % 5)), "i2"))

@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor, numpy_loops, threads
+from gpu_interleave._cpu import executor, lines, threads
+from gpu_interleave._cpu.compiled import loops
 from gpu_interleave._plan import plans
 
 from .arrays import assert_same, noise, several
+from .backends import cpu_with
 
 ROW = 1024  # bytes of one plane, enough for stores that bypass the cache
 
@@ -28,36 +30,49 @@ def round_trip(size):
 both_sides = pytest.mark.parametrize("past", [False, True])
 
 
-@both_sides
-def test_blocks(past):
-    with mock.patch.object(numpy_loops, "blocked", wraps=numpy_loops.blocked) as blocked:
-        round_trip(executor.BLOCKED_BYTES - 2 * ROW * (not past))
-    assert blocked.called == past
+@pytest.fixture
+def forms():
+    """Those that programs have asked for."""
+    pytest.importorskip("llvmlite")
+    with cpu_with("0"), mock.patch.object(loops, "_compiled", wraps=loops._compiled) as compiled:
+        yield lambda: [call.args[0] for call in compiled.call_args_list]
 
 
 @both_sides
-@pytest.mark.parametrize("no_numba", ["0", "1"])
-def test_threads_and_compiled_loops(past, no_numba, monkeypatch):
-    monkeypatch.setenv("GPU_INTERLEAVE_NO_NUMBA", no_numba)
+def test_compiling_at_the_first_call(past, forms):
+    round_trip(executor.COMPILED_BYTES - 32 * ROW * (not past))
+    assert bool(forms()) == past
+
+
+def test_a_small_call_is_compiled_once_it_keeps_coming(forms):
+    planes = several(2, 64)
+    for count in range(200):
+        assert_same(gi.weave(planes), np.stack(planes, -1).ravel())
+        assert not forms() or count > 50
+    assert len(forms()) == 1
+
+
+@both_sides
+@pytest.mark.backends("numpy", "compiled")
+def test_threads(past, backend):
     with mock.patch.object(threads, "count", return_value=3) as count:
         round_trip(executor.LARGE_BYTES - 2 * ROW * (not past))
     assert count.called == past
 
 
 @both_sides
-def test_stores_that_bypass_the_cache(past):
-    loops = pytest.importorskip("gpu_interleave._cpu.numba_loops")
-    with mock.patch.object(loops, "_shuffle", wraps=loops._shuffle) as shuffle:
-        round_trip(executor.STREAMING_BYTES - 2 * ROW * (not past))
-    assert {call.args[-1] for call in shuffle.call_args_list} == {False, past}
+def test_stores_that_bypass_the_cache(past, forms):
+    round_trip(executor.STREAMING_BYTES - 2 * ROW * (not past))
+    assert {form.streamed for form in forms()} == ({0, 16, 64} if past else {0})
 
 
 @pytest.mark.parametrize("spare", [-2, 0, 2])
 def test_a_pair_of_lines_that_just_fills_the_scratch(spare):
     a, b = several(2, plans.SCRATCH_BYTES // 2 + spare)
     woven = np.stack([a, b], -1).ravel()
-    gi.interleave(a, b, out=(a, b))
-    assert_same(np.concatenate([a, b]), woven)
+    with mock.patch.object(lines, "takes", return_value=False):
+        gi.interleave(a, b, out=(b, a))
+    assert_same(np.concatenate([b, a]), woven)
 
 
 @pytest.mark.parametrize("offset", [0, 16, 48])

@@ -9,6 +9,7 @@ import array_api_compat
 from numpy import generic, ndarray
 
 from .._arguments import type_of
+from .._forks import HELD_OFF
 from .._plan.ops import Entry
 from .._types import Groups
 
@@ -33,7 +34,8 @@ def recognised(x: object) -> Library | None:
     """The adapter for `x`, if it has one. Libraries are looked for among those already imported."""
     if type(x) not in _known:
         name = _recognise(x)
-        _known[type(x)] = importlib.import_module(f".{name}", __name__) if name else None
+        with HELD_OFF:
+            _known[type(x)] = importlib.import_module(f".{name}", __name__) if name else None
     return _known[type(x)]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple
 
-from .._cpu import executor
+from .._cpu import executor, lines
 from .._cuda import launch
 from .._plan import plans
 from .._plan.ops import Entry
@@ -62,11 +62,12 @@ def _plan(
     addresses: list[int],
 ) -> Plan:
     op, inputs, slab = entry.op, len(entry.inputs), plans.SCRATCH_BYTES
-    if queue and overlap.under:
+    if overlap.under:
         direct = plans.plan_one_pass(op, inputs, overlap, *layouts)
-        if direct and launch.takes(direct, addresses, queue[0]):
+        if direct and (launch.takes(direct, addresses, queue[0]) if queue else lines.takes(direct)):
             return direct
-        slab = min(slab, launch.tuning_of(queue[0]).scratch_bytes)
+        if queue:
+            slab = min(slab, launch.tuning_of(queue[0]).scratch_bytes)
     return plans.plan_into(op, inputs, overlap, slab, *layouts)
 
 

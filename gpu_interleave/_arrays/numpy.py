@@ -7,6 +7,7 @@ import numpy as np
 
 from .._plan.ops import Entry, name_output
 from .._types import Groups, HostArray
+from .._views import address
 from . import native
 
 NAME = "NumPy"
@@ -14,7 +15,7 @@ MUTABLE = True
 
 MEMORY = native.Memory[HostArray](
     layout=lambda x: (x.shape, x.strides, x.itemsize),
-    address=lambda x: x.ctypes.data,
+    address=address,
     empty=lambda shape, like: np.empty(shape, like.dtype),
     scratch=lambda size, _: np.empty(size, np.uint8),
 )

@@ -20,8 +20,6 @@ from .replace import replacing
 
 # Between pieces the progress bar moves and mapped pages are let go.
 PIECE_BYTES = 32 << 20
-# Loading Numba takes most of a second, which smaller files do not win back.
-COMPILED_BYTES = 4 << 30
 
 
 def run(args: argparse.Namespace) -> None:
@@ -69,12 +67,11 @@ def _fill(op: Op, inputs: Sequence[HostArray], outputs: Sequence[HostArray]) -> 
     arrays = [*inputs, *outputs]
     plan = plan_into(op, len(inputs), Overlap(), 0, *map(MEMORY.layout, arrays))
     addresses = [*map(MEMORY.address, arrays)]
-    compiled = plan.nbytes >= COMPILED_BYTES
     pieces = (p for phase in plan.phases for move in phase for p in move.pieces(PIECE_BYTES))
     progress = tqdm(total=plan.nbytes, unit="B", unit_scale=True, disable=None, delay=1)
     with progress, _nvtx.named_range(op.name, 2 * plan.nbytes):
         for piece in pieces:
-            executor.run([[(plan_of([[piece]]), addresses)]], fresh=True, compiled=compiled)
+            executor.run([[(plan_of([[piece]]), addresses)]], fresh=True)
             progress.update(piece.nbytes)
             # The page cache keeps the data; this only keeps it out of our resident size.
             for x in arrays:

@@ -1,111 +1,162 @@
-"""Runs plans on host memory: picks a loop for each move and shares out its pieces."""
+"""Runs plans on host memory: chooses their loops, and shares their blocks among threads."""
 
+import contextlib
 import functools
-import importlib.util
-import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 import numpy as np
 
 from .._plan.moves import Move
-from .._plan.plans import Bound
-from . import numpy_loops, threads
+from .._plan.plans import CACHED_PLANS, Bound, Plan
+from .._views import address
+from . import lines, numpy_loops, sweeps, threads
+from .compiled import compiler, loops
+from .sweeps import Loop, Sizes, Sweep
 
-# Below this, setting up blocks costs more than it saves.
-BLOCKED_BYTES = 96 << 10
-# From this size of call, threads and compiled loops are used.
+# A plan is compiled once it has written this much, so a few small calls load no LLVM.
+COMPILED_BYTES = 1 << 20
+# Towards that, what Python's share of a call counts for.
+_CALL_BYTES = 8 << 10
+# From this size of call, threads are used.
 LARGE_BYTES = 4 << 20
 # From this size, a result would only flush the cache, so compiled loops store past it.
 STREAMING_BYTES = 32 << 20
 # One thread's task: short enough to answer Ctrl-C, and for the others to take over from a thread
 # that is slow. In a virtual machine, one that draws pages new to the host runs 20 times slower.
-PIECE_BYTES = 4 << 20
+TASK_BYTES = 4 << 20
+# Less than this is mostly Python, which threads would only take turns at.
+SHARED_BYTES = 64 << 10
 # The work areas of all threads together.
-WORK_BYTES = 8 << 20
-# Units this wide lose nothing if the ways are moved one after another.
-_PAGE_BYTES = 4096
+WORK_BYTES = 24 << 20
 
-Loop = Callable[[Move, Sequence[int], bool], None]  # (move, addresses, streaming)
-_Task = tuple[Move, list[int], Loop | None]
+_Task = tuple[Loop, list[int], int, int]  # addresses, and the blocks from and up to
 
 
-def run(waves: Sequence[Sequence[Bound]], fresh: bool, compiled: bool = True) -> None:
-    """`fresh` says that the outputs' pages are untouched so far; `compiled` allows Numba."""
-    phases: list[list[tuple[Move, list[int]]]] = []
-    total = 0
+class Program:
+    """A plan's loops, phase by phase."""
+
+    def __init__(self, plan: Plan, compiled: bool, streaming: bool) -> None:
+        self.phases: list[list[Loop]] = []
+        self.plan, self.compiled = plan, False
+        if compiled:
+            with contextlib.suppress(compiler.UnavailableError):
+                cut = _sweeps(plan, loops.SIZES)
+                self.phases = [[loops.CompiledLoop(x, streaming) for x in own] for own in cut]
+                self.compiled = True
+        if not self.compiled:
+            cut = _sweeps(plan, numpy_loops.SIZES)
+            self.phases = [[*map(numpy_loops.NumPyLoop, own)] for own in cut]
+        self.loops = [loop for phase in self.phases for loop in phase]
+        self.work = max([loop.work for loop in self.loops], default=0)
+
+    def run(self, addresses: Sequence[int]) -> None:
+        """All of it, on this thread."""
+        start = address(_buffer := np.empty(self.work, np.uint8)) if self.work else 0
+        for loop in self.loops:
+            loop.run(addresses, start, 0, loop.blocks)
+
+
+class _Account:
+    """The program of small calls, and what they have yet to write before it is compiled."""
+
+    program: Program
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.owed = plan, COMPILED_BYTES
+
+    def charged(self) -> Program:
+        if self.owed > 0:
+            owed = self.owed - self.plan.nbytes - _CALL_BYTES
+            compiled = owed <= 0 and compiler.enabled()
+            if compiled or self.owed == COMPILED_BYTES:
+                self.program = Program(self.plan, compiled, False)
+            self.owed = owed
+        return self.program
+
+
+_account = functools.lru_cache(CACHED_PLANS)(_Account)
+_large = functools.lru_cache(CACHED_PLANS)(Program)
+
+
+def forget() -> None:
+    """Choose every plan's loops anew."""
+    _account.cache_clear()
+    _large.cache_clear()
+
+
+def run_one(plan: Plan, addresses: list[int]) -> Program | None:
+    """`run` for a call that is one plan, with less Python. Gives the program if it is for good."""
+    if plan.nbytes >= LARGE_BYTES:
+        run([[(plan, addresses)]], fresh=bool(plan.shapes))
+        return None
+    account = _account(plan)
+    program = account.charged()
+    program.run(addresses)
+    return program if account.owed <= 0 else None
+
+
+def run(waves: Sequence[Sequence[Bound]], fresh: bool) -> None:
+    """`fresh` says that the outputs' pages are untouched so far."""
+    total = sum([plan.nbytes for wave in waves for plan, _ in wave])
+    workers = threads.count() if total >= LARGE_BYTES else 0
+    compiled = workers > 0 and compiler.enabled()
+    # Everything that can fail comes before the first write.
+    stages, work = [], 0
     for wave in waves:
-        first = len(phases)
+        own = []
         for plan, addresses in wave:
-            total += plan.nbytes
-            for index, moves in enumerate(plan.phases, first):
-                if index == len(phases):
-                    phases.append([])
-                phases[index] += [(x, addresses) for move in moves for x in _regrouped(move)]
-    if total < BLOCKED_BYTES:
-        for phase in phases:
-            for move, addresses in phase:
-                numpy_loops.assign(move, addresses)
-        return
+            if workers and plan.nbytes >= SHARED_BYTES:
+                streaming = total >= STREAMING_BYTES and not fresh and not _rereads(plan)
+                program = _large(plan, compiled, streaming)
+            else:
+                program = _account(plan).charged()
+            if program.work > work:
+                work = program.work
+            own.append((program.phases, addresses))
+        stages.append(own)
+    start = 0
+    if work:
+        work = -(-work // 64) * 64
+        workers = min(workers, max(1, WORK_BYTES // work))
+        start = address(_buffer := np.empty(max(1, workers) * work + 64, np.uint8))
+        start += -start % 64
 
-    # Everything that can fail for want of memory comes before the first write.
-    large = total >= LARGE_BYTES
-    workers = threads.count() if large else 1
-    loop_for = _compiled_loops() if large and compiled else None
-    prepared = [
-        [
-            (move, addresses, loop_for(move) if loop_for and move.nbytes >= BLOCKED_BYTES else None)
-            for move, addresses in phase
-        ]
-        for phase in phases
-    ]
-    packing = any(not loop and numpy_loops.packs(m) for tasks in prepared for m, _, loop in tasks)
-    share = min(2 * numpy_loops.BLOCK_BYTES, WORK_BYTES // workers // 64 * 64)
-    work = np.empty((workers, share * packing), np.uint8)
-    # The kernel has just cleared a fresh page, and scratch is read straight back: both are cached.
-    scratched = any(plan.scratch for wave in waves for plan, _ in wave)
-    streaming = total >= STREAMING_BYTES and not fresh and not scratched
+    for own in stages:
+        for phase in zip_longest(*[phases for phases, _ in own], fillvalue=()):
+            shared = []
+            for phase_loops, (_, addresses) in zip(phase, own):
+                for loop in phase_loops:
+                    if workers and loop.nbytes >= SHARED_BYTES:
+                        shared.append((loop, addresses))
+                    else:
+                        loop.run(addresses, start, 0, loop.blocks)
+            if shared:
+                _share(shared, workers, start, work)
+
+
+def _rereads(plan: Plan) -> bool:
+    """Whether it writes what it has just read, or reads what it has written: both are cached."""
+    return bool(plan.scratch) or any(move.line for phase in plan.phases for move in phase)
+
+
+def _share(bound: Sequence[tuple[Loop, list[int]]], workers: int, start: int, work: int) -> None:
+    limit = min(TASK_BYTES, sum([loop.nbytes for loop, _ in bound]) // workers)
+    tasks = []
+    for loop, addresses in bound:
+        size = max(1, loop.blocks * limit // loop.nbytes)
+        firsts = range(0, loop.blocks, size)
+        tasks += [(loop, addresses, first, min(first + size, loop.blocks)) for first in firsts]
 
     def do(task: _Task, thread: int) -> None:
-        move, addresses, loop = task
-        if loop:
-            loop(move, addresses, streaming)
-        elif move.nbytes < BLOCKED_BYTES:
-            numpy_loops.assign(move, addresses)
-        else:
-            numpy_loops.blocked(move, addresses, work[thread])
+        loop, addresses, first, last = task
+        loop.run(addresses, start + thread * work, first, last)
 
-    for tasks in prepared:
-        size = sum(task[0].nbytes for task in tasks)
-        # Small moves are mostly Python, which threads would only take turns at.
-        sharing = workers if size >= BLOCKED_BYTES * len(tasks) else 1
-        threads.share([*_pieces(tasks, -(-size // sharing))], do, sharing)
+    threads.share(tasks, do, min(workers, len(tasks)))
 
 
-def _regrouped(move: Move) -> list[Move]:
-    """Every way costs some Python in every piece, so many become one move, or one each."""
-    move = move.folded() if move.ways > 8 else move
-    if move.ways <= 2 or move.unit < _PAGE_BYTES:
-        return [move]
-    return [copy.simplified() for copy in numpy_loops.copies(move)]
+def _sweeps(plan: Plan, sizes: Sizes) -> list[list[Sweep]]:
+    def of(move: Move) -> Iterator[Sweep]:
+        return lines.in_place(move, sizes) if move.line else sweeps.apart(move, sizes)
 
-
-def _pieces(tasks: Sequence[_Task], share: int) -> Iterator[_Task]:
-    for move, addresses, loop in tasks:
-        # Every way costs some Python in every piece.
-        limit = min(share, PIECE_BYTES * max(1, move.ways // 128))
-        # Narrow units are never cut: a compiled loop is made for one width.
-        for piece in move.pieces(max(limit, 64 * move.ways)):
-            yield piece, addresses, loop
-
-
-def _compiled_loops() -> Callable[[Move], Loop | None] | None:
-    if os.environ.get("GPU_INTERLEAVE_NO_NUMBA", "") not in ("", "0") or not _has_numba():
-        return None
-    from .numba_loops import loop_for
-
-    return loop_for
-
-
-@functools.cache
-def _has_numba() -> bool:
-    return importlib.util.find_spec("numba") is not None
+    return [[sweep for move in phase for sweep in of(move)] for phase in plan.phases]

@@ -1,14 +1,18 @@
-"""A pool of worker threads that starts on first use and survives `fork`."""
+"""Helper threads that never outlive the call they work for, whenever and however it ends."""
 
-import functools
+import _thread
+import contextlib
+import operator
 import os
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from itertools import pairwise
-from typing import TypeVar
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+_Job = Callable[[], object]
 
 # Not measured past two cores. A few cores' loads in flight fill the memory bus of most machines.
 _DEFAULT_MOST = 8
@@ -24,13 +28,33 @@ def count() -> int:
     return min(cores, int(cap))
 
 
-@functools.cache
-def _pool() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="gpu_interleave")
+class _Pool:
+    """`threading` and `concurrent.futures` take locks in Python, which Ctrl-C can leave held."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.jobs: SimpleQueue[_Job] = SimpleQueue()
+        self.size = 0
+
+    def hand_over(self, jobs: Sequence[_Job]) -> None:
+        # If no more threads can start, or Python is exiting, those that are running do it all.
+        with contextlib.suppress(RuntimeError):
+            while self.size < len(jobs):
+                _thread.start_new_thread(self._serve, ())
+                self.size += 1
+        for job in jobs[: self.size]:
+            self.jobs.put(job)
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
 
 
+_pool = _Pool()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+    os.register_at_fork(after_in_child=_pool.forget)
 
 
 def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> None:
@@ -39,6 +63,10 @@ def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> Non
     Each thread has a stretch of its own, so that two do not fault in the same huge page. When that
     is done, it takes from the far ends of the others.
     """
+    if threads == 1:
+        for task in tasks:
+            do(task, 0)
+        return
     cuts = [len(tasks) * number // threads for number in range(threads + 1)]
     queues = [deque(tasks[start:stop]) for start, stop in pairwise(cuts)]
 
@@ -51,19 +79,54 @@ def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> Non
                     break
                 do(task, number)
 
-    helpers: list[Future[None]] = []
-    try:
-        try:
-            for number in range(1, threads):
-                helpers.append(_pool().submit(work, number))
-        except RuntimeError:
-            pass  # no more threads can start, or Python is exiting: those running do it all
+    def lead(helpers: Sequence[_Job]) -> None:
+        _pool.hand_over(helpers)
         work(0)
+
+    _with_helpers([partial(work, n) for n in range(1, threads)], lead, [q.clear for q in queues])
+
+
+def unbroken(function: Callable[[], T]) -> T:
+    """Call `function` on a passing thread, where no signal can raise. Ctrl-C waits for it."""
+    begun, results = _thread.allocate_lock(), []
+    begun.acquire()
+
+    def job() -> None:
+        begun.release()
+        results.append(function())
+
+    def lead(helpers: Sequence[_Job]) -> None:
+        with contextlib.suppress(RuntimeError):
+            _thread.start_new_thread(helpers[0], ())
+            begun.acquire(timeout=1)  # short of memory, a thread can die before it begins
+
+    _with_helpers([job], lead, [])
+    return results[0] if results else function()
+
+
+def _with_helpers(
+    jobs: Sequence[_Job], lead: Callable[[Sequence[_Job]], None], stops: Sequence[_Job]
+) -> None:
+    """`lead` starts the jobs. Then come the `stops`, and each job has ended or never begins."""
+    gates: list[Any] = [_thread.RLock() for _ in jobs]
+    errors: list[BaseException] = []
+
+    def gated(job: _Job, gate: Any) -> None:
+        if gate.acquire(False):
+            try:
+                job()
+            except BaseException as error:
+                errors.append(error)
+            finally:
+                gate.release()
+
+    # Jobs hold raw addresses. Python raises a signal's exception between bytecodes, so the whole
+    # ending is one call into C. This way to take a lock, which `Condition` uses, ignores signals.
+    waits = [partial(gate._acquire_restore, (1, _thread.get_ident())) for gate in gates]
+    ending = map(operator.methodcaller("__call__"), [*stops, *waits])
+    try:
+        lead([partial(gated, *both) for both in zip(jobs, gates)])
     finally:
-        # Tasks hold raw addresses, so none may outlive the call, even after Ctrl-C.
-        for queue in queues:
-            queue.clear()
-        started = [helper for helper in helpers if not helper.cancel()]
-        wait(started)
-    for helper in started:
-        helper.result()
+        deque(ending, 0)
+    if errors:
+        raise errors[0]

@@ -10,7 +10,7 @@ from .._dispatch import call
 from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
 from .._plan.ops import Op, Shortcut
-from .._types import A, Array, DType, HostArray, Numbers, Shape
+from .._types import A, Array, HostArray, Layout, Numbers, Shape
 from .ways import Unweave, Weave
 
 
@@ -150,17 +150,18 @@ class Deinterleave(_Pair):
     def periods(self, lengths: Sequence[int]) -> Sequence[int]:
         return [2] if len(lengths) == 1 else lengths
 
-    def shortcut(self, inputs: int, dtype: DType) -> Shortcut | None:
-        # Slices are quicker to make than views of a buffer, but copy bit for bit only if plain.
-        if self != _PLAIN[self.name] or dtype.kind not in "iuf" or dtype.isbuiltin != 1:
-            return None
-        return _sliced if inputs == 1 else lambda arrays: _sliced([np.concatenate(arrays, -1)])
+    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
+        if self.valid or len(inputs) == 1:
+            return None if self.valid else Unweave(self.axis).shortcut(inputs)
+        axis, deal = self.axis, Unweave(self.axis).dealer(len(inputs[0][0]))
+
+        def joined(arrays: Sequence[HostArray], _: None) -> Sequence[HostArray] | None:
+            a, b = arrays
+            alike = type(b) is np.ndarray and b.shape == a.shape and b.dtype is a.dtype
+            return deal([np.concatenate(arrays, axis)], None) if alike else None
+
+        return joined
 
 
-# Making an Op is a tenth of a small call, so the commonest are kept.
+# Making an Op is a third of a small call, so the commonest are kept.
 _PLAIN = {op.name: op for op in (Interleave(-1), Deinterleave(-1))}
-_EVEN, _ODD = np.s_[..., 0::2], np.s_[..., 1::2]
-
-
-def _sliced(arrays: Sequence[HostArray]) -> tuple[HostArray, HostArray]:
-    return arrays[0][_EVEN].copy(), arrays[0][_ODD].copy()

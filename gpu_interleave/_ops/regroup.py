@@ -9,8 +9,8 @@ from .._arrays.formulas import Formulas, along
 from .._dispatch import call
 from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
-from .._plan.ops import Op
-from .._types import A, Array, Numbers, Shape
+from .._plan.ops import Op, Shortcut
+from .._types import A, Array, Layout, Numbers, Shape
 from .rounds import Blocks, Rounds, read_round
 from .ways import Unweave, Weave
 
@@ -82,6 +82,9 @@ class _Regroup(Rounds):
         order: Sequence[int] | None,
         span: int | None,
     ) -> Op:
+        usual = type(axis) is type(block) is int and (axis, block) == (-1, 1)
+        if usual and ways is None and order is None and span is None:
+            return _PLAIN[cls.name]
         return cls(
             *read_round(axis, ways, block, order),
             None if span is None else integer("span", span, 1),
@@ -113,11 +116,23 @@ class _Regroup(Rounds):
             )
             pieces = self._one_span(steps, spans, axis + 1)
             return [steps.xp.reshape(steps.concat(pieces, axis + 1), shape)]
+        swapped = steps.swapped(steps.xp.reshape(arrays[0], self._split(shape, axis)), axis + 1)
+        return [steps.xp.reshape(steps.copy(swapped), shape)]
+
+    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
+        shape = inputs[0][0]
+        if self.pattern or len(shape) > 32:  # the split has more axes, and NumPy has a limit
+            return None
+        axis = self.axis % len(shape)
+        split = self._split(shape, axis)
+        return lambda x, _: [x[0].reshape(split).swapaxes(axis + 1, axis + 2).copy().reshape(shape)]
+
+    def _split(self, shape: Shape, axis: int) -> Shape:
+        """The input's, with the axis as (span, way and round in the order that it has, block)."""
+        span = self.span or shape[axis]
         rounds = span // (self.ways * self.block)
         inner = (self.ways, rounds) if self.weaving else (rounds, self.ways)
-        split = resized(shape, axis, shape[axis] // max(1, span), *inner, self.block)
-        swapped = steps.swapped(steps.xp.reshape(arrays[0], split), axis + 1)
-        return [steps.xp.reshape(steps.copy(swapped), shape)]
+        return resized(shape, axis, shape[axis] // max(1, span), *inner, self.block)
 
     def inverse(self, inputs: int) -> Op:
         kind = ToPlanar if self.weaving else ToInterleaved
@@ -152,3 +167,7 @@ class ToInterleaved(_Regroup):
 
 class ToPlanar(_Regroup):
     name, weaving = "to_planar", False
+
+
+# Making an Op is a third of a small call, so the commonest are kept.
+_PLAIN = {op.name: op for op in (ToInterleaved(-1), ToPlanar(-1))}

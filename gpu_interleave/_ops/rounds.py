@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from math import gcd
+from operator import index
 from typing import Any
 
 from .._arguments import MAX_WAYS, integer, integers, is_sequence
@@ -18,16 +19,17 @@ Turns = tuple[tuple[int, int], ...]
 
 # Unequal turns are cut into equal ways, so that a round is one move, if so many are enough.
 _MOST_WAYS = 64
-_USUAL = -1, 2, 1, None
 
 
 def read_round(
     axis: int, ways: int | None, block: Any, order: Sequence[int] | None
 ) -> tuple[int, int, int, Turns | None]:
     """The fields of `Rounds`, from a public function's arguments."""
-    exact = type(axis) is type(block) is int and (ways is None or type(ways) is int)
-    if exact and order is None and (axis, 2 if ways is None else ways, block, None) == _USUAL:
-        return _USUAL  # which saves a tenth of a small call
+    if order is None and type(axis) is type(block) is int and block > 0:
+        count = 2 if ways is None else ways
+        if type(count) is int and 0 < count <= MAX_WAYS:
+            # The checks below would double a small call. torch.compile needs `index` all the same.
+            return index(axis), index(count), index(block), None
     axis = integer("axis", axis)
     each = is_sequence(block)
     blocks = integers("block", block, 1) if each else [integer("block", block, 1)]

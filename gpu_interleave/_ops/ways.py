@@ -8,8 +8,8 @@ from .._arrays.formulas import Formulas, along
 from .._dispatch import call
 from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
-from .._plan.ops import Op
-from .._types import A, Array, Numbers, Shape
+from .._plan.ops import Op, Shortcut
+from .._types import A, Array, HostArray, Layout, Numbers, Shape
 from .rounds import Blocks, Rounds, read_round
 
 
@@ -195,6 +195,21 @@ class Unweave(_Separate):
         if chunk >= length or not (length <= sum(shares) or chunk <= max(shares) > 1):
             return None
         return self._dealt(steps, arrays[0], axis, range(0, length, sum(shares)))
+
+    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
+        return self.dealer(len(inputs[0][0])) if self.block == 1 else None
+
+    def dealer(self, rank: int) -> Shortcut:
+        before = [slice(None)] * (self.axis % rank)
+        cuts = [(*before, slice(way, None, self.ways)) for way in range(self.ways)]
+
+        def deal(arrays: Sequence[HostArray], _: None) -> list[HostArray]:
+            planes = []
+            for cut in cuts:  # a comprehension would add a tenth to the call
+                planes.append(arrays[0][cut].copy())
+            return planes
+
+        return deal
 
     def _dealt(self, steps: Formulas, x: Array, axis: int, starts: Sequence[int]) -> list[Array]:
         """Each array, joined from its turns in the rounds at these starts."""

@@ -5,14 +5,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from .._types import Array, DType, HostArray, Shape
+from .._types import Array, HostArray, Layout, Shape
 from .moves import Move
 
 if TYPE_CHECKING:
     from .._arrays.formulas import Formulas
     from .lowering import Operands
 
-Shortcut = Callable[[Sequence[HostArray]], Sequence[HostArray] | None]
+# (inputs, out) -> the results, or None to decline. Only the first input is known to be an array.
+Shortcut = Callable[[Sequence[Any], Any], Sequence[HostArray] | None]
 
 
 @dataclass(unsafe_hash=True)  # never changed; but a frozen one takes twice as long to make
@@ -54,8 +55,8 @@ class Op(ABC):
         """The results from slices, if a period does not suit a chunk of that length."""
         return self.formula(steps, arrays, axis)
 
-    def shortcut(self, inputs: int, dtype: DType) -> Shortcut | None:
-        """A way for small NumPy arrays that is quicker than its moves."""
+    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
+        """New outputs by slicing, for small NumPy arrays of these shapes, if that is quicker."""
         return None
 
     def filled(self, inputs: int) -> tuple[int, int] | None:

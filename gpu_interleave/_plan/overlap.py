@@ -38,6 +38,16 @@ class Reach(NamedTuple):
     in_place: Overlap | None  # if the layouts allow it
 
 
+class Pair(NamedTuple):
+    """An output, and an operand before it. Distances are between their addresses."""
+
+    later: int
+    earlier: int
+    low: int  # their spans cross at distances strictly between these two
+    high: int
+    safe: int  # one at which they are known to share no byte
+
+
 def find_overlaps(
     entries: Sequence[Entry], layouts: Sequence[Sequence[Layout]], addresses: Sequence[list[int]]
 ) -> list[Overlap]:
@@ -125,6 +135,35 @@ def reach(inputs: int, *layouts: Layout) -> Reach | None:
     extents = [(index, *extent(*x), index >= inputs) for index, x in enumerate(layouts)]
     alike = layouts[:inputs] == layouts[inputs:]
     return Reach(extents, Overlap(under=tuple(enumerate(range(inputs)))) if alike else None)
+
+
+def pairs(inputs: int, layouts: Sequence[Layout], addresses: Sequence[int]) -> list[Pair] | None:
+    """For a few filled operands; or None, if an output shares a byte with another operand."""
+    found = []
+    for k, j, low, high, _ in _spans(inputs, *layouts):
+        distance = addresses[k] - addresses[j]
+        if not low < distance < high:
+            distance = low
+        elif _share_at(layouts[k], layouts[j], distance):
+            return None
+        found.append(Pair(k, j, low, high, distance))
+    return found
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _spans(inputs: int, *layouts: Layout) -> list[Pair]:
+    ends = [extent(*layout) for layout in layouts]
+    return [
+        Pair(k, j, ends[j][0] - ends[k][1], ends[j][1] - ends[k][0], 0)
+        for k in range(inputs, len(layouts))
+        for j in range(k)
+    ]
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _share_at(a: Layout, b: Layout, distance: int) -> bool:
+    middle = len(EVERYTHING) // 2
+    return _share(_operand(middle + distance, a, 0, 0, 0), _operand(middle, b, 0, 0, 0))
 
 
 def _filled(layout: Layout) -> bool:

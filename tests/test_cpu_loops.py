@@ -1,0 +1,178 @@
+"""The CPU's loops: each kind of cell, on each kind of processor; long lines; and boxes."""
+
+import functools
+import re
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import gpu_interleave as gi
+from gpu_interleave._cpu import executor, lines
+from gpu_interleave._cpu.compiled import driver_ir, loop_ir, loops
+from gpu_interleave._ops.pair import Deinterleave
+from gpu_interleave._ops.regroup import ToPlanar
+from gpu_interleave._plan import boxes
+from gpu_interleave._plan.plans import Overlap, plan_new, plan_one_pass
+
+from .arrays import noise, several
+from .process import python
+from .test_out import check_in_buffer
+
+CPU = "numpy", "numpy_blocked", "compiled", "compiled_blocked"
+
+
+def each_kind_of_cell(backend):
+    for ways, dtype in (
+        (2, "u1"),
+        (3, "u2"),
+        (4, "u8"),
+        (5, "u1"),
+        (16, "u4"),
+        (2, "V3"),
+        (20, "u2"),
+    ):
+        woven = backend.check("weave", several(ways, (2, 259), dtype, offset=16))
+        backend.check("unweave", woven, ways=ways)
+    for name in ("interleave", "deinterleave"):
+        for shape, dtype in (((99, 2), "u1"), ((99, 6), "u1"), ((9, 66), "u2"), ((9, 6), "V100")):
+            backend.check(name, several(2, shape, dtype))
+        backend.check(name, [x.T for x in several(2, (70, 37), "u2")])
+        backend.check(name, [x[::-1, ::-3] for x in several(2, (5, 300), "u4")])
+        backend.check(name, several(2, (5, 300), "u2"), valid=(3, 200))
+    backend.check("unweave", [noise(1000)], order=(0, 1, 0, 2))
+    planes, woven = lambda x: [x[:4096], x[4096:8192]], lambda x: [x[8192:]]
+    check_in_buffer(backend, noise(16384, offset=16), "weave", planes, woven)
+    check_in_buffer(backend, noise(16384, offset=16), "unweave", woven, planes)
+    x = noise((101, 30, 10), "u2")
+    check_in_buffer(backend, x, "to_planar", lambda x: [x], lambda x: [x], axis=1)
+
+
+@pytest.mark.backends("compiled_blocked")
+@pytest.mark.parametrize("width", [16, 32, 64])
+def test_vectors_of_every_width(backend, width):
+    with (
+        mock.patch.object(loop_ir, "_vector_bytes", return_value=width),
+        mock.patch.object(loops, "_compiled", functools.cache(loops._compiled.__wrapped__)),
+    ):
+        each_kind_of_cell(backend)
+
+
+@pytest.mark.backends("compiled_blocked")
+@pytest.mark.parametrize(
+    ("triple", "cpu", "features", "wanted", "unwanted"),
+    [
+        ("aarch64-linux-gnu", "generic", "+neon", r"\b(zip1|st2)\b", r"\bz\d+\."),
+        ("x86_64-linux-gnu", "haswell", "+avx2", "%ymm", "%zmm"),
+        ("x86_64-linux-gnu", "x86-64", "+sse2", "punpck", "%[yz]mm"),
+    ],
+)
+def test_the_ir_compiles_for_other_processors(backend, triple, cpu, features, wanted, unwanted):
+    from llvmlite import binding
+
+    with mock.patch.object(loops, "_compiled", wraps=loops._compiled) as compiled:
+        each_kind_of_cell(backend)
+    forms = {call.args[0] for call in compiled.call_args_list}
+    assert {form.streamed for form in forms} == {0, 16, 64} and any(x.hinted for x in forms)
+    binding.initialize_all_targets(), binding.initialize_all_asmprinters()
+    machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
+    code = ""
+    for source in (driver_ir.module, *(functools.partial(loop_ir.module, x) for x in forms)):
+        module = binding.parse_assembly(source("", [features]))
+        module.verify()
+        code += machine.emit_assembly(module)
+    assert re.search(wanted, code) and not re.search(unwanted, code)
+
+
+@pytest.mark.backends("compiled_blocked")
+@pytest.mark.parametrize("offset", [0, 1, 16, 48])
+@pytest.mark.parametrize(("ways", "dtype"), [(2, "u1"), (3, "u4"), (2, "V3"), (7, "u2")])
+def test_streamed_stores_at_any_alignment(backend, ways, dtype, offset):
+    buffer = noise((2, 2, ways * 1024 + 64), dtype, offset=offset)
+
+    def planes(x):
+        return [x[0, :, k * 1024 : k * 1024 + 1001] for k in range(ways)]
+
+    def woven(x):
+        return [x[1, :, : ways * 1001]]
+
+    check_in_buffer(backend, buffer, "weave", planes, woven)
+    check_in_buffer(
+        backend, noise(buffer.shape, dtype, 1, offset), "unweave", woven, planes, ways=ways
+    )
+
+
+def test_no_load_leaves_its_operand():
+    pytest.importorskip("llvmlite")
+    code = """
+    import ctypes, mmap
+    from gpu_interleave._cpu import executor
+    executor.COMPILED_BYTES = 1
+    page = mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, 3 * page), "u1")
+    for start in (0, 2 * page):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + start), page, 0)
+    calls = 0
+    for dtype, row, step in zip("u1 u1 V3 u2 u4".split(), (6, 66, 70, 39, 4), (1, 1, 1, 2, 3)):
+        size = 7 * row * np.dtype(dtype).itemsize
+        for start in (page, 2 * page - size):
+            x = pages[start : start + size].view(dtype).reshape(7, row)[:, ::step]
+            for view in (x, x.T, x[::-1, ::-1]):
+                calls += len([gi.unweave(view, 3), gi.weave([view, view])])
+    print(calls, "llvmlite" in sys.modules)
+    """
+    assert python(code) == "60 True\n"
+
+
+@pytest.mark.backends(*CPU)
+@pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"ways": 3, "block": 2}, {"order": (1, 0)}, {"order": (1, 0, 2, 0)}, {"ways": 24}],
+    ids=str,
+)
+def test_long_lines_in_place(backend, name, options):
+    scale = 1 if "Blocked" in type(backend).__name__ else 130  # past the real thresholds
+    for rounds, columns, view in (
+        (101 * scale, 9, np.s_[...]),
+        (128 * scale, 9, np.s_[::-1, 1:8:2]),
+        (7, 70 * scale, np.s_[:, 1:]),
+    ):
+        x, side = noise((24 * rounds, columns), "u2"), lambda x, view=view: [x[view]]
+        check_in_buffer(backend, x, name, side, side, axis=0, **options)
+
+
+@pytest.mark.backends(*CPU)
+@pytest.mark.parametrize("name", ["interleave", "deinterleave"])
+@pytest.mark.parametrize("turn", [1, -1])
+def test_a_pair_of_long_lines_in_place(backend, name, turn):
+    rows = 1006 if "Blocked" in type(backend).__name__ else 200_006
+
+    def pair(x):  # with a pitch for each
+        return [x[: 3 * rows].reshape(rows, 3), x[3 * rows :].reshape(rows, 4)[:, 1:]]
+
+    x = noise(7 * rows, "u4")
+    check_in_buffer(backend, x, name, pair, lambda x: pair(x)[::turn], axis=0)
+
+
+@pytest.mark.parametrize("mib", [128, 512, 8192])
+def test_a_tall_array_in_place_is_passed_over_a_fixed_number_of_times(mib):
+    layout = (mib << 14, 16), (64, 4), 4
+    ((move,),) = plan_one_pass(ToPlanar(0), 1, Overlap(under=((0, 0),)), layout, layout).phases
+    ((steps, *_),) = lines.in_place(move, loops.SIZES)
+    assert sum(steps.moves[row[0]].nbytes for row in steps.script) < 3.2 * move.nbytes
+    assert steps.work + steps.script.nbytes < 8 << 20
+
+
+@pytest.mark.parametrize(("rows", "box"), [(8, (8, 4096)), (4096, (128, 128))])
+def test_a_box_of_a_transpose_has_long_runs_on_both_sides(rows, box):
+    ((move,),) = plan_new(Deinterleave(-1), ((rows, 1 << 20), (4, 4 * rows), 4)).phases
+    assert boxes.within(move, 256 << 10) == box
+
+
+@pytest.mark.backends("numpy", "compiled")
+def test_one_large_pair_leaves_the_loops_of_small_ones_alone(backend):
+    small, large = several(2, (4, 16)), several(2, (1024, 4096))
+    with mock.patch.object(executor, "_share", wraps=executor._share) as share:
+        gi.interleave_batch(*([a] * 9 + [b] for a, b in zip(small, large)))
+    assert sum(loop.nbytes for loop, _ in share.call_args.args[0]) == 2 * large[0].nbytes
