@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from itertools import chain
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -18,8 +19,8 @@ from gpu_interleave._cli import info
 from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 
-from . import host_time, memory, overhead, report, throughput
-from .cases import all_cases
+from . import cliffs, host_time, memory, overhead, peers, report, throughput
+from .cases import all_cases, cpu_cases
 from .memory import MIB
 
 
@@ -82,7 +83,8 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     def wanted(text: str) -> bool:
         return re.search(args.only or "", text) is not None
 
-    cases = [case for case in all_cases() if wanted(f"{case.group}: {case.name}")]
+    offered = [*all_cases(), *(() if on_gpu else cpu_cases())]
+    cases = [case for case in offered if wanted(f"{case.group}: {case.name}")]
     if args.sweep:
         cases = [c for c in cases if c.group != "sizes" and (c.group != "aligned" or c.headline)]
     scale = min(1, size / usual) if args.mib else 1
@@ -100,13 +102,23 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     )
     if wanted("overhead") and not args.sweep:
         measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
+    if not on_gpu:
+        others = {
+            "peers": peers.measure(pool, scale, threads.count(), skipped),
+            "cliffs": cliffs.measure(pool, scale),
+            "growth": cliffs.growth(scale),
+            "first call": cliffs.first_call(),
+        }
+        measured = chain(measured, *(own for name, own in others.items() if wanted(name)))
     yield results
-    for row in measured:
-        rows.append(row)
-        print(report.line(row), flush=True)
-        yield results
-        if on_gpu:
-            _free_pools(xp)
+    # NumPy has one thread, so ours has too, unless a case gives more to all.
+    with mock.patch.dict(os.environ, GPU_INTERLEAVE_THREADS="1"):
+        for row in measured:
+            rows.append(row)
+            print(report.line(row), flush=True)
+            yield results
+            if on_gpu:
+                _free_pools(xp)
     if args.sweep:
         return
     if wanted("memory"):

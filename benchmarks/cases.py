@@ -50,6 +50,17 @@ def all_cases() -> list[Case]:
     return sorted(cases, key=lambda case: not case.headline)
 
 
+def cpu_cases() -> Iterator[Case]:
+    """What a vector loop finds awkward, beyond the cases that a GPU runs too."""
+    for ways, width in ((5, 1), (7, 4), (11, 1), (13, 2), (16, 1), (2, 3), (6, 3)):
+        yield from _woven("narrow", ways, width, 1024)
+    for function, (width, row) in product(
+        BOTH, ((1, 2), (1, 6), (2, 14), (4, 18), (2, 66), (4, 66))
+    ):
+        yield Case("narrow", f"{width}-byte, rows of {row}", function, 2, width, (-1, row))
+    yield Case("long lines", "one row", "to_planar", 1, 2, (-1,), in_place=True)
+
+
 def _aligned() -> Iterator[Case]:
     for function, width, row in product(BOTH, (1, 2, 4, 8), (16, 128, 4096, None)):
         label = f"{width}-byte, " + (f"rows of {row}" if row else "one row")
@@ -139,7 +150,7 @@ def _in_place() -> Iterator[Case]:
         yield Case(
             "in place", label, function, inputs, 2, shape, options, in_place=True, headline=True
         )
-    label = "rows of 65536, through scratch"
+    label = "rows of 65536"
     yield Case("long lines", label, "to_planar", 1, 2, (-1, 65536), in_place=True)
     label = "one gate and up weight of 8192 columns"
     yield Case("long lines", label, "to_planar", 1, 2, (-1, 8192), {"axis": 0}, in_place=True)

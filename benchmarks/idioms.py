@@ -59,19 +59,6 @@ def assigned(xp: Any, case: Case, arrays: Arrays, outs: Arrays) -> list[Any]:
     return list(outs)
 
 
-def opencv(cv2: Any, case: Case, arrays: Arrays, outs: Arrays) -> list[Any]:
-    """Into `outs`, by `cv2.merge` or `cv2.split`. For one or two axes, woven on the last."""
-    dtype = {1: "u1", 2: "u2", 4: "i4", 8: "f8"}[case.width]
-    for woven, planes in _sides(case, arrays, outs):
-        planes = [plane.view(dtype).reshape(-1, plane.shape[-1]) for plane in planes]
-        image = woven.view(dtype).reshape(*planes[0].shape, len(planes))
-        if _weaving(case):
-            cv2.merge(planes, image)
-        else:
-            cv2.split(image, planes)
-    return list(outs)
-
-
 def _weaving(case: Case) -> bool:
     return case.function in ("interleave", "weave")
 

@@ -41,6 +41,14 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
         lambda: (dense(a[:, 0::2]), dense(a[:, 1::2])),
     )
 
+    out = gi.interleave(b, a)
+    into, new = partial(gi.interleave, a, b, out=out), partial(gi.interleave, a, b)
+    verify(xp, "out=", into(), woven(a, b))
+    times = in_turn(xp, {"ours out": into, "ours": new})
+    yield {"group": "small", "name": "interleave, 16x64, with out=", "times": times}
+    if xp is np:
+        yield from _batches_into(pool)
+
     for count in sorted({1000, pairs // 10, pairs} - {0}):
         shapes = np.random.default_rng(0).integers(1, 9, (count, 2)) * (2, 16)
         firsts, seconds = (
@@ -61,3 +69,27 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
         work = partial(gi.batch, gi.to_planar, weights, axis=0, span=8, out=weights)
         name = f"batch, {count} small weights in place"
         yield {"group": "batch", "name": name, "times": in_turn(xp, {"ours": work})}
+
+
+def _batches_into(pool: Any) -> Iterator[dict[str, Any]]:
+    def assigned(columns: list[list[Any]]) -> list[Any]:
+        for a, b, low, high in zip(*columns):
+            half = a.shape[1] // 2
+            low[:, 0::2], low[:, 1::2] = a[:, :half], b[:, :half]
+            high[:, 0::2], high[:, 1::2] = a[:, half:], b[:, half:]
+        return columns[2] + columns[3]
+
+    small = (np.random.default_rng(0).integers(1, 9, (1000, 2)) * (2, 16)).tolist()
+    for name, shapes in (("", small), (" and one of 312 KiB", [*small, (312, 256)])):
+        a, b, *out = columns = [
+            [pool[at : at + 2 * r * c].view("u2").reshape(r, c).copy() for r, c in shapes]
+            for at in range(0, 8, 2)
+        ]
+        ours = partial(gi.interleave_batch, a, b, out=out)
+        verify(np, "batch", [x.copy() for side in ours() for x in side], assigned(columns))
+        times = in_turn(np, {"ours out": ours, "assign out": partial(assigned, columns)})
+        yield {
+            "group": "batch",
+            "name": f"interleave_batch, 1000 pairs{name}, out=",
+            "times": times,
+        }

@@ -99,7 +99,7 @@ def _timings(name: str, results: Results) -> list[str]:
             why = results.get("skipped", {}).get(target.peer, "no such case ran")
             verdicts.append((target.text, f"{target.least:.2f}", "not measured", "", why))
     versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
-    threads = "" if results["gpu"] else f"{results['threads']} threads. "
+    threads = "" if results["gpu"] else f"All threads are {results['threads']}. "
     parts = [
         f"## {results['device']}",
         f"{threads}{_mib(results['input_bytes'])} of input in a case. "
@@ -107,12 +107,17 @@ def _timings(name: str, results: Results) -> list[str]:
         _table(("Target", "Speed-up wanted", "Median", "Cases met", "Worst"), verdicts),
         f"![Bandwidth beside the peers]({name}.svg)",
     ]
-    for group in dict.fromkeys(case["group"] for case in cases):
-        rows = [case for case in cases if case["group"] == group]
-        parts += [
-            f"### {group.capitalize()} ({'GB/s' if 'bytes' in rows[0] else 'µs'})",
-            _cases(rows),
-        ]
+    groups: dict[str, list[Results]] = {}
+    for case in cases:
+        groups.setdefault(case["group"], []).append(case)
+    if contests := {name: rows for name, rows in groups.items() if name.startswith("peers")}:
+        parts += ["### Speed-up over each peer: the median, and the range", _peers(contests)]
+    for group, rows in groups.items():
+        title = f"### {group[0].upper()}{group[1:]}"
+        if group.startswith("cliffs"):
+            parts += [f"{title} (speed-up over plain NumPy)", _cliffs(rows)]
+        else:
+            parts += [f"{title} ({'GB/s' if 'bytes' in rows[0] else 'µs'})", _cases(rows)]
     if "memory" in results:
         rows = [map(_mib, row.values()) for row in results["memory"]]
         parts += ["### Memory", _table(("Input", "Peak beyond new outputs", "Peak in place"), rows)]
@@ -128,6 +133,26 @@ def _timings(name: str, results: Results) -> list[str]:
             f"`cp` took {files['cp_seconds']} s."
         )
     return parts
+
+
+def _peers(groups: dict[str, list[Results]]) -> str:
+    def cell(rows: list[Results], ours: str, peer: str) -> str:
+        ratios = [speedup(row, ours, peer) for row in rows if {ours, peer} <= row["times"].keys()]
+        if not ratios:
+            return ""
+        return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
+
+    rows = ([text, *(cell(own, *two) for own in groups.values())] for text, *two in targets.PEERS)
+    return _table(["Against", *(name.removeprefix("peers, ") for name in groups)], rows)
+
+
+def _cliffs(rows: list[Results]) -> str:
+    layouts: dict[str, dict[str, str]] = {}
+    for row in rows:
+        layout, _, size = row["name"].rpartition(", ")
+        layouts.setdefault(layout, {})[size] = f"{speedup(row, 'ours', 'plain'):.2f}"
+    heads = ["Layout", *next(iter(layouts.values()))]
+    return _table(heads, ([layout, *cells.values()] for layout, cells in layouts.items()))
 
 
 def _mib(size: int) -> str:
@@ -153,9 +178,12 @@ def _plot(results: Results, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    rows = [
-        case for case in results["cases"] if case["group"] == "aligned" and "4096" in case["name"]
-    ]
+    group, part = (
+        ("aligned", "rows of 4096") if results["gpu"] else ("peers, 96 MiB, one thread", "2 ways")
+    )
+    rows = [case for case in results["cases"] if case["group"] == group and part in case["name"]]
+    if not rows:
+        return
     figure = Figure(figsize=(10, 5.5), layout="constrained")
     for axes, into in zip(figure.subplots(2, sharex=True, sharey=True), (False, True)):
         names = [name for name in rows[0]["times"] if name.endswith(" out") == into]
@@ -165,7 +193,9 @@ def _plot(results: Results, path: Path) -> None:
             axes.bar(places, heights, 1 / (len(names) + 1), label=name.removesuffix(" out"))
         axes.set(ylabel="GB/s", title="With out=" if into else "New outputs")
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    axes.set_xticks(range(len(rows)), ["\n".join(row["name"].split(", ")[:2]) for row in rows])
-    figure.suptitle(f"{results['device']}: rows of 4096")
+    axes.set_xticks(
+        range(len(rows)), [row["name"].replace(f", {part}", "").replace(", ", "\n") for row in rows]
+    )
+    figure.suptitle(f"{results['device']}: {part}" + ", 96 MiB, one thread" * (not results["gpu"]))
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gpu_interleave"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

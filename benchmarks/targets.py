@@ -17,7 +17,7 @@ class Target(NamedTuple):
             for case in cases
             if case["group"] in self.groups
             and self.only in case["name"]
-            and self.peer in case["times"]
+            and {self.ours, self.peer} <= case["times"].keys()
         }
 
 
@@ -50,12 +50,52 @@ GPU = [
     _SMALL,
     *_ORDERS,
 ]
+_MIB, _ONE, _ALL = (
+    (f"peers, {text}",)
+    for text in ("1 MiB, one thread", "96 MiB, one thread", "96 MiB, all threads")
+)
+_NARROW, _CLIFFS = ("narrow", "misaligned"), ("cliffs, `cpu` extra",)
 CPU = [
-    Target("NumPy only, 1 byte, against `np.stack`", _ALIGNED, "NumPy only", "stack", 2, "1-byte"),
-    Target("NumPy only, any width, against `np.stack`", _BOTH, "NumPy only", "stack", 1),
-    Target("`cpu` extra, `out=`, against `np.copyto`", _BOTH, "ours out", "copy out", 1),
-    Target("`cpu` extra, `out=`, against OpenCV", _BOTH, "ours out", "cv2 out", 1),
-    Target("torch tensors, against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 3),
+    Target("1 MiB, `out=`, against OpenCV", _MIB, "ours out", "cv2 out", 1 / 1.25),
+    Target("1 MiB, new outputs, against OpenCV", _MIB, "ours", "cv2", 1 / 1.25),
+    Target("96 MiB, one thread, `out=`, against OpenCV", _ONE, "ours out", "cv2 out", 1),
+    Target("96 MiB, one thread, new outputs, against OpenCV", _ONE, "ours", "cv2", 1),
+    Target("NumPy alone, one thread, against `np.stack`", _ONE, "NumPy only", "stack", 1),
+    Target("NumPy alone, all threads, against `np.stack`", _ALL, "NumPy only", "stack", 1),
+    Target("NumPy alone, 2 ways of 1 byte", _ONE, "NumPy only", "stack", 2, "2 ways, 1-byte"),
+    Target("First call, against NumPy alone", ("first call",), "ours", "NumPy only", 1 / 2.5),
+    Target("2 to 4 ways, against a copy", _BOTH, "ours out", "copy out", 1),
+    Target(
+        "Many ways, 3 bytes, short rows, against a copy", _NARROW, "ours out", "copy out", 1 / 1.5
+    ),
+    Target("In place, against a copy", ("in place",), "ours out", "copy out", 1 / 1.3),
+    Target(
+        "Long lines in place, against a copy",
+        ("long lines", "growth"),
+        "ours out",
+        "copy out",
+        1 / 1.3,
+    ),
     _SMALL,
+    Target(
+        "A 16x64 call with `out=`, against one without", ("small",), "ours out", "ours", 1, "out="
+    ),
+    Target("A batch with `out=`, against assignments", ("batch",), "ours out", "assign out", 1 / 4),
+    Target("Any layout and size, against plain NumPy", _CLIFFS, "ours", "plain", 1 / 1.5),
+    Target("The same with NumPy alone", ("cliffs, NumPy alone",), "ours", "plain", 1 / 1.5),
     *_ORDERS,
+]
+
+# What the summary of a CPU's peers compares: (text, ours, the peer).
+PEERS = [
+    ("OpenCV, `out=`", "ours out", "cv2 out"),
+    ("OpenCV, new outputs", "ours", "cv2"),
+    ("torch, `out=`", "ours torch out", "torch out"),
+    ("torch, new outputs, huge pages for both", "ours torch", "torch"),
+    ("torch, new outputs, huge pages for neither", "ours torch, small pages", "torch, small pages"),
+    ("Ourselves on torch tensors, with no huge pages", "ours torch", "ours torch, small pages"),
+    ("NumPy, `out=`", "ours out", "stack out"),
+    ("NumPy, new outputs", "ours", "stack"),
+    ("NumPy, new outputs; ours without the extra", "NumPy only", "stack"),
+    ("A plain copy, `out=`", "ours out", "copy out"),
 ]

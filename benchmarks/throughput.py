@@ -97,10 +97,12 @@ def measure(
         own = {name: partial(_tuned, t, case, sources, outs) for name, t in SWEEP.items()}
     elif case.in_place:
         own = {"ours out": partial(ours, case, sources, outs)}
+        if xp is np:
+            own["NumPy only out"] = partial(numpy_only, own["ours out"])
     else:
         own = _in_namespace(xp, case, arrays, outs)
     contenders = {name: checked(name, work) for name, work in own.items()}
-    for name, make in ({} if sweep else _peers(xp, case, arrays, outs)).items():
+    for name, make in ({} if sweep else _peers(xp, case, arrays)).items():
         try:
             if name not in skipped:
                 contenders[name] = checked(name, make())
@@ -136,15 +138,13 @@ def _in_namespace(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> di
     if case.group != "orders" and (xp is np or case.width != 3):
         found["stack"] = partial(idioms.stacked, xp, case, arrays)
         found["assign out"] = partial(idioms.assigned, xp, case, arrays, outs)
-    if xp is np:
-        found["NumPy only"] = partial(_without_numba, case, arrays, None)
-        found["NumPy only out"] = partial(_without_numba, case, arrays, outs)
+    if xp is np and not case.size:
+        found["NumPy only"] = partial(numpy_only, found["ours"])
+        found["NumPy only out"] = partial(numpy_only, found["ours out"])
     return found
 
 
-def _peers(
-    xp: Any, case: Case, arrays: list[Any], outs: list[Any]
-) -> dict[str, Callable[[], Work]]:
+def _peers(xp: Any, case: Case, arrays: list[Any]) -> dict[str, Callable[[], Work]]:
     """Contenders from other libraries, each yet to be made, since any may fail to load."""
 
     def signed() -> list[Any]:
@@ -152,7 +152,7 @@ def _peers(
 
     def tensors() -> list[Any]:
         torch = import_module("torch")
-        if xp is not np and not torch.cuda.is_available():
+        if not torch.cuda.is_available():
             raise RuntimeError("this torch has no CUDA, or needs a newer driver")
         return [torch.from_dlpack(x) for x in signed()]
 
@@ -170,25 +170,24 @@ def _peers(
         function = jax.jit(lambda *xs: idioms.stacked(jax.numpy, case, xs))
         return partial(function, *[jax.device_put(xp.asnumpy(x)) for x in signed()])
 
-    found: dict[str, Callable[[], Work]] = {}
-    if xp is np and case.group in ("aligned", "ways"):
-        found["cv2 out"] = lambda: partial(idioms.opencv, import_module("cv2"), case, arrays, outs)
-    if case.group == "aligned":
-        found["ours torch"] = lambda: partial(ours, case, tensors())
-        found["torch.stack"] = lambda: partial(
-            idioms.stacked, import_module("torch"), case, tensors()
-        )
-        if xp is not np and case.headline:  # compilers take seconds for each case
-            found |= {"torch.compile": compiled, "jax.jit": jitted}
+    if xp is np or case.group != "aligned":  # a CPU's peers have layouts of their own
+        return {}
+    found: dict[str, Callable[[], Work]] = {
+        "ours torch": lambda: partial(ours, case, tensors()),
+        "torch.stack": lambda: partial(idioms.stacked, import_module("torch"), case, tensors()),
+    }
+    if case.headline:  # compilers take seconds for each case
+        found |= {"torch.compile": compiled, "jax.jit": jitted}
     return found
 
 
-def _without_numba(case: Case, arrays: list[Any], outs: list[Any] | None) -> list[Any]:
-    os.environ["GPU_INTERLEAVE_NO_NUMBA"] = "1"
+def numpy_only(work: Work) -> Any:
+    """Without the `cpu` extra. Only a large call looks at the switch every time."""
+    os.environ["GPU_INTERLEAVE_NO_JIT"] = "1"
     try:
-        return ours(case, arrays, outs)
+        return work()
     finally:
-        del os.environ["GPU_INTERLEAVE_NO_NUMBA"]
+        del os.environ["GPU_INTERLEAVE_NO_JIT"]
 
 
 def _tuned(change: dict[str, int], case: Case, arrays: list[Any], outs: list[Any]) -> list[Any]:

@@ -29,11 +29,18 @@ def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
             samples[name].append(_sample(xp, work, repeats[name]))
     times = {}
     for name, values in samples.items():
-        low, median, high = statistics.quantiles(values, method="inclusive")
-        times[name] = {"seconds": float(f"{median:.4g}"), "spread": round((high - low) / median, 3)}
-        if xp is not np and _queueing(xp, contenders[name], repeats[name]) > 0.8 * median:
+        times[name] = summary(values)
+        if (
+            xp is not np
+            and _queueing(xp, contenders[name], repeats[name]) > 0.8 * times[name]["seconds"]
+        ):
             times[name]["host_bound"] = True
     return times
+
+
+def summary(seconds: list[float]) -> dict[str, float]:
+    low, median, high = statistics.quantiles(seconds, method="inclusive")
+    return {"seconds": float(f"{median:.4g}"), "spread": round((high - low) / median, 3)}
 
 
 def _sample(xp: Any, work: Work, repeats: int) -> float:

@@ -84,11 +84,8 @@ def test_a_wrong_result_stops_the_benchmark(monkeypatch):
 def test_a_peer_that_cannot_run_is_skipped_and_reported(tmp_path, page, monkeypatch, capsys):
     monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
     monkeypatch.setitem(sys.modules, "cv2", None)
-    only = "^aligned: interleave, [12]-byte, rows of 4096"
-    main(["--mib", "0.05", "--only", only, "--output", str(tmp_path / "run.json")])
-    printed = capsys.readouterr().out
-    assert "Timing the CPU, because GPU_INTERLEAVE_DEVICE is 'cpu'." in printed
-    assert printed.count("Skipping cv2 out: ModuleNotFoundError") == 1
+    main(["--mib", "0.05", "--only", "peers", "--output", str(tmp_path / "run.json")])
+    assert "Timing the CPU, because GPU_INTERLEAVE_DEVICE is 'cpu'." in capsys.readouterr().out
     assert "against OpenCV | 1.00 | not measured |  | ModuleNotFoundError" in page()
 
 

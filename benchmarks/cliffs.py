@@ -1,0 +1,156 @@
+"""On a CPU, a sweep of layouts and sizes against the plain NumPy way; and the first call."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import gpu_interleave as gi
+from gpu_interleave._arrays import numpy_quick
+from gpu_interleave._cpu import executor
+
+from . import timing
+from .throughput import verify
+from .timing import Work, in_turn
+
+KIBS = 4, 16, 64, 96, 128, 512, 2048, 8192, 65536
+# From float32 items, a multiple of 1024 of them: our call and the plain one.
+Layout = Callable[[Any], tuple[Work, Work]]
+
+
+def _dealt(x: Any, ways: int = 2, axis: int = -1) -> tuple[Work, Work]:
+    cuts = [(*[slice(None)] * (axis % x.ndim), slice(way, None, ways)) for way in range(ways)]
+    ours = partial(gi.unweave, x, ways, axis=axis)
+    if (ways, axis) == (2, -1):
+        ours = partial(gi.deinterleave, x)
+    return ours, lambda: [x[cut].copy() for cut in cuts]
+
+
+def _woven(planes: Any) -> tuple[Work, Work]:
+    planes, shape = [*planes], (*planes.shape[1:-1], -1)
+    return lambda: [gi.weave(planes)], lambda: [np.stack(planes, -1).reshape(shape)]
+
+
+def _halves(pair: Any, outs: Any = None) -> tuple[Work, Work]:
+    (a, b), half = pair, pair.shape[-1] // 2
+    low, high = out = (*(np.empty(pair.shape, pair.dtype) if outs is None else outs),)
+
+    def plain() -> Any:
+        low[:, 0::2], low[:, 1::2] = a[:, :half], b[:, :half]
+        high[:, 0::2], high[:, 1::2] = a[:, half:], b[:, half:]
+        return out
+
+    return lambda: gi.interleave(a, b, out=out), plain
+
+
+def _interlocked(pair: Any) -> tuple[Work, Work]:
+    _, rows, columns = pair.shape
+    return _halves(pair, np.empty((rows, 2, columns), pair.dtype).swapaxes(0, 1))
+
+
+def _planar(x: Any, span: int, in_place: bool) -> tuple[Work, Work]:
+    """On axis 0."""
+
+    def plain() -> Any:
+        result = x.reshape(-1, span // 2, 2, x.shape[1]).swapaxes(1, 2).reshape(x.shape)
+        if in_place:
+            x[...] = result
+        return [result]
+
+    return lambda: [gi.to_planar(x, axis=0, span=span, out=x if in_place else None)], plain
+
+
+LAYOUTS: dict[str, Layout] = {
+    "deinterleave, rows of 64": lambda x: _dealt(x.reshape(-1, 64)),
+    "deinterleave, rows of 2": lambda x: _dealt(x.reshape(-1, 2)),
+    "deinterleave, 1-byte": lambda x: _dealt(x.view("u1")),
+    "deinterleave, 16-byte": lambda x: _dealt(x.view("c16")),
+    "deinterleave, x.T of 8 rows": lambda x: _dealt(x.reshape(-1, 8).T),
+    "deinterleave, x.T of 8 columns": lambda x: _dealt(x.reshape(8, -1).T),
+    "deinterleave, x.T of 256 rows": lambda x: _dealt(x.reshape(-1, 256).T),
+    "deinterleave, x[::-1, ::-1]": lambda x: _dealt(x.reshape(-1, 256)[::-1, ::-1]),
+    "deinterleave, x[:, ::2]": lambda x: _dealt(x.reshape(-1, 256)[:, ::2]),
+    "deinterleave, broadcast": lambda x: _dealt(np.broadcast_to(x[:256], (len(x) // 256, 256))),
+    "unweave, 3 ways, odd length": lambda x: _dealt(x[1:], 3),
+    "unweave, 100 ways": lambda x: _dealt(x, 100),
+    "unweave, axis 0, rows of 256": lambda x: _dealt(x.reshape(-1, 256), 2, 0),
+    "unweave, axis 0, rows of 3": lambda x: _dealt(x[: len(x) // 3 * 3].reshape(-1, 3), 2, 0),
+    "weave, 8 ways, 2-byte": lambda x: _woven(x.view("u2").reshape(8, -1)),
+    "weave, 128 ways": lambda x: _woven(x.reshape(128, -1)),
+    "weave, x.T of 8 rows": lambda x: _woven(x.reshape(2, -1, 8).swapaxes(1, 2)),
+    "interleave into out, rows of 64": lambda x: _halves(x.reshape(2, -1, 64)),
+    "interleave into out, x.T": lambda x: _halves(x.reshape(2, 64, -1).swapaxes(1, 2)),
+    "interleave into x[:, ::2]": lambda x: _halves(
+        x.reshape(2, -1, 64), np.tile(x, 2).reshape(2, -1, 128)[..., ::2]
+    ),
+    "interleave into two windows": lambda x: _interlocked(x.reshape(2, -1, 64)),
+    "to_planar, heads of 16 rows": lambda x: _planar(x.reshape(-1, 64), 16, False),
+    "to_planar in place, heads of 16 rows": lambda x: _planar(x.reshape(-1, 64), 16, True),
+    "to_planar in place, axis 0 of (n, 16)": lambda x: _planar(
+        x.reshape(-1, 16), len(x) // 16, True
+    ),
+}
+
+
+def measure(pool: Any, scale: float) -> Iterator[dict[str, Any]]:
+    for engine, no_jit in (("`cpu` extra", "0"), ("NumPy alone", "1")):
+        with mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_JIT=no_jit):
+            _forget()
+            for name, layout in LAYOUTS.items():
+                for kib in KIBS:
+                    if kib <= max(4, KIBS[-1] * scale):
+                        row = {"group": f"cliffs, {engine}", "name": f"{name}, {kib} KiB"}
+                        yield row | {"times": _times(name, layout, pool[: kib << 10].view("f4"))}
+    _forget()
+
+
+def _forget() -> None:
+    executor.forget()
+    numpy_quick.QUICK.clear()
+
+
+def _times(name: str, layout: Layout, x: Any) -> timing.Times:
+    verify(np, name, layout(x.copy())[0](), layout(x.copy())[1]())
+    ours, plain = layout(x.copy())
+    for _ in range(executor.COMPILED_BYTES // x.nbytes):  # until a small call has its final loops
+        ours()
+    return in_turn(np, {"ours": ours, "plain": plain})
+
+
+def growth(scale: float) -> Iterator[dict[str, Any]]:
+    """The cost for each byte should not grow with the length of a line."""
+    for mib in (128, 256, 512):
+        x = np.ones((int(mib * scale * 2**13) * 2, 16), "f4")
+        works = {"ours out": partial(gi.to_planar, x, axis=0, out=x)}
+        works["copy out"] = partial(np.copyto, np.empty_like(x), x)
+        row = {"group": "growth", "name": f"to_planar in place, axis 0 of (n, 16), {mib} MiB"}
+        yield row | {"bytes": 2 * x.nbytes, "times": in_turn(np, works)}
+
+
+_FIRST_CALL = """
+import time
+start = time.perf_counter()
+import numpy as np, gpu_interleave as gi
+imported = time.perf_counter()
+x = np.ones(32 << 20, "u1")
+made = time.perf_counter()
+gi.deinterleave(x)
+print(time.perf_counter() - made + imported - start)
+"""
+
+
+def first_call() -> Iterator[dict[str, Any]]:
+    samples: dict[str, list[float]] = {"ours": [], "NumPy only": []}
+    for _ in range(timing.ROUNDS):
+        for no_jit, own in enumerate(samples.values()):
+            settings = os.environ | {"GPU_INTERLEAVE_NO_JIT": str(no_jit)}
+            command, root = [sys.executable, "-c", _FIRST_CALL], Path(__file__).parents[1]
+            own.append(float(subprocess.check_output(command, cwd=root, env=settings)))
+    times = {name: timing.summary(own) for name, own in samples.items()}
+    yield {"group": "first call", "name": "import, and a call of 32 MiB", "times": times}
