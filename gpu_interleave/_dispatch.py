@@ -57,7 +57,7 @@ def call(op: Op, arrays: Sequence[object], out: object = None, name: str = "") -
 @ranged(lambda entries: (f"{entries[0].op.name}_batch", entries))
 def call_batch(entries: Sequence[Entry]) -> Groups:
     """The results of each entry in a non-empty batch."""
-    return numpy_repeat.many(entries) or _run(entries)
+    return (type(entries[0].inputs[0]) is ndarray and numpy_repeat.many(entries)) or _run(entries)
 
 
 def _run(given: Sequence[Entry]) -> Groups:

@@ -4,6 +4,7 @@ import sys
 import warnings
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import gpu_interleave as gi
@@ -262,3 +263,18 @@ def test_out_is_written_though_its_slices_are_copies():
     a, b, c, d = (SlicesAreCopies(torch.full((2, 5), k)) for k in range(4))
     gi.interleave(a, b, valid=(1, 4), out=(c, d))
     assert c.inner.tolist() == [[0, 1, 0, 1, 2], [2] * 5]
+
+
+@pytest.mark.parametrize("length", [6, 6 << 17])
+def test_numpy_arrays_inside_a_compiled_function(length):
+    def function(a, b, out):
+        (lower,), (upper,) = gi.interleave_batch([a + 1], [b])
+        return gi.to_planar(lower, out=out), gi.unweave(upper, 3)[1]
+
+    torch.compiler.reset()
+    compiled, a = torch.compile(function, backend="eager"), np.arange(length)
+    lower, upper = reference.interleave(a + 1, -a)
+    for _ in range(2):
+        planar, second = compiled(a, -a, np.zeros_like(a))
+        assert_same(planar, reference.to_planar(lower)[0])
+        assert_same(second, upper[1::3])

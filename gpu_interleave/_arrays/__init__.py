@@ -3,7 +3,7 @@
 import importlib
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, ParamSpec, Protocol, TypeVar
 
 import array_api_compat
 from numpy import generic, ndarray
@@ -12,6 +12,9 @@ from .._arguments import type_of
 from .._forks import HELD_OFF
 from .._plan.ops import Entry
 from .._types import Groups
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Library(Protocol):
@@ -46,8 +49,33 @@ def library_of(x: object) -> Library:
 
 
 def is_torch_compiling() -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and torch.compiler.is_compiling()
+    if not _has_torch():
+        return False
+    import torch
+
+    return torch.compiler.is_compiling()  # type: ignore[no-any-return]
+
+
+def untraced(function: Callable[P, T]) -> Callable[P, T]:
+    """For work on NumPy arrays, which torch.compile would follow as if they were tensors."""
+
+    def as_it_is(*args: P.args, **kwargs: P.kwargs) -> T:
+        if not is_torch_compiling():
+            return function(*args, **kwargs)
+        import torch
+
+        return torch.compiler.disable(function)(*args, **kwargs)  # type: ignore[no-any-return]
+
+    return as_it_is
+
+
+def _has_torch() -> bool:
+    return sys.modules.get("torch") is not None
+
+
+# As `torch.compiler.assume_constant_result` does. A trace into `sys.modules` can fail, since
+# tracing itself imports modules.
+vars(_has_torch)["_dynamo_marked_constant"] = True
 
 
 def _recognise(x: object) -> str | None:

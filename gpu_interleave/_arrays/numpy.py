@@ -8,7 +8,7 @@ import numpy as np
 from .._plan.ops import Entry, name_output
 from .._types import Groups, HostArray
 from .._views import address
-from . import native
+from . import native, untraced
 
 NAME = "NumPy"
 MUTABLE = True
@@ -37,6 +37,7 @@ def check_writable(entries: Sequence[Entry], writable: Callable[[Any], bool]) ->
                 )
 
 
+@untraced
 def run(entries: Sequence[Entry]) -> Groups:
     check_writable(entries, lambda x: x.flags.writeable)
     return native.run(MEMORY, None, entries)

@@ -20,6 +20,7 @@ from .._plan.overlap import Pair, pairs
 from .._plan.plans import CACHED_PLANS
 from .._types import HostArray, Layout
 from .._views import address
+from . import untraced
 from .repeat import Known
 
 _Guard = Callable[[tuple[Any, ...]], object]
@@ -86,6 +87,7 @@ def _python_guard(
     """The `new` outputs come last, and need no check."""
     count = len(layouts) + new
 
+    @untraced
     def guard(operands: tuple[Any, ...]) -> bool:
         if len(operands) != count:
             return False

@@ -14,10 +14,11 @@ from .._plan.overlap import pairs, plain
 from .._plan.plans import Plan
 from .._types import Groups, HostArray
 from .._views import address
-from . import numpy_quick
+from . import numpy_quick, untraced
 from .repeat import Known, recall
 
 
+@untraced
 def one(op: Op, arrays: Sequence[Any], out: Sequence[Any]) -> Sequence[HostArray] | None:
     addresses: list[int] = []
     if not (known := _recalled(op, arrays, out, addresses)):
@@ -36,6 +37,7 @@ def one(op: Op, arrays: Sequence[Any], out: Sequence[Any]) -> Sequence[HostArray
     return out
 
 
+@untraced
 def many(entries: Sequence[Entry]) -> Groups | None:
     """A batch whose entries all have `out`, or none has."""
     found, places, into = [], [], bool(entries[0].out)
