@@ -35,23 +35,26 @@ _COUNT_DTYPES = (*_TILE_DTYPES, "uint64", "int64")
 
 @dataclass(frozen=True, eq=False, init=False)
 class Tile:
-    """A 2-D row-major array and its valid (rows, columns), by default all of it."""
+    """A row-major array and its valid (rows, columns), by default all of them.
+
+    Any axes before the last two are batch axes, so that many tiles are one call.
+    """
 
     data: Any
     valid: tuple[int, int]
 
     def __init__(self, data: Array, valid: tuple[int, int] | None = None) -> None:
         shape, strides, itemsize = _memory("data", data, _TILE_DTYPES).layout(data)
-        if len(shape) != 2:
-            raise ValueError(f"data has shape {shape}; pass a 2-D array")
-        if shape[0] and shape[1] > 1 and strides[1] != itemsize:
+        if len(shape) < 2:
+            raise ValueError(f"data has shape {shape}; pass a 2-D array, or a batch of them")
+        if prod(shape) and shape[-1] > 1 and strides[-1] != itemsize:
             raise ValueError(
                 f"data has byte strides {strides}; pass a row-major array, "
                 "whose neighbours in a row are adjacent"
             )
-        region = valid_region(shape if valid is None else valid)
-        if region[0] > shape[0] or region[1] > shape[1]:
-            raise ValueError(f"valid={region} is larger than the tile; pass at most {shape}")
+        region = valid_region(shape[-2:] if valid is None else valid)
+        if region[0] > shape[-2] or region[1] > shape[-1]:
+            raise ValueError(f"valid={region} is larger than the tile; pass at most {shape[-2:]}")
         object.__setattr__(self, "data", data)
         object.__setattr__(self, "valid", region)
 
@@ -192,7 +195,7 @@ def _tiled(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Ti
         if not isinstance(tile, Tile):
             raise TypeError(f"{name} is {type_of(tile)}; wrap it in Tile")
     first = next(iter(sources))
-    rows, columns = tiles[first].valid
+    (rows, columns), batch = tiles[first].valid, tuple(tiles[first].data.shape[:-2])
     if columns % 2:
         raise ValueError(f"{first} has valid={(rows, columns)}; pass an even number of columns")
     used = {}
@@ -203,7 +206,11 @@ def _tiled(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Ti
                 f"{name} has valid={tile.valid} but {first} has valid={(rows, columns)}; "
                 f"pass valid={(rows, width)}"
             )
-        used[name] = tile.data[:rows, :width]
+        if (own := tuple(tile.data.shape[:-2])) != batch:
+            raise ValueError(
+                f"{name} has batch axes {own} but {first} has {batch}; pass as many tiles in each"
+            )
+        used[name] = tile.data[..., :rows, :width]
     _run(function, op, used)
 
 

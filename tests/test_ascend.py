@@ -12,6 +12,7 @@ from gpu_interleave.ascend import (
     aligned_empty,
 )
 
+from . import reference
 from .arrays import assert_same, noise, several
 
 pytestmark = pytest.mark.backends("numpy", "cuda_on_host", "gpu", "torch", "torch_gpu")
@@ -104,3 +105,16 @@ def test_aligned_empty_takes_the_vendors_names():
     torch = pytest.importorskip("torch")
     assert aligned_empty(4, "bfloat16_t", like=torch.zeros(1)).dtype == torch.bfloat16
     assert aligned_empty(4, "float", like=torch.zeros(1)).dtype == torch.float32
+
+
+def test_many_tiles_are_one_call(backend):
+    a, b, c, d = arrays = [*several(2, (3, 2, 4, 16), "i2"), *several(2, (3, 2, 5, 12), "i2")]
+    wanted = [x.copy() for x in (c, d)]
+    for x, region in zip(wanted, reference.interleave(a[..., :3, :10], b[..., :3, :10])):
+        x[..., :3, :10] = region
+    A, B, C, D = (Tile(backend.put(x), (3, 10)) for x in arrays)
+    TInterleave(D, C, B, A)
+    assert_same(np.stack([backend.get(C.data), backend.get(D.data)]), np.stack(wanted))
+    assert Tile(A.data).valid == (4, 16)
+    with pytest.raises(ValueError, match=r"dst1 has batch axes \(2,\) but src0 has \(3, 2\)"):
+        TInterleave(Tile(D.data[0], (3, 10)), C, B, A)
