@@ -62,6 +62,25 @@ def cupy():
 
 
 @pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Run a command in an empty directory, in tiny pieces; give its exit status and its errors."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", 100)
+
+    def command(line):
+        from gpu_interleave._cli import main
+
+        try:
+            status = main(line.split())
+        except SystemExit as leaving:
+            status = leaving.code
+        command.printed, errors = capsys.readouterr()
+        return status, errors
+
+    return command
+
+
+@pytest.fixture
 def launches():
     from .cuda_on_host import cuda_on_host
 

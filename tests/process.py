@@ -33,3 +33,17 @@ LARGE = """
     def threads():
         return len(os.listdir("/proc/self/task"))
 """
+
+
+def shell(script, cwd, **options):
+    """Run bash, where `gi` is the command."""
+    define = (
+        f'gi() {{ PYTHONPATH="{ROOT}:$PYTHONPATH" "{sys.executable}" -m gpu_interleave "$@"; }}; '
+    )
+    return subprocess.run(
+        ["bash", "-c", define + script], cwd=cwd, capture_output=True, timeout=300, **options
+    )
+
+
+def contents(directory):
+    return {path.name: path.read_bytes() for path in directory.iterdir() if path.is_file()}

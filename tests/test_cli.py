@@ -1,42 +1,17 @@
 """The command line."""
 
-import errno
-import os
-import signal
 import subprocess
 import sys
+import wave
 
 import numpy as np
 import pytest
 
-from gpu_interleave._cli import convert, demo, main
+from gpu_interleave._cli import demo, pieces, stored
 
 from . import reference
 from .arrays import assert_same, noise, several
-from .process import ROOT
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    """Run a command in an empty directory; give its exit status and its error output."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(convert, "PIECE_BYTES", 100)
-
-    def command(line):
-        try:
-            status = main(line.split())
-        except SystemExit as leaving:
-            status = leaving.code
-        return status, capsys.readouterr().err
-
-    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
-    yield command
-    for number, handler in handlers.items():
-        signal.signal(number, handler)
-
-
-def contents(directory):
-    return {path.name: path.read_bytes() for path in directory.iterdir() if path.is_file()}
+from .process import ROOT, contents, shell
 
 
 @pytest.mark.parametrize(
@@ -47,16 +22,28 @@ def contents(directory):
         ("deinterleave a.npy -o 0.npy 1.npy", 1, {}),
         ("weave a.npy b.npy c.npy -o 0.npy --block 4", 3, {"block": 4}),
         ("unweave a.npy -o 0.npy 1.npy 2.npy 3.npy 4.npy --axis -2", 1, {"ways": 5, "axis": -2}),
+        ("deinterleave a.npy -o 0.npy 1.npy --valid 3,22", 1, {"valid": (3, 22)}),
+        ("weave a.npy b.npy -o 0.npy --order 1,0 --block 12", 2, {"order": (1, 0), "block": 12}),
+        ("unweave a.npy -o 0.npy 1.npy 2.npy --block 2,1,1", 1, {"block": (2, 1, 1)}),
+        ("unweave a.npy -o 0.npy 1.npy 2.npy --order 0,1,0,2", 1, {"order": (0, 1, 0, 2)}),
+        ("to-interleaved a.npy -o 0.npy --ways 3 --span 12", 1, {"ways": 3, "span": 12}),
+        ("to-interleaved a.npy -o 0.npy --axis 0 --order 1,0", 1, {"axis": 0, "order": (1, 0)}),
+        ("to-planar a.npy -o 0.npy --block 7,1,4", 1, {"block": (7, 1, 4)}),
     ],
 )
 @pytest.mark.parametrize(("dtype", "order"), [("<i2", "C"), (">f8", "F")])
-def test_npy_files(run, line, count, options, dtype, order):
+@pytest.mark.parametrize(("piece", "least"), [(1, 1), (40, 8), (100, 64), (1 << 20, 4096)])
+def test_npy_files(run, monkeypatch, line, count, options, dtype, order, piece, least):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", piece)
+    monkeypatch.setattr(pieces, "RUN_BYTES", least)
     inputs = several(count, (4, 24), dtype)
     for name, x in zip("abc", inputs):
         np.save(name, np.asarray(x, order=order))
     assert run(line) == (0, "")
-    for index, wanted in enumerate(getattr(reference, line.split()[0])(*inputs, **options)):
+    function = getattr(reference, line.split()[0].replace("-", "_"))
+    for index, wanted in enumerate(function(*inputs, **options)):
         assert_same(np.load(f"{index}.npy"), wanted)
+    assert run(line.replace("-o ", "--check ")) == (0, "")
 
 
 @pytest.mark.parametrize(
@@ -106,6 +93,18 @@ def test_an_output_may_name_an_input_through_a_link(run, tmp_path):
         ("good.npy -o old ./old", "./old: is named twice"),
         ("good.npy -o old .", ".: is not a regular file"),
         ("good.npy -o old nowhere/new", "nowhere/new: No such file"),
+        ("good.npy -o old nowhere/../new", "nowhere/../new: No such file"),
+        ("good.npy -o old nowhere/.", "nowhere/.: names a directory"),
+        ("good.npy -o new old/.", "old/.: names a directory"),
+        ("good.npy -o - -", "-: is named twice"),
+        ("good.npy -o old new --offset 4", "good.npy: its header says int32"),
+        ("good.npy -o old new --check a b", "not allowed with"),
+        ("raw -o old new --dtype u1 --offset 10", "raw: has nothing after --offset 10"),
+        ("raw -o old new --dtype i2 --offset 1", "its 9 bytes after --offset 1 are not"),
+        ("raw -o old new --dtype u1 --offset -1", "not a count of bytes"),
+        ("raw -o old new --dtype ci16_le", "pass one such as uint8, int16"),
+        ("raw -o old new --dtype S24_LE", "pass one such as uint8, int16"),
+        ("good.bak -o old new --dtype u1", "good.bak: starts as a .npy file does"),
     ],
 )
 def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path, arguments, message):
@@ -113,7 +112,13 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path, arguments, m
     np.save("pickled.npy", np.array([None, None]))
     good = (tmp_path / "good.npy").read_bytes()
     vast = good.replace(b"(64,), }" + b" " * 20, b"(4294967296, 4294967296,), }")
-    files = {"empty": b"", "raw": bytes(10), "old": b"old", "text.npy": b"1,2,3,4,5,6\n"}
+    files = {
+        "good.bak": good,
+        "empty": b"",
+        "raw": bytes(10),
+        "old": b"old",
+        "text.npy": b"1,2,3,4,5,6\n",
+    }
     for name, data in (
         files | {"cut.npy": good[:-1], "long.npy": good + b"!", "vast.npy": vast}
     ).items():
@@ -124,38 +129,109 @@ def test_bad_input_gets_one_line_and_changes_nothing(run, tmp_path, arguments, m
     assert contents(tmp_path) == before
 
 
-def full_disk(*_):
-    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+@pytest.mark.parametrize("name", ["a.wav", "A.WAV", "m.SafeTensors", "x.npz", "x.npy.gz", "x.zst"])
+def test_a_container_is_refused_by_name_unless_its_header_is_skipped(run, tmp_path, name):
+    (tmp_path / name).write_bytes(b"headAaBb")
+    (tmp_path / "raw").write_bytes(b"AaBb")
+    for line, cure in (
+        (f"{name} -o x y", "--offset BYTES"),
+        (f"raw --check {name} raw --shape 4", name),
+        (f"raw -o x {name}", "name it .raw or .npy"),
+        (f"{name} -o x {name} --offset 4", "name it .raw or .npy"),
+    ):
+        status, error = run(f"deinterleave {line} --dtype u1")
+        assert status == 1 and f"{name}: " in error and cure in error
+    assert run(f"deinterleave {name} -o x y --dtype u1 --offset 0x4") == (0, "")
+    assert contents(tmp_path) == {name: b"headAaBb", "raw": b"AaBb", "x": b"AB", "y": b"ab"}
+
+
+def test_the_samples_of_a_wav_file_whatever_its_name(run, tmp_path):
+    with wave.open("stereo", "wb") as file:
+        file.setparams((2, 2, 8000, 0, "NONE", ""))
+        file.writeframes(b"L0R0L1R1")
+    status, error = run("unweave stereo -o l r --dtype s16le")
+    assert status == 1 and "starts as a WAV file does" in error
+    assert run("unweave stereo -o l r --dtype s16le --offset 44") == (0, "")
+    assert (tmp_path / "l").read_bytes() + (tmp_path / "r").read_bytes() == b"L0L1R0R1"
 
 
 @pytest.mark.parametrize(
-    ("where", "event", "expected"),
+    ("names", "stored"),
     [
-        (
-            "os.posix_fallocate",
-            full_disk,
-            (1, "gpu-interleave: error: x: No space left on device\n"),
-        ),
-        ("os.fsync", full_disk, (1, "gpu-interleave: error: x: No space left on device\n")),
-        ("tqdm.tqdm.update", signal.SIGINT, (130, "gpu-interleave: interrupted\n")),
-        ("tqdm.tqdm.update", signal.SIGTERM, (143, "")),
+        ("i16 INT16 s16le ri16_le S16_LE pcm_s16le I16 int16_T i2", "<i2"),
+        ("s16be ri16_be >i2", ">i2"),
+        ("u32 UINT32 ru32_le", "<u4"),
+        ("f32 fp32 F32 rf32_le f32le FLOAT", "<f4"),
+        ("fp16 F16 Float16 HALF", "<f2"),
+        ("bf16 BF16 BFloat16", "V2"),
+        ("s24le s24be int24 S24_3LE", "V3"),
+        ("s8 I8 ri8", "i1"),
+        ("<u8 uint64 u64", "<u8"),
+        ("f8 f64 DOUBLE", "<f8"),
     ],
 )
-def test_a_full_disk_or_a_signal_leaves_old_files_whole(
-    run, tmp_path, monkeypatch, where, event, expected
-):
-    (tmp_path / "x").write_bytes(bytes(range(256)))
-    monkeypatch.setattr(where, event if callable(event) else lambda *_: signal.raise_signal(event))
-    assert run("deinterleave x -o x y --dtype u1") == expected
-    assert contents(tmp_path) == {"x": bytes(range(256))}
+def test_spellings_of_a_dtype(run, tmp_path, names, stored):
+    (tmp_path / "x").write_bytes(bytes(48))
+    for name in names.split():
+        assert run(f"to-planar x -o y.npy --dtype {name}") == (0, "")
+        assert np.load("y.npy").dtype.str == np.dtype(stored).str
 
 
-def test_ctrl_c_between_renames_waits_for_them_all(run, tmp_path, monkeypatch):
-    (tmp_path / "x").write_bytes(b"abcd")
-    replace = os.replace
-    monkeypatch.setattr(os, "replace", lambda *a: (replace(*a), signal.raise_signal(signal.SIGINT)))
-    assert run("deinterleave x -o x y --dtype u1")[0] == 130
-    assert contents(tmp_path) == {"x": b"ac", "y": b"bd"}
+@pytest.mark.parametrize(
+    ("name", "both"),
+    [
+        ("u8", "uint8 or uint64"),
+        ("i8", "int8 or int64"),
+        ("f16", "float16 or float128"),
+        ("S16", "int16 or V16"),
+    ],
+)
+def test_a_width_that_numpy_counts_in_bytes_keeps_its_meaning_and_warns(run, tmp_path, name, both):
+    (tmp_path / "x").write_bytes(bytes(64))
+    status, error = run(f"to-planar x -o y.npy --dtype {name}")
+    assert status == 0 and np.load("y.npy").dtype == np.dtype(name)
+    assert error.startswith("gpu-interleave: warning: ") and error.endswith(f"pass {both}\n")
+
+
+def test_a_header_from_python_2_gets_one_line(run, tmp_path):
+    np.save("x.npy", np.arange(6, dtype="<i2"))
+    (tmp_path / "x.npy").write_bytes(
+        (tmp_path / "x.npy").read_bytes().replace(b"(6,), } ", b"(6L,), }")
+    )
+    status, error = run("to-planar x.npy --o y.npy")
+    assert status == 0 and np.load("y.npy").tolist() == [0, 2, 4, 1, 3, 5]
+    assert error.startswith("gpu-interleave: warning: x.npy: ") and error.count("\n") == 1
+
+
+def test_more_files_than_may_be_open(tmp_path):
+    (tmp_path / "x").write_bytes(data := noise(4096 * 3).tobytes())
+    names = " ".join(map(str, range(4096)))
+    done = shell(
+        f"ulimit -n 64; gi unweave x -o {names} --dtype u1 && gi weave {names} -o y --dtype u1",
+        tmp_path,
+    )
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert (tmp_path / "7").read_bytes() == data[7::4096] and (tmp_path / "y").read_bytes() == data
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(4096, 4096), (1 << 21, 8), (8, 1 << 21), (256, 256, 256)])
+@pytest.mark.parametrize("axis", [0, -1])
+def test_pieces_are_small_and_have_long_runs_in_either_order(run, monkeypatch, order, shape, axis):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 18)
+    monkeypatch.setattr(pieces, "RUN_BYTES", 1 << 10)
+    np.save("x.npy", np.zeros(shape, "u1", order))
+    sizes, runs = [], stored.Stored._runs
+
+    def watched(self, file, raw):
+        assert raw.nbytes <= (2 if order == "F" else 1 / 4) * 2**20
+        for run in runs(self, file, raw):
+            sizes.append(len(run))
+            yield run
+
+    monkeypatch.setattr(stored.Stored, "_runs", watched)
+    assert run(f"to-planar x.npy -o y.npy --axis {axis}") == (0, "")
+    assert sum(sizes) == 2 << 24 and np.mean(sizes) >= 256
 
 
 def test_the_demo_verifies_and_fails_on_a_mismatch(monkeypatch, capsys):

@@ -1,79 +1,104 @@
-"""The file commands: the library's own plan, run a piece at a time between memory maps."""
+"""The file commands: read the inputs, and write or check the results, a stretch at a time."""
 
 import argparse
-import mmap
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 
 from tqdm import tqdm
 
 from .. import _nvtx
-from .._arguments import MAX_WAYS, integer
-from .._arrays.numpy import MEMORY
-from .._cpu import executor
-from .._ops.pair import Deinterleave, Interleave
-from .._ops.ways import Unweave, Weave
 from .._plan.ops import Op
-from .._plan.plans import Overlap, plan_into, plan_of
-from .._types import HostArray
-from . import files
-from .replace import replacing
-
-# Between pieces the progress bar moves and mapped pages are let go.
-PIECE_BYTES = 32 << 20
-
-
-def run(args: argparse.Namespace) -> None:
-    paths = [path for path in (args.first, args.second, *args.rest) if path is not None]
-    ways = integer("the number of files", max(len(paths), len(args.output)), 2, MAX_WAYS)
-    block = integer("--block", args.block, 1)
-    offered = (
-        *(kind.of(args.axis, args.valid) for kind in (Interleave, Deinterleave)),
-        *(kind(args.axis, ways, block) for kind in (Weave, Unweave)),
-    )
-    op = {op.name: op for op in offered}[args.command]
-    inputs = [files.read(path, args.dtype, args.shape) for path in paths]
-    if all(map(files.is_npy, paths)):
-        _check_description(paths[0], inputs[0], args)
-    dtype = inputs[0].dtype
-    for path, x in zip(paths, inputs):
-        if x.dtype != dtype:
-            raise TypeError(f"{path}: holds {x.dtype}, but {paths[0]} holds {dtype}; convert one")
-    with files.naming(", ".join(paths)):
-        shapes = op.result_shapes([x.shape for x in inputs])
-    with replacing(args.output) as drafts:
-        outputs = []
-        for path, draft, shape in zip(args.output, drafts, shapes):
-            with files.naming(path):
-                outputs.append(files.create(draft, files.is_npy(path), dtype, shape))
-        _fill(op, inputs, outputs)
-        del inputs, outputs, x  # Windows will not rename a mapped file
+from .._types import DType, HostArray
+from . import check, parser, pieces, replace, streams, stretches
+from .drafts import Draft
+from .files import STREAM, Files, Raw, is_npy
+from .stored import Stored
+from .stretches import Source
 
 
-def _check_description(path: str, x: HostArray, args: argparse.Namespace) -> None:
-    """With no raw input to describe, --dtype and --shape may only repeat the header."""
-    shape = args.shape or x.shape
-    if (
-        (args.dtype is not None and args.dtype != x.dtype)
-        or len(shape) != x.ndim
-        or any(given not in (-1, length) for given, length in zip(shape, x.shape))
+def run(args: argparse.Namespace) -> int:
+    op, paths = parser.operation(args), parser.inputs(args)
+    outputs, dumps = args.output or [], args.check or []
+    if (paths + dumps).count(STREAM) > 1 or outputs.count(STREAM) > 1:
+        raise ValueError("-: is named twice; only one file can be a stream in each direction")
+    raw, named = Raw(args.dtype, args.shape, args.offset), [x for x in outputs if x != STREAM]
+    with Files(len(paths + outputs + dumps)) as files:
+        sources: list[Source] = [
+            streams.Input(raw) if x == STREAM else files.read(x, raw) for x in paths
+        ]
+        _check_description(paths, sources, raw)
+        replace.targets(named)  # before a stream is used up
+        flowing = STREAM in paths + outputs and not dumps
+        cut, total = stretches.cut(op, sources, files, flowing)
+        progress = tqdm(total=total, unit="B", unit_scale=True, disable=None, delay=1)
+        with progress, _nvtx.named_range(op.name, 2 * (total or 0)):
+            job = _Job(op, sources[0].dtype, cut, files, progress.update)
+            if not dumps:
+                replace.replace(named, partial(job.write, outputs))
+                return 0
+            verdict, status = job.check(dumps, raw.offset)
+    print(verdict)
+    return status
+
+
+@dataclass
+class _Job:
+    op: Op
+    dtype: DType
+    cut: Iterable[Sequence[Stored]]
+    files: Files
+    advance: Callable[[int], object]
+
+    def write(self, outputs: Sequence[str], drafts: Sequence[str]) -> None:
+        paths = iter(drafts)
+        sinks = [
+            streams.Output(self.dtype)
+            if x == STREAM
+            else Draft(x, next(paths), self.dtype, self.files)
+            for x in outputs
+        ]
+        for inputs in self.cut:
+            shapes = stretches.result_shapes(self.op, inputs)
+            with contextlib.ExitStack() as stack:
+                targets = [stack.enter_context(x.stretch(n)) for x, n in zip(sinks, shapes)]
+                for window, result in self._results(inputs, targets):
+                    window.write(result)
+        self.files.close()  # Windows will not rename an open file
+
+    def check(self, paths: Sequence[str], offset: int | None) -> tuple[str, int]:
+        (inputs,) = self.cut
+        region, shapes = self.op.filled(len(inputs)), stretches.result_shapes(self.op, inputs)
+        dumps = [
+            check.dump(x, self.files, self.dtype, n, offset, region) for x, n in zip(paths, shapes)
+        ]
+        return check.compare(self._results(inputs, dumps), dumps, region)
+
+    def _results(
+        self, inputs: Sequence[Stored], targets: Sequence[Stored]
+    ) -> Iterator[tuple[Stored, HostArray]]:
+        for window, result in pieces.results(self.op, inputs, targets):
+            yield window, result
+            self.advance(result.nbytes)
+
+
+def _check_description(paths: Sequence[str], sources: Sequence[Source], raw: Raw) -> None:
+    first = sources[0]
+    for path, x in zip(paths, sources):
+        if x.dtype != first.dtype:
+            raise TypeError(
+                f"{path}: holds {x.dtype}, but {paths[0]} holds {first.dtype}; convert one"
+            )
+    # With no raw input to describe, the options may only repeat the header.
+    shape = raw.shape or first.shape
+    if all(map(is_npy, paths)) and (
+        raw.offset
+        or (raw.dtype is not None and raw.dtype != first.dtype)
+        or len(shape) != len(first.shape)
+        or any(given not in (-1, length) for given, length in zip(shape, first.shape))
     ):
         raise ValueError(
-            f"{path}: its header says {x.dtype} of shape {x.shape}; "
-            "leave off --dtype and --shape, which describe raw inputs"
+            f"{paths[0]}: its header says {first.dtype} of shape {first.shape}; "
+            "leave off --dtype, --shape and --offset, which describe raw inputs"
         )
-
-
-def _fill(op: Op, inputs: Sequence[HostArray], outputs: Sequence[HostArray]) -> None:
-    arrays = [*inputs, *outputs]
-    plan = plan_into(op, len(inputs), Overlap(), 0, *map(MEMORY.layout, arrays))
-    addresses = [*map(MEMORY.address, arrays)]
-    pieces = (p for phase in plan.phases for move in phase for p in move.pieces(PIECE_BYTES))
-    progress = tqdm(total=plan.nbytes, unit="B", unit_scale=True, disable=None, delay=1)
-    with progress, _nvtx.named_range(op.name, 2 * plan.nbytes):
-        for piece in pieces:
-            executor.run([[(plan_of([[piece]]), addresses)]], fresh=True)
-            progress.update(piece.nbytes)
-            # The page cache keeps the data; this only keeps it out of our resident size.
-            for x in arrays:
-                if isinstance(x.base, mmap.mmap) and hasattr(mmap, "MADV_DONTNEED"):
-                    x.base.madvise(mmap.MADV_DONTNEED)

@@ -4,73 +4,114 @@ import contextlib
 import os
 import secrets
 import shutil
-import signal
-from collections.abc import Iterator, Sequence
+import stat
+import warnings
+from collections.abc import Callable, Sequence
 
-from .files import naming
-
-
-@contextlib.contextmanager
-def replacing(paths: Sequence[str]) -> Iterator[list[str]]:
-    """Yield a new, empty file beside each path; rename them all if the block succeeds."""
-    targets = _targets(paths)
-    drafts: list[str] = []
-    try:
-        for path, target in zip(paths, targets):
-            name = f".gpu-interleave-{secrets.token_hex(8)}.tmp"
-            with naming(path), _uninterrupted():
-                draft = os.path.join(os.path.dirname(target), name)
-                open(draft, "xb").close()
-                drafts.append(draft)
-                if os.path.exists(target):
-                    shutil.copymode(target, draft)
-        yield drafts
-        for path, target, draft in zip(paths, targets, drafts):
-            # An old file may be the only other copy, so its successor reaches the disk first.
-            if os.path.exists(target):
-                with naming(path), open(draft, "r+b") as file:
-                    os.fsync(file.fileno())
-        with _uninterrupted():
-            for path, target, draft in zip(paths, targets, drafts):
-                with naming(path):
-                    os.replace(draft, target)
-    finally:
-        with _uninterrupted():
-            for draft in drafts:
-                with contextlib.suppress(FileNotFoundError):
-                    os.remove(draft)
+from . import files, signals
+from .stored import naming
 
 
-def _targets(paths: Sequence[str]) -> list[str]:
-    """The files that `paths` lead to; or a refusal of any that a rename would fail on."""
-    targets: dict[str, None] = {}
+def targets(paths: Sequence[str]) -> list[str]:
+    """The files that `paths` lead to; or a refusal of any that should not be written."""
+    found: dict[str, None] = {}
     for path in paths:
         with naming(path):
+            if kind := files.container(path):
+                raise ValueError(
+                    f"would be taken for {kind[0]}, but would hold raw data; "
+                    "name it .raw or .npy, and convert that"
+                )
             target = os.path.realpath(path)
-            if target in targets:
+            if target in found:
                 raise ValueError("is named twice as an output; give each output its own name")
             with contextlib.suppress(FileNotFoundError):
                 os.stat(target)
                 if not os.path.isfile(target):
-                    raise ValueError("is not a regular file; name a file to write")
+                    raise ValueError("is not a regular file; name a file, or - for standard output")
                 if not os.access(target, os.W_OK):
                     raise ValueError("is read-only; make it writable, or name another file")
-            if not os.path.basename(path):
+            if os.path.basename(path) in ("", os.curdir, os.pardir):
                 raise ValueError("names a directory; name a file to write")
-            targets[target] = None
-    return list(targets)
+            os.stat(os.path.dirname(path) or os.curdir)  # `realpath` passes over what is missing
+            found[target] = None
+    return list(found)
 
 
-@contextlib.contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Put off the signals that end the program until the block is done."""
-    caught: list[int] = []
-    ending = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
-    handlers = [signal.signal(number, lambda number, _: caught.append(number)) for number in ending]
+def replace(paths: Sequence[str], fill: Callable[[list[str]], None]) -> None:
+    """Give `fill` a new, empty file beside each path, and then put them all in place."""
+    places = targets(paths)
+    drafts: list[str] = []
     try:
-        yield
+        for path, target in zip(paths, places):
+            with naming(path):
+                drafts.append(_beside(target, "tmp"))
+                _create(drafts[-1], target, path)
+        fill(drafts)
+        for path, target, draft in zip(paths, places, drafts):
+            # An old file may be the only other copy, so its successor reaches the disk first.
+            if os.path.exists(target):
+                with naming(path), open(draft, "r+b") as file:
+                    os.fsync(file.fileno())
+        with signals.put_off():
+            _rename_all(paths, places, drafts)
     finally:
-        for number, handler in zip(ending, handlers):
-            signal.signal(number, handler)
-        if caught:
-            signal.raise_signal(caught[0])
+        # Only one signal ever raises, so one of these two runs to its end.
+        try:
+            _remove(drafts)
+        finally:
+            _remove(drafts)
+
+
+def _beside(target: str, suffix: str) -> str:
+    return os.path.join(os.path.dirname(target), f".gpu-interleave-{secrets.token_hex(8)}.{suffix}")
+
+
+def _create(draft: str, target: str, name: str) -> None:
+    """With the owner, group and permissions of the file that it replaces, as far as is allowed."""
+    replacing = os.path.exists(target)
+    os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if replacing else 0o666))
+    if not replacing:
+        return
+    old = os.stat(target)
+    for owner, group in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
+        with contextlib.suppress(OSError):
+            os.chown(draft, owner, group)
+    with contextlib.suppress(PermissionError):  # a file system may have no permissions
+        shutil.copystat(target, draft)  # which takes in access control lists
+        os.utime(draft)
+    special = (old.st_mode >> 3 ^ old.st_mode) & stat.S_IRWXO
+    if special and os.stat(draft).st_gid != old.st_gid:
+        warnings.warn(f"{name}: loses its group ({old.st_gid}), as you are not in it", stacklevel=1)
+
+
+def _rename_all(paths: Sequence[str], places: Sequence[str], drafts: Sequence[str]) -> None:
+    """Old files step aside until the last rename has succeeded, and come back if one fails."""
+    kept: dict[str, str] = {}
+    new = []
+    try:
+        for path, target, draft in zip(paths, places, drafts):
+            with naming(path):
+                old = os.path.exists(target)
+                # A hard link in place of this could not be removed again from a sticky folder.
+                if old and target != places[-1]:
+                    os.replace(target, aside := _beside(target, "old"))
+                    kept[target] = aside
+                os.replace(draft, target)
+                new += [target] * (not old)
+    except OSError as error:
+        _remove(new)
+        stranded = []
+        for target, aside in kept.items():
+            try:
+                os.replace(aside, target)
+            except OSError:
+                stranded.append(f"the old {target} is now {aside}")
+        raise OSError(f"{error}; {', '.join(stranded) or 'no output was replaced'}") from None
+    _remove([*kept.values()])
+
+
+def _remove(paths: Sequence[str]) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.remove(path)

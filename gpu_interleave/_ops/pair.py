@@ -1,6 +1,6 @@
 """The Atlas instruction: two arrays become the halves of their woven stream, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from .._arrays.formulas import Formulas, along
 from .._dispatch import call
 from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
-from .._plan.ops import Op, Shortcut
+from .._plan.ops import Op, Part, Shortcut
 from .._types import A, Array, HostArray, Layout, Numbers, Shape
 from .ways import Unweave, Weave
 
@@ -116,6 +116,13 @@ class _Pair(Op):
                 "or use weave and unweave, which take any length"
             )
         return [shape if len(inputs) == 2 else resized(shape, axis, shape[axis] // 2)] * 2
+
+    def parts(self, lengths: Sequence[int], least: int) -> Iterable[Part] | None:
+        op, length = (Weave if self.weaving else Unweave)(self.axis), lengths[0]
+        halves = [
+            (part, part * length // 2, (part + 1) * length // 2) for part in range(len(lengths))
+        ]
+        return [(op, [(0, a, b), (1, a, b)], (part, 0, length)) for part, a, b in halves]
 
     def lower(self, operands: Operands) -> list[Move]:
         # The second woven part takes up each plane where the first left off.

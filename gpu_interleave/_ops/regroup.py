@@ -1,6 +1,6 @@
 """Within one array, planes that lie end to end become woven, and back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -9,7 +9,7 @@ from .._arrays.formulas import Formulas, along
 from .._dispatch import call
 from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
-from .._plan.ops import Op, Shortcut
+from .._plan.ops import Op, Part, Shortcut
 from .._types import A, Array, Layout, Numbers, Shape
 from .rounds import Blocks, Rounds, read_round
 from .ways import Unweave, Weave
@@ -118,6 +118,13 @@ class _Regroup(Rounds):
             return [steps.xp.reshape(steps.concat(pieces, axis + 1), shape)]
         swapped = steps.swapped(steps.xp.reshape(arrays[0], self._split(shape, axis)), axis + 1)
         return [steps.xp.reshape(steps.copy(swapped), shape)]
+
+    def parts(self, lengths: Sequence[int], least: int) -> Iterator[Part]:
+        op = (Weave if self.weaving else Unweave)(self.axis, self.ways, self.block, self.pattern)
+        span = self.span or lengths[0]
+        ends = [*pairwise(self.starts(span // sum(self.shares)))]
+        for at in range(0, lengths[0], span):
+            yield op, [(0, at + start, at + stop) for start, stop in ends], (0, at, at + span)
 
     def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
         shape = inputs[0][0]

@@ -8,7 +8,7 @@ from .._arrays.formulas import Formulas, along
 from .._dispatch import call
 from .._plan.lowering import Operands
 from .._plan.moves import Move, resized
-from .._plan.ops import Op, Shortcut
+from .._plan.ops import Op, Part, Shortcut
 from .._types import A, Array, HostArray, Layout, Numbers, Shape
 from .rounds import Blocks, Rounds, read_round
 
@@ -90,6 +90,22 @@ class _Separate(Rounds):
         if last := [operands.ref(x, rounds, 1) for x in operands.planes[:longer]]:
             moves.append(operands.move(last, (1, 1, 1), longer, rounds * self.ways))
         return moves
+
+    def parts(self, lengths: Sequence[int], least: int) -> Iterable[Part] | None:
+        """Each turn as a copy. Those of a last, short round come out empty."""
+        turns, shares = self.turns, self.shares
+        pitch, copy = sum(shares), type(self)(self.axis, 1)
+        if pitch < max(2, least * len(turns)):
+            return None
+        return (
+            (
+                copy,
+                [(k, a := count * shares[k] + taken, a + size)],
+                (0, b := count * pitch + at, b + size),
+            )
+            for count in range(-(-sum(lengths) // pitch))
+            for k, size, taken, at in turns
+        )
 
 
 class Weave(_Separate):

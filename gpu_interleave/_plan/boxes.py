@@ -1,36 +1,39 @@
-"""Cutting a move into boxes that suit both its sides, however differently their memory runs."""
+"""Boxes that have long runs in several views at once, however differently their memory runs."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from math import prod
 
 from .._types import Shape
 from .moves import Move
 
 
-def reaching(move: Move, reach: int) -> Shape:
-    """The box that spans `reach` bytes of every view, along each axis that has so many.
+def reaching(shape: Shape, views: Collection[Shape], reach: int, whole: Shape = ()) -> Shape:
+    """The box that spans `reach` bytes of views with these strides, along each axis that has them.
 
     Its lengths are whole axes or powers of two, so every box is as well aligned as the first.
     """
-    columns = zip(*{ref.strides for ref in move.planes + move.woven})
-    least = [min([abs(stride) for stride in column if stride], default=1) for column in columns]
+    least = [min([abs(stride) for stride in own if stride], default=1) for own in zip(*views)]
     return tuple(
-        length if axis in move.line else min(length, 1 << ((reach - 1) // stride).bit_length())
-        for axis, (length, stride) in enumerate(zip(move.shape, least))
+        length if axis in whole else min(length, 1 << ((reach - 1) // stride).bit_length())
+        for axis, (length, stride) in enumerate(zip(shape, least))
     )
 
 
-def within(move: Move, limit: int) -> Shape:
-    """The largest such box that writes at most `limit` bytes; or one cell, or one whole line."""
-    if move.nbytes <= limit:
-        return move.shape
-    cells = limit * prod(move.shape) // move.nbytes
+def largest(shape: Shape, views: Collection[Shape], cells: int, whole: Shape = ()) -> Shape:
+    """The largest such box of at most so many cells; or else the smallest."""
+    if prod(shape) <= cells:
+        return shape
     bits = 0
     for step in (32, 16, 8, 4, 2, 1):
-        if prod(reaching(move, 1 << bits + step)) <= cells:
+        if prod(reaching(shape, views, 1 << bits + step, whole)) <= cells:
             bits += step
-    return reaching(move, 1 << bits)
+    return reaching(shape, views, 1 << bits, whole)
+
+
+def within(move: Move, limit: int) -> Shape:
+    """The box of a move that writes at most `limit` bytes; or one cell, or one whole line."""
+    return largest(move.shape, move.strides, limit * prod(move.shape) // move.nbytes, move.line)
 
 
 def grids(shape: Shape, box: Shape) -> Iterator[tuple[list[slice], Shape]]:

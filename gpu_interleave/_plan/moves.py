@@ -46,6 +46,10 @@ class Move(NamedTuple):
         return self.woven if self.weaving else self.planes
 
     @property
+    def strides(self) -> set[Shape]:
+        return {ref.strides for ref in self.planes + self.woven}
+
+    @property
     def firsts(self) -> Shape | None:
         """If the last axis runs through adjacent bytes on both sides: for each way, the first of
         those that take turns with it in one row, as the two Y of YUYV do."""

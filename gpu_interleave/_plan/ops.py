@@ -1,7 +1,7 @@
 """What the rest of the package may ask of an operation. The operations are in `_ops/`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 
 # (inputs, out) -> the results, or None to decline. Only the first input is known to be an array.
 Shortcut = Callable[[Sequence[Any], Any], Sequence[HostArray] | None]
+
+# On the axis: (which input or which output, start, stop).
+Stretch = tuple[int, int, int]
+# A weave or an unweave, its planes, and its woven side.
+Part = tuple["Op", Sequence[Stretch], Stretch]
 
 
 @dataclass(unsafe_hash=True)  # never changed; but a frozen one takes twice as long to make
@@ -54,6 +59,10 @@ class Op(ABC):
     ) -> list[Array] | None:
         """The results from slices, if a period does not suit a chunk of that length."""
         return self.formula(steps, arrays, axis)
+
+    def parts(self, lengths: Sequence[int], least: int) -> Iterable[Part] | None:
+        """The same work with shorter periods, if its stretches would be about `least` or longer."""
+        return None
 
     def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
         """New outputs by slicing, for small NumPy arrays of these shapes, if that is quicker."""

@@ -57,7 +57,7 @@ def fit(move: Move, streaming: bool, hinted: bool) -> tuple[Form, list[int]]:
 def _boxes(move: Move) -> Iterator[Shape]:
     """The best first: runs of whole cache lines, and then ever shorter ones."""
     for reach in (lcm(move.unit, LINE), 64, 32, 16, 8, 4, 2):
-        *rows, size = box = boxes.reaching(move, reach)
+        *rows, size = box = boxes.reaching(move.shape, move.strides, reach)
         if prod(rows) > 1:
             yield box
             continue

@@ -1,0 +1,59 @@
+"""The names that people give to `--dtype`. Only the width matters, and what a .npy header says."""
+
+import argparse
+import re
+import warnings
+
+import numpy as np
+
+from .._arguments import vendor_dtype
+from .._types import DType
+
+# NumPy counts these in bytes or characters; most who type them mean bits, as in the second name.
+_TRAPS = {
+    **{"u8": "uint8", "i8": "int8", "f16": "float16"},
+    **{"U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64"},
+    **{"S8": "int8", "S16": "int16", "S24": "s24le", "S32": "int32", "S64": "int64"},
+}
+# As in Rust, FFmpeg, ALSA, SigMF and safetensors. ALSA's S24_LE has four bytes, and s24le three.
+_IN_BITS = re.compile(
+    r"(?:pcm_|r)?(?P<kind>u|uint|s|i|int|f|fp|float|bf|bfloat)(?P<bits>8|16|24(?!_[lb])|32|64)"
+    r"(?:(?:_|(?<=24)_3)?(?P<order>[lb])e)?"
+)
+
+
+def parse(text: str) -> DType:
+    dtype = _numpy(vendor_dtype(text))
+    if dtype is not None and text in _TRAPS:
+        named = f"a string of {dtype.itemsize} bytes" if dtype.kind in "SU" else dtype.name
+        warnings.warn(
+            f"--dtype {text} is {named}, as in NumPy, and not {_TRAPS[text]}; "
+            f"pass {_TRAPS[text]} or {f'V{dtype.itemsize}' if dtype.kind in 'SU' else named}",
+            stacklevel=1,
+        )
+    if dtype is None:
+        dtype = _spelled(vendor_dtype(text.lower()))
+    if dtype is None:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a fixed-size dtype; pass one such as uint8, int16, float32, bf16, "
+            "s24le, or V12 for any 12 bytes"
+        )
+    return dtype
+
+
+def _numpy(name: str) -> DType | None:
+    try:
+        dtype = np.dtype("V2" if name == "bfloat16" else name)
+    except (SyntaxError, TypeError, ValueError):
+        return None
+    return dtype if dtype.itemsize and not dtype.hasobject and not dtype.shape else None
+
+
+def _spelled(name: str) -> DType | None:
+    if not (found := _IN_BITS.fullmatch(name)):
+        return _numpy(name) if re.fullmatch(r"complex\d+|double|bool", name) else None
+    kind, size = found["kind"][0].replace("s", "i"), int(found["bits"]) // 8
+    if (kind, size) in (("b", 2), ("f", 1), ("i", 3), ("u", 3)):  # which .npy has no name for
+        return np.dtype(f"V{size}")
+    order = {"l": "<", "b": ">", None: "="}[found["order"]]
+    return None if kind == "b" else _numpy(f"{order}{kind}{size}")
