@@ -40,7 +40,7 @@ def run(memory: Memory[A], queue: launch.Queue | None, entries: Sequence[Entry])
             made = [empty(shape, arrays[0]) for shape in plan.shapes]
             wave.append((plan, [*map(address, arrays), *map(address, made)]))
             results.append(made)
-        _execute([wave], queue, fresh=True)
+        _execute([wave], queue)
         return results
 
     overlaps, layouts, addresses = memory.survey(entries)
@@ -50,7 +50,7 @@ def run(memory: Memory[A], queue: launch.Queue | None, entries: Sequence[Entry])
     # memory out again only in the order of its stream.
     start = address(_buffer := scratch(size, entries[0].inputs[0])) if size else 0
     bound = [[(planned[k], [*addresses[k], start + at]) for k, at in w.items()] for w in grouped]
-    _execute(bound, queue, fresh=False)
+    _execute(bound, queue)
     return [entry.out for entry in entries]
 
 
@@ -71,8 +71,8 @@ def _plan(
     return plans.plan_into(op, inputs, overlap, slab, *layouts)
 
 
-def _execute(grouped: Sequence[Sequence[Bound]], queue: launch.Queue | None, fresh: bool) -> None:
+def _execute(grouped: Sequence[Sequence[Bound]], queue: launch.Queue | None) -> None:
     if queue is None:
-        executor.run(grouped, fresh)
+        executor.run(grouped)
     else:
         launch.run(grouped, *queue)

@@ -58,7 +58,7 @@ def many(entries: Sequence[Entry]) -> Groups | None:
                 plans[index] = in_place
     else:
         return None
-    executor.run([[*zip(plans, places)]], fresh=not into)
+    executor.run([[*zip(plans, places)]])
     return results
 
 

@@ -88,7 +88,7 @@ def forget() -> None:
 def run_one(plan: Plan, addresses: list[int]) -> Program | None:
     """`run` for a call that is one plan, with less Python. Gives the program if it is for good."""
     if plan.nbytes >= LARGE_BYTES:
-        run([[(plan, addresses)]], fresh=bool(plan.shapes))
+        run([[(plan, addresses)]])
         return None
     account = _account(plan)
     program = account.charged()
@@ -96,8 +96,7 @@ def run_one(plan: Plan, addresses: list[int]) -> Program | None:
     return program if account.owed <= 0 else None
 
 
-def run(waves: Sequence[Sequence[Bound]], fresh: bool) -> None:
-    """`fresh` says that the outputs' pages are untouched so far."""
+def run(waves: Sequence[Sequence[Bound]]) -> None:
     total = sum([plan.nbytes for wave in waves for plan, _ in wave])
     workers = threads.count() if total >= LARGE_BYTES else 0
     compiled = workers > 0 and compiler.enabled()
@@ -107,7 +106,7 @@ def run(waves: Sequence[Sequence[Bound]], fresh: bool) -> None:
         own = []
         for plan, addresses in wave:
             if workers and plan.nbytes >= SHARED_BYTES:
-                streaming = total >= STREAMING_BYTES and not fresh and not _rereads(plan)
+                streaming = total >= STREAMING_BYTES and not _rereads(plan)
                 program = _large(plan, compiled, streaming)
             else:
                 program = _account(plan).charged()

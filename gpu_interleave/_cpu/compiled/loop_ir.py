@@ -49,14 +49,19 @@ def module(form: Form, prefix: str, features: Sequence[str]) -> str:
         at = [_clamped(w, loops.enter_context(w.loop(0, n, k)), n, k) for n, k in outer]
         for cell, runs in zip(form.cells, parts):
             rows = [run._replace(start=_moved(w, run.start, at, run.strides)) for run in runs]
-            first = _first(w, form, cell, rows[len(cell.loads)], length)
-            with w.loop(first, length, form.step) as counter:
-                forwards = w.choose(w.op("icmp slt", counter, 0), 0, counter)
-                place = _clamped(w, forwards, length, form.step)
-                starts = [_moved(w, run.start, [place], run.strides[-1:]) for run in rows]
+            groups = _paced(form, cell, rows)
+            firsts = [_first(w, form, own[len(cell.loads)], length) for _, own in groups]
+            stop = w.op("sub", length, firsts[0] if len(groups) == 1 else 1 - form.step)
+            with w.loop(0, stop, form.step) as counter:
                 if form.hinted:
                     _follow_hint(w, soon, halved, sum(map(len, cell.stores)) * form.lane)
-                _cell(w, form, cell, starts, _vector_bytes(form, features) // form.lane)
+                for (share, own), first in zip(groups, firsts):
+                    ahead = w.op("add", counter, first)
+                    place = _clamped(
+                        w, w.choose(w.op("icmp slt", ahead, 0), 0, ahead), length, form.step
+                    )
+                    starts = [_moved(w, run.start, [place], run.strides[-1:]) for run in own]
+                    _cell(w, form, share, starts, _vector_bytes(form, features) // form.lane)
     if form.streamed:
         w.do("fence seq_cst")  # stores that bypass the cache are otherwise unordered
     return w.text() + "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)\n!0 = !{i32 1}\n"
@@ -80,7 +85,19 @@ def _moved(w: Writer, start: str, indices: Sequence[str], strides: Sequence[Valu
     return start
 
 
-def _first(w: Writer, form: Form, cell: Cell, run: _Run, length: str) -> Value:
+def _paced(form: Form, cell: Cell, runs: Sequence[_Run]) -> list[tuple[Cell, Sequence[_Run]]]:
+    """The cell; or one for each of a few streamed stores, since each is aligned differently."""
+    if form.streamed < LINE or len(cell.stores) > 4:
+        return [(cell, runs)]
+    count = len(cell.loads)
+    # Only the first asks for the sources ahead.
+    return [
+        (Cell(cell.loads, (taken,), (False,) * count if k else cell.dense), [*runs[:count], run])
+        for k, (taken, run) in enumerate(zip(cell.stores, runs[count:]))
+    ]
+
+
+def _first(w: Writer, form: Form, run: _Run, length: str) -> Value:
     """An index, at most 0, from which whole steps align `run` on cache lines, if any can."""
     stride = run.strides[-1]
     if form.streamed == 16 or not isinstance(stride, int) or run.size % LINE:
