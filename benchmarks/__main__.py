@@ -19,7 +19,7 @@ from gpu_interleave._cli import info
 from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 
-from . import cliffs, host_time, memory, overhead, peers, report, throughput
+from . import cliffs, host_time, memory, overhead, peers, report, throughput, timing
 from .cases import all_cases, cpu_cases
 from .memory import MIB
 
@@ -75,6 +75,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     on_gpu = xp is not np
     if not on_gpu:
         print(f"Timing the CPU, because {reason}.", flush=True)
+        timing.level_allocator()
     # A case and its peers hold up to 16 times its input; the largest has no peers but CuPy.
     free = throughput.gpu_memory(xp)[0] if on_gpu else sys.maxsize
     usual = (512 if on_gpu else 128) * MIB
@@ -100,8 +101,6 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     measured = (
         throughput.measure(xp, c, pool, n, args.sweep, skipped) for c, n in zip(cases, sizes)
     )
-    if wanted("overhead") and not args.sweep:
-        measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
     if not on_gpu:
         others = {
             "peers": peers.measure(pool, scale, threads.count(), skipped),
@@ -110,6 +109,8 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             "first call": cliffs.first_call(),
         }
         measured = chain(measured, *(own for name, own in others.items() if wanted(name)))
+    if wanted("overhead") and not args.sweep:
+        measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
     yield results
     # NumPy has one thread, so ours has too, unless a case gives more to all.
     with mock.patch.dict(os.environ, GPU_INTERLEAVE_THREADS="1"):
@@ -129,7 +130,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         results["dask"] = memory.dask_cluster(32 * size)
         yield results
     if not on_gpu and wanted("files") and sys.platform == "linux":
-        results["files"] = memory.files(80 * size)
+        results["files"] = memory.files(scale)
         yield results
 
 

@@ -1,7 +1,7 @@
 """Memory: beyond the outputs, in place, through Dask workers, and through files."""
 
-import filecmp
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -15,7 +15,8 @@ import numpy as np
 
 import gpu_interleave as gi
 
-from .throughput import noise
+from . import timing
+from .throughput import noise, verify
 
 MIB = 1 << 20
 
@@ -68,33 +69,44 @@ def dask_cluster(size: int, limit: int = 512 * MIB) -> dict[str, Any]:
     return {"bytes": size, "workers_bytes": 2 * limit, "seconds": round(seconds, 1)}
 
 
-def files(size: int) -> dict[str, Any]:
-    """The command line against `cp`, each from a synced disk. Needs three times `size` of it."""
-    command = [sys.executable, "-m", "gpu_interleave"]
-    with tempfile.TemporaryDirectory() as directory:
-        source, copy, even, odd = (str(Path(directory, name)) for name in "sceo")
-        piece = noise(np, min(size, 64 * MIB))
-        with open(source, "wb") as file:
-            for _ in range(size // len(piece)):
-                file.write(piece)
-        cp, _ = _process(["cp", "--reflink=never", source, copy])
-        os.remove(copy)
-        ours, peak = _process([*command, "deinterleave", source, "-o", even, odd, "--dtype", "i2"])
-        right = np.array_equal(np.fromfile(odd, "i2", len(piece) // 4), piece.view("i2")[1::2])
-        _process([*command, "weave", even, odd, "-o", copy, "--dtype", "i2"])
-        if not (right and filecmp.cmp(source, copy, shallow=False)):
-            raise SystemExit("files: wrong result")
-    return {"bytes": size, "seconds": ours, "cp_seconds": cp, "private_bytes": peak}
+def files(scale: float) -> list[dict[str, Any]]:
+    """`deinterleave` at the command line beside `cp`, from files in the page cache."""
+    found = []
+    for mib in (100, 1024):
+        x = noise(np, max(1, int(mib * scale * 16)) << 16).view("f4").reshape(-1, 16384)
+        with tempfile.TemporaryDirectory() as directory:
+            c, f, raw, even, odd = (f"{directory}/{n}" for n in ("c.npy", "f.npy", "raw", "e", "o"))
+            np.save(c, x), np.save(f, np.asfortranarray(x)), x.tofile(raw)
+            ours = [sys.executable, "-m", "gpu_interleave", "deinterleave"]
+            for name, command in (
+                ("`cp`", ["cp", "--reflink=never", c, odd]),
+                ("C order", [*ours, c, "-o", even, odd]),
+                ("Fortran order", [*ours, f, "-o", even, odd]),
+                ("from a pipe", [*ours, "-", "-o", even, odd, "--dtype", "f4"]),
+            ):
+                runs = []
+                for _ in range(timing.ROUNDS):
+                    for path in (even, odd):
+                        Path(path).unlink(missing_ok=True)
+                    runs.append(_process(command, raw if "-" in command else os.devnull))
+                if command[0] != "cp":
+                    verify(np, name, [np.fromfile(odd, "f4").reshape(len(x), -1)], [x[:, 1::2]])
+                seconds, peak = map(statistics.median_low, zip(*runs))
+                found.append({"bytes": x.nbytes, "name": name, "seconds": seconds, "peak": peak})
+    return found
 
 
-def _process(command: list[str]) -> tuple[float, int]:
-    """Seconds, and the peak of private memory as sampled from /proc."""
+def _process(command: list[str], source: str) -> tuple[float, int]:
+    """Seconds, and the peak of resident memory as sampled from /proc."""
     os.sync()
     start, peak = time.perf_counter(), 0
-    with subprocess.Popen(command) as process:
+    with (
+        subprocess.Popen(["cat", source], stdout=subprocess.PIPE) as cat,
+        subprocess.Popen(command, stdin=cat.stdout) as process,
+    ):
         while process.poll() is None:
-            _, _, rest = Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")
-            peak = max(peak, int(rest.split()[0]) * 1024 if rest else 0)
+            _, _, rest = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")
+            peak = int(rest.split()[0]) * 1024 if rest else peak
             time.sleep(0.01)
     if process.returncode:
         raise SystemExit(f"{command[0]} failed")

@@ -126,12 +126,11 @@ def _timings(name: str, results: Results) -> list[str]:
             f"Dask: {_mib(dask['bytes'])} went through two workers limited to "
             f"{_mib(dask['workers_bytes'])} between them, verified, in {dask['seconds']} s."
         )
-    if files := results.get("files"):
-        parts.append(
-            f"Files: `gpu-interleave deinterleave` took {files['seconds']} s and "
-            f"{_mib(files['private_bytes'])} of private memory for {_mib(files['bytes'])}; "
-            f"`cp` took {files['cp_seconds']} s."
-        )
+    if "files" in results:
+        rows = [
+            (_mib(x["bytes"]), x["name"], x["seconds"], _mib(x["peak"])) for x in results["files"]
+        ]
+        parts += ["### Files", _table(("Input", "Case", "Seconds", "Peak memory"), rows)]
     return parts
 
 

@@ -1,5 +1,7 @@
 """Timing contenders in turn, so that a slow moment of the machine falls on them all."""
 
+import ctypes
+import platform
 import statistics
 import time
 from collections.abc import Callable
@@ -13,6 +15,14 @@ Times = dict[str, dict[str, float]]
 ROUNDS = 5
 # A sample repeats its call for about this long, which hides the cost of starting and waiting.
 SAMPLE_SECONDS = 0.01
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+def level_allocator() -> None:
+    """From 4 MiB, every new array gets new pages. Left alone, glibc recycles them for only some."""
+    if platform.libc_ver()[0] == "glibc":
+        for option, size in ((_MMAP_THRESHOLD, 4 << 20), (_TRIM_THRESHOLD, 16 << 20)):
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def in_turn(xp: Any, contenders: dict[str, Work]) -> Times:
@@ -45,8 +55,7 @@ def summary(seconds: list[float]) -> dict[str, float]:
 
 def _sample(xp: Any, work: Work, repeats: int) -> float:
     # Untimed at first, so that none pays for the state in which another left the allocator.
-    for _ in range(2 if xp is np else 1):
-        _wait(work())
+    _wait(work())
     if xp is np:
         begun = time.perf_counter()
         for _ in range(repeats):
