@@ -102,6 +102,15 @@ def test_streamed_stores_at_any_alignment(backend, ways, dtype, offset):
     )
 
 
+@pytest.mark.backends(*CPU)
+@pytest.mark.parametrize(("dtype", "stride"), [("V32", 1), ("c16", 3), ("u4", 5), ("u8", -9)])
+def test_strides_that_are_no_multiple_of_the_element(backend, dtype, stride):
+    x = np.ndarray(320, dtype, noise(8000), 4000, (stride,))
+    for ways in (2, 16):
+        backend.check("unweave", [x], ways=ways)
+        backend.check("to_interleaved", [x], ways=ways)
+
+
 def test_no_load_leaves_its_operand():
     pytest.importorskip("llvmlite")
     code = """

@@ -77,7 +77,8 @@ def _fit(move: Move, box: Shape, streaming: bool) -> tuple[Form, list[int]] | No
     if prod(box) * move.unit * move.ways * len(parts) ** together > _MOST_BYTES:
         return None
 
-    lane, inner = gcd(move.unit, 8), axes[-1]
+    terms = [n for ref in move.planes + move.woven for n in (ref.offset, ref.step, *ref.strides)]
+    lane, inner = gcd(8, move.unit, *terms), axes[-1]
     job = [n for axis in axes for n in (move.shape[axis], box[axis])]
     cells, streamed = [], LINE * streaming
     for chosen in [parts] if together else [[part] for part in parts]:
@@ -140,8 +141,7 @@ def _runs(
         within = (np.dot(strides, indices)[:, None] + np.arange(0, unit, lane)).ravel()
         places = np.add.outer([refs[index].offset for index in members], within)
         ordered = np.sort(places, None)
-        spaces = np.diff(ordered)
-        cuts = np.flatnonzero((spaces > lane + gap) | (spaces % lane > 0)) + 1
+        cuts = np.flatnonzero(np.diff(ordered) > lane + gap) + 1
         firsts, lasts = ordered[[0, *cuts]], ordered[[*(cuts - 1), -1]]
         lengths = (lasts - firsts) // lane + 1
         before = sum([length for _, length in runs]) + lengths.cumsum() - lengths
