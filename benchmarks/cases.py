@@ -52,7 +52,7 @@ def all_cases() -> list[Case]:
 
 def cpu_cases() -> Iterator[Case]:
     """What a vector loop finds awkward, beyond the cases that a GPU runs too."""
-    for ways, width in ((5, 1), (7, 4), (11, 1), (13, 2), (16, 1), (2, 3), (6, 3)):
+    for ways, width in ((5, 1), (7, 4), (11, 1), (13, 2), (16, 1), (2, 3), (6, 3), (16, 3)):
         yield from _woven("narrow", ways, width, 1024)
     for function, (width, row) in product(
         BOTH, ((1, 2), (1, 6), (2, 14), (4, 18), (2, 66), (4, 66))

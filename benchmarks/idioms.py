@@ -23,7 +23,7 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
         halves = zip(*map(_halves, arrays))
         return [xp.stack(half, -1).reshape(x.shape) for half in halves]
     if case.function == "deinterleave" and len(arrays) == 2:
-        return [xp.concatenate([y[..., way::2] for y in arrays], -1) for way in (0, 1)]
+        return [dense(xp.concatenate([y[..., way::2] for y in arrays], -1)) for way in (0, 1)]
     ways, axis = options.get("ways", 2), options.get("axis", -1) % x.ndim
     if case.function in ("deinterleave", "unweave"):
         return [dense(x[..., way::ways]) for way in range(ways)]

@@ -81,7 +81,7 @@ class Blocked(NumPy):
 
     def active(self):
         limits = {"SHARED_BYTES": 1, "LARGE_BYTES": 1, "STREAMING_BYTES": 1, "TASK_BYTES": 16384}
-        sizes = Sizes(block=4096, slab=256, line=256, chunk=16)
+        sizes = Sizes(block=4096, straight=8192, slab=256, line=256, chunk=16)
         return cpu_with(
             self.no_jit,
             mock.patch.multiple(executor, **limits),

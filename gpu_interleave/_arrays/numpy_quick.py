@@ -27,7 +27,7 @@ _Guard = Callable[[tuple[Any, ...]], object]
 
 # By (op, inputs, whether the outputs are new, and the first input's shape and dtype).
 QUICK: dict[tuple[Any, ...], Shortcut] = {}
-# Up to here, an operation's own shortcut is quicker than NumPy's casts.
+# Up to here, an operation's own shortcut is quicker than NumPy's casts, which stop at 8 ways.
 _SHORTCUT_ITEMS = 1 << 15
 # With `out`, a guard compares operands pair by pair.
 MOST_OPERANDS = 17
@@ -52,7 +52,8 @@ def _quick(known: Known, program: Program, inputs: int, given: int, *apart: Pair
     """In place, the operands that are `given` all count as outputs."""
     shapes, layouts, dtype = known.plan.shapes, known.layouts[:given], known.dtype
     # Slices are quicker to make than views of an address, but copy bit for bit only if plain.
-    sliced = dtype.kind in "iufc" and dtype.isbuiltin == 1 and prod(layouts[0][0]) < _SHORTCUT_ITEMS
+    plain = dtype.kind in "iufc" and dtype.isbuiltin == 1
+    sliced = plain and (len(shapes) > 8 or prod(layouts[0][0]) < _SHORTCUT_ITEMS)
     if shapes and sliced and not program.compiled and (own := known.op.shortcut(layouts)):
         return own
     guard: _Guard

@@ -40,26 +40,42 @@ def one(op: Op, arrays: Sequence[Any], out: Sequence[Any]) -> Sequence[HostArray
 @untraced
 def many(entries: Sequence[Entry]) -> Groups | None:
     """A batch whose entries all have `out`, or none has."""
-    found, places, into = [], [], bool(entries[0].out)
+    return _many_into(entries) if entries[0].out else _many_new(entries)
+
+
+def _many_new(entries: Sequence[Entry]) -> Groups | None:
+    results, wave = [], []
     for op, arrays, out in entries:
         addresses: list[int] = []
-        if bool(out) != into or not (known := _recalled(op, arrays, out, addresses)):
+        if out or not (known := _recalled(op, arrays, out, addresses)):
+            return None
+        results.append(_allocated(known, arrays, addresses))
+        # Whatever is kept until the end, the garbage collector goes through again and again.
+        if known.plan.nbytes < executor.SHARED_BYTES:
+            executor.run_one(known.plan, addresses)
+        else:
+            wave.append((known.plan, addresses))
+    executor.run([wave])
+    return results
+
+
+def _many_into(entries: Sequence[Entry]) -> Groups | None:
+    found, places = [], []
+    for op, arrays, out in entries:
+        addresses: list[int] = []
+        if not out or not (known := _recalled(op, arrays, out, addresses)):
             return None
         found.append(known)
         places.append(addresses)
-    plans, results = [known.plan for known in found], [entry.out for entry in entries]
-    if not into:
-        results = [*map(_allocated, found, [entry.inputs for entry in entries], places)]
-    elif overlaps := plain([known.reach for known in found], places):
-        for index, overlap in enumerate(overlaps):
-            if overlap.under:
-                if not (in_place := found[index].in_place):
-                    return None
-                plans[index] = in_place
-    else:
+    if not (overlaps := plain([known.reach for known in found], places)):
         return None
-    executor.run([[*zip(plans, places)]])
-    return results
+    wave = []
+    for known, overlap, addresses in zip(found, overlaps, places):
+        if not (plan := known.in_place if overlap.under else known.plan):
+            return None
+        wave.append((plan, addresses))
+    executor.run([wave])
+    return [entry.out for entry in entries]
 
 
 def _recalled(

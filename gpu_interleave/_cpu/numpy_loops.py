@@ -20,7 +20,7 @@ from .sweeps import Sizes, Sweep
 
 # Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
 # over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
-SIZES = Sizes(block=2 << 20, slab=1 << 20, line=4 << 20, chunk=64 << 10)
+SIZES = Sizes(block=2 << 20, straight=2 << 20, slab=1 << 20, line=4 << 20, chunk=64 << 10)
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW = 128
 # With fewer units in a way than this, the plainest steps are quickest.

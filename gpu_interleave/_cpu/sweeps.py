@@ -1,6 +1,7 @@
 """Sweeps: the same few steps on each block of a grid. Both kinds of loop run these."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ class Sizes(NamedTuple):
     """In bytes, what suits one kind of loop."""
 
     block: int  # stays in cache while several moves pass over it
+    straight: int  # the most for a block whose views all run the same way, in a single pass
     slab: int  # in place, short lines go through the work area so many bytes at a time
     line: int  # the longest line that goes through it whole
     chunk: int  # the least that is worth a step along a cycle
@@ -59,6 +61,8 @@ def apart(move: Move, sizes: Sizes) -> Iterator[Sweep]:
         move = move.folded().simplified()
     # With many ways, blocks grow so that each way is still worth its overhead.
     limit = sizes.block * max(1, move.ways // 64)
+    if move.ways <= 8 and all(_descends(strides) for strides in move.strides):
+        limit = max(limit, min(sizes.straight, move.nbytes // 16))  # with enough left to share
     if move.unit * move.ways * len(move.woven) > limit:
         move = move.bytewise()
     return over(move, boxes.within(move, limit), lambda block, _: Steps([block.simplified()]))
@@ -80,6 +84,10 @@ def over(move: Move, box: Shape, steps: Callable[[Move, int], Steps]) -> Iterato
             prod(counts),
             prod(counts) * block.nbytes,
         )
+
+
+def _descends(strides: Shape) -> bool:
+    return all(abs(outer) >= abs(inner) for outer, inner in pairwise(strides))
 
 
 def _framed(refs: Sequence[Ref], frames: dict[tuple[int, Shape], int]) -> tuple[Ref, ...]:

@@ -13,8 +13,9 @@ from .cells import LINE, Cell, Form
 from .shuffles import Network, pieces
 from .writer import Value, Writer
 
-# How many cells ahead a streaming loop asks for its sources. Measured: up to 1.1 times as fast.
-_AHEAD = 4
+# How far ahead a streaming loop asks for a lone source. Measured: 1.1 times as fast. With several
+# sources, that far is slower than not asking.
+_AHEAD = 4096
 # In a row of fewer cells, one more to align the stores costs more than it saves.
 ALIGNED_CELLS = 12
 
@@ -134,7 +135,7 @@ def _cell(w: Writer, form: Form, cell: Cell, starts: Sequence[str], widest: int)
         for at, width in pieces(length, widest):
             vectors.append(w(f"load {kind(width)}, ptr {pointer(start, at)}, align 1"))
         for at in range(0, length * form.lane * (dense and form.streamed > 0), LINE):
-            _prefetch(w, w.at(start, _AHEAD * length * form.lane + at, "i8"), 3)
+            _prefetch(w, w.at(start, max(4 * LINE, _AHEAD // len(cell.loads) ** 2) + at, "i8"), 3)
     values = [["zeroinitializer"] * len(taken) for taken in cell.stores]
     if cell.loads:
         network = Network.cheapest(cell, widest)

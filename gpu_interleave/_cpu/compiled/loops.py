@@ -18,7 +18,7 @@ from . import cells, compiler, driver_ir, loop_ir
 
 # Measured on an EPYC: in place, slabs of 4 KiB are 1.6 times as fast as those of 16 KiB or more,
 # since one is written back while the next is still being fetched.
-SIZES = Sizes(block=512 << 10, slab=4 << 10, line=256 << 10, chunk=2 << 10)
+SIZES = Sizes(block=512 << 10, straight=4 << 20, slab=4 << 10, line=256 << 10, chunk=2 << 10)
 # Units this wide lose nothing if the ways are moved one after another.
 _SEPARATE_BYTES = 1024
 # The most work area that a guard can have, since it is on the stack.
