@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -155,7 +155,7 @@ def _share(bound: Sequence[tuple[Loop, list[int]]], workers: int, start: int, wo
 
 
 def _sweeps(plan: Plan, sizes: Sizes) -> list[list[Sweep]]:
-    def of(move: Move) -> Iterator[Sweep]:
+    def of(move: Move) -> Iterable[Sweep]:
         return lines.in_place(move, sizes) if move.line else sweeps.apart(move, sizes)
 
     return [[sweep for move in phase for sweep in of(move)] for phase in plan.phases]

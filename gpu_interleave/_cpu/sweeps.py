@@ -1,6 +1,6 @@
 """Sweeps: the same few steps on each block of a grid. Both kinds of loop run these."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple, Protocol
@@ -55,14 +55,24 @@ class Loop(Protocol):
         """Do the blocks from `first` up to `last`, with a work area at the address `work`."""
 
 
-def apart(move: Move, sizes: Sizes) -> Iterator[Sweep]:
+def apart(move: Move, sizes: Sizes) -> Iterable[Sweep]:
     """The sweeps of a move whose sides share no memory."""
     if move.ways > 8:
         move = move.folded().simplified()
     # With many ways, blocks grow so that each way is still worth its overhead.
     limit = sizes.block * max(1, move.ways // 64)
-    if move.ways <= 8 and all(_descends(strides) for strides in move.strides):
-        limit = max(limit, min(sizes.straight, move.nbytes // 16))  # with enough left to share
+    if (
+        move.nbytes > limit
+        and move.ways <= 8
+        and all(_descends(strides) for strides in move.strides)
+    ):
+        # One block is quickest to prepare; a larger move needs enough of them to share.
+        share = move.nbytes if move.nbytes < sizes.straight else move.nbytes // 16
+        limit = max(limit, min(sizes.straight, share))
+    if move.nbytes <= limit:  # with nothing to move from block to block, operands are frames
+        count = 1 + max([ref.operand for ref in move.planes + move.woven])
+        frames = [Ref(operand, 0, ()) for operand in (*range(count), WORK)]
+        return [Sweep(Steps([move]), (), frames, 1, move.nbytes)]
     if move.unit * move.ways * len(move.woven) > limit:
         move = move.bytewise()
     return over(move, boxes.within(move, limit), lambda block, _: Steps([block.simplified()]))

@@ -3,6 +3,7 @@
 Ways, shared planes, short rows, transposes and odd units are all just different cells.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from math import gcd, lcm, prod
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from numpy.typing import NDArray
 
 from ..._plan import boxes
 from ..._plan.moves import Move, Ref
+from ..._plan.plans import CACHED_PLANS
 from ..._types import Shape
 
 # Of loads, and of stores. More would not fit in registers, and would be slow to compile.
@@ -86,25 +88,38 @@ def _fit(move: Move, box: Shape, streaming: bool) -> tuple[Form, list[int]] | No
         woven = [_stepped(move.woven[part], way) for part, way in pairs]
         planes = [_stepped(move.planes[way], part) for part, way in pairs if move.planes]
         sources, targets = (planes, woven) if move.weaving else (woven, planes)
-        loads, loaded = _runs(sources, box, move.unit, lane, _GAP)
-        stores, stored = _runs(targets, box, move.unit, lane, 0)
-        fetched = sum([length for _, length in loads]) * lane
-        if max(len(loads), len(stores)) > MOST_RUNS or fetched > _MOST_BYTES:
-            return None
-        taken = np.zeros(len(stored), np.int64)
-        taken[stored] = loaded if sources else 0
-        ends = np.cumsum([length for _, length in stores[:-1]], dtype=np.int64)
-        runs = loads + stores
-        cells.append(
-            Cell(
-                tuple([length for _, length in loads]),
-                tuple([tuple(own.tolist()) for own in np.split(taken, ends)]),
-                tuple([ref.strides[inner] * box[inner] == n * lane for ref, n in runs]),
-            )
+        bases = {ref.operand: ref.offset for ref in sources + targets}
+        sides = (
+            tuple([Ref(x.operand, x.offset - bases[x.operand], x.strides) for x in side])
+            for side in (sources, targets)
         )
-        job += [n for x, _ in runs for n in (x.operand, x.offset, *(x.strides[k] for k in axes))]
+        if not (found := _cell(*sides, box, move.unit, lane, inner)):
+            return None
+        cell, runs = found
+        cells.append(cell)
+        stores = runs[len(cell.loads) :]
+        for ref, _ in runs:
+            job += ref.operand, bases[ref.operand] + ref.offset, *(ref.strides[k] for k in axes)
         streamed = min(streamed, _streamed(stores, lane, move.shape, box[inner], axes))
     return Form(lane, tuple(cells), box[inner], len(axes), streamed), job
+
+
+@functools.lru_cache(CACHED_PLANS)
+def _cell(
+    sources: Sequence[Ref], targets: Sequence[Ref], box: Shape, unit: int, lane: int, inner: int
+) -> tuple[Cell, list[tuple[Ref, int]]] | None:
+    """And its runs. No length comes into it, so a stream of ever new lengths finds it cached."""
+    loads, loaded = _runs(sources, box, unit, lane, _GAP)
+    stores, stored = _runs(targets, box, unit, lane, 0)
+    lengths, runs = tuple([length for _, length in loads]), loads + stores
+    if max(len(loads), len(stores)) > MOST_RUNS or sum(lengths) * lane > _MOST_BYTES:
+        return None
+    taken = np.zeros(len(stored), np.int64)
+    taken[stored] = loaded if sources else 0
+    ends = np.cumsum([length for _, length in stores[:-1]], dtype=np.int64)
+    lanes = tuple([tuple(own.tolist()) for own in np.split(taken, ends)])
+    dense = tuple([ref.strides[inner] * box[inner] == n * lane for ref, n in runs])
+    return Cell(lengths, lanes, dense), runs
 
 
 def _streamed(
