@@ -16,7 +16,7 @@ from .._plan.moves import Move, Ref, dense_strides
 from .._plan.staging import rounded
 from .._types import DType, HostArray, Shape
 from .._views import EVERYTHING, opaque
-from .sweeps import Sizes, Sweep
+from .sweeps import Sizes, Sweep, straightened
 
 # Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
 # over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
@@ -85,8 +85,7 @@ class NumPyLoop:
 
 def _steps(move: Move, area: Ref | None) -> tuple[list[Step], int]:
     """The steps of a move, and how many bytes they use of the work area, if they may."""
-    if move.ways > 8 or move.unit >= 256:
-        move = move.folded().simplified()
+    move = straightened(move)
     if move.unit >= 1024:  # NumPy keeps the GIL for up to 500 elements, however wide they are
         return _strided(move.bytewise()), 0
     narrow = 2 <= move.ways <= 8 and move.unit <= 8 and prod(move.shape) >= CLEVER_UNITS
@@ -101,8 +100,7 @@ def _copies(move: Move) -> Iterator[Move]:
     """The strided copies that a move is made of, each from its plane to its woven view."""
     for part, woven in enumerate(move.woven):
         for way, plane in enumerate(move.planes):
-            here = Ref(plane.operand, plane.offset + part * plane.step, plane.strides)
-            there = Ref(woven.operand, woven.offset + way * woven.step, woven.strides)
+            here, there = plane.stepped(part), woven.stepped(way)
             source, target = (here, there) if move.weaving else (there, here)
             yield Move(True, move.shape, move.unit, (source,), (target,))
 
@@ -155,9 +153,8 @@ def _packed(move: Move, area: Ref) -> list[Step]:
 
 def _widened(move: Move) -> list[Step]:
     """Long rows. NumPy vectorizes casts between integer widths, but not strided assignment."""
-    steps = _strided(move)
     if move.ways * move.unit not in (2, 4, 8) or sys.byteorder != "little":
-        return steps
+        return _strided(move)
     wide = opaque(move.ways * move.unit)
 
     def columns(start: int, stop: int) -> list[Step]:
@@ -176,5 +173,6 @@ def _widened(move: Move) -> list[Step]:
         widened = [step._replace(target_dtype=wide) for step in most[1::2] + merged]
         return columns(0, 1)[::2] + last[1::2] + widened
     # The first way fills whole groups, and the others are written over its zeros.
+    steps = _strided(move)
     steps[:: move.ways] = [step._replace(target_dtype=wide) for step in steps[:: move.ways]]
     return steps

@@ -96,6 +96,11 @@ def over(move: Move, box: Shape, steps: Callable[[Move, int], Steps]) -> Iterato
         )
 
 
+def straightened(move: Move) -> Move:
+    """Many ways or wide units as one copy, where they can be, so that its stores run straight."""
+    return move.folded().simplified() if move.ways > 8 or move.unit >= 256 else move
+
+
 def _descends(strides: Shape) -> bool:
     return all(abs(outer) >= abs(inner) for outer, inner in pairwise(strides))
 

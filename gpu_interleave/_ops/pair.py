@@ -158,14 +158,14 @@ class Deinterleave(_Pair):
         return [2] if len(lengths) == 1 else lengths
 
     def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
-        if self.valid or len(inputs) == 1:
-            return None if self.valid else Unweave(self.axis).shortcut(inputs)
-        axis, deal = self.axis, Unweave(self.axis).dealer(len(inputs[0][0]))
+        deal = None if self.valid else Unweave(self.axis).shortcut(inputs)
+        if not deal or len(inputs) == 1:
+            return deal
 
         def joined(arrays: Sequence[HostArray], _: None) -> Sequence[HostArray] | None:
             a, b = arrays
             alike = type(b) is np.ndarray and b.shape == a.shape and b.dtype is a.dtype
-            return deal([np.concatenate(arrays, axis)], None) if alike else None
+            return deal([np.concatenate(arrays, self.axis)], None) if alike else None
 
         return joined
 

@@ -213,10 +213,9 @@ class Unweave(_Separate):
         return self._dealt(steps, arrays[0], axis, range(0, length, sum(shares)))
 
     def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
-        return self.dealer(len(inputs[0][0])) if self.block == 1 else None
-
-    def dealer(self, rank: int) -> Shortcut:
-        before = [slice(None)] * (self.axis % rank)
+        if self.block != 1:
+            return None
+        before = [slice(None)] * (self.axis % len(inputs[0][0]))
         cuts = [(*before, slice(way, None, self.ways)) for way in range(self.ways)]
 
         def deal(arrays: Sequence[HostArray], _: None) -> list[HostArray]:

@@ -22,6 +22,10 @@ class Ref(NamedTuple):
     strides: Shape
     step: int = 0  # a plane's distance between parts; a woven view's distance between ways
 
+    def stepped(self, steps: int) -> "Ref":
+        """A plane from a later part on, or a woven view from a later way on."""
+        return Ref(self.operand, self.offset + steps * self.step, self.strides, self.step)
+
 
 class Move(NamedTuple):
     weaving: bool  # from the planes to the woven views, or back

@@ -105,7 +105,7 @@ def _by_halves(move: Move, homes: Sequence[int], scratch: int) -> Phases:
     # both directions.
     first, second = homes
     left = move.planes
-    right = [ref._replace(offset=ref.offset + ref.step) for ref in left]
+    right = [ref.stepped(1) for ref in left]
     whole = move._replace(weaving=True)
     into_scratch, back = through_scratch(whole._replace(woven=move.woven[:1]), scratch)
     park = whole._replace(planes=(right[second],), woven=(left[first],))

@@ -85,8 +85,8 @@ def _fit(move: Move, box: Shape, streaming: bool) -> tuple[Form, list[int]] | No
     cells, streamed = [], LINE * streaming
     for chosen in [parts] if together else [[part] for part in parts]:
         pairs = [(part, way) for part in chosen for way in range(move.ways)]
-        woven = [_stepped(move.woven[part], way) for part, way in pairs]
-        planes = [_stepped(move.planes[way], part) for part, way in pairs if move.planes]
+        woven = [move.woven[part].stepped(way) for part, way in pairs]
+        planes = [move.planes[way].stepped(part) for part, way in pairs if move.planes]
         sources, targets = (planes, woven) if move.weaving else (woven, planes)
         bases = {ref.operand: ref.offset for ref in sources + targets}
         sides = (
@@ -136,10 +136,6 @@ def _streamed(
         return LINE
     even = gcd(whole, *(ref.strides[axis] for ref, _ in stores for axis in outer)) % 16 == 0
     return 16 if even and len(stores) <= 2 and row >= STREAMED_ROW * len(stores) else 0
-
-
-def _stepped(ref: Ref, steps: int) -> Ref:
-    return Ref(ref.operand, ref.offset + steps * ref.step, ref.strides)
 
 
 def _runs(

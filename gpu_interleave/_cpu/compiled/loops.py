@@ -13,7 +13,7 @@ from ..._plan.moves import Move
 from ..._plan.overlap import Pair
 from ..._types import Layout
 from ..._views import address
-from ..sweeps import Sizes, Sweep
+from ..sweeps import Sizes, Sweep, straightened
 from . import cells, compiler, driver_ir, loop_ir
 
 # Measured on an EPYC: in place, slabs of 4 KiB are 1.6 times as fast as those of 16 KiB or more,
@@ -71,12 +71,11 @@ def guard(
 
 def _groups(move: Move) -> Iterator[Move]:
     """The move, with no more ways at a time than a cell takes."""
-    if move.ways > 8 or move.unit >= 256:  # as one copy, its stores run straight
-        move = move.folded().simplified()
+    move = straightened(move)
     count = move.ways if move.unit >= _SEPARATE_BYTES else -(-move.ways // cells.MOST_RUNS)
     size = -(-move.ways // count)
     for way in range(0, move.ways, size):
-        woven = tuple([ref._replace(offset=ref.offset + way * ref.step) for ref in move.woven])
+        woven = tuple([ref.stepped(way) for ref in move.woven])
         yield move._replace(planes=move.planes[way : way + size], woven=woven)
 
 
