@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tests.cuda_on_host import TRACE, as_cupy, cuda_on_host
-from tests.machine_code import disassemble
+from tests.machine_code import disassemble, resources
 
 from .cases import Case
 from .throughput import inputs, ours
@@ -22,7 +22,7 @@ def measure(case: Case, pool: Any) -> dict[str, Any]:
         ours(case, [as_cupy(x) for x in arrays])
     launch = launches[0]
     loads, stores = (launch.accesses[launch.accesses["store"] == kind] for kind in (0, 1))
-    instructions, usage = disassemble(launch.source)
+    instructions, usage = disassemble(launch.source), resources(launch.source)
     moved, threads = stores["bytes"].sum(), prod(launch.grid + launch.block)
     return {
         "name": case.name,

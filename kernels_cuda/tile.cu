@@ -1,221 +1,284 @@
 // target[index] = source[index], where the two sides are contiguous along different axes.
 //
-// A block moves one tile: equal slices, spaced along one axis so that all are aligned alike. On
-// each side a slice is some runs of adjacent bytes, and a thread has one chunk of one run. The
-// source's chunks go into shared memory as they are; after a barrier, each chunk of the target is
-// gathered from there, a `Word` at a time. Addresses are worked out once for all slices.
-// A slice is loaded before it is stored, so one that holds whole lines can be moved in place.
+// A block moves one tile, which is a row of equal slices. One slice of a three-way weave:
+//
+//     source: 3 runs            shared memory                   target: 1 run
+//     ..a0 a1|a2 a3 a4 a5|      ..a0 a1|a2 a3 a4 a5|            |a0 b0 c0 a1|b1 c1 a2 b2|
+//     |b0 b1 b2 b3|b4 b5..  ->  |b0 b1 b2 b3|b4 b5..  barrier   |c2 a3 b3 c3|a4 b4 c4 a5|
+//     |c0 c1 c2 c3|c4 c5..      |c0 c1 c2 c3|c4 c5..    ->      |b5 c5..
+//
+// A run is adjacent bytes, and the bars cut it into vectors: 16 aligned bytes. Each thread has one
+// vector on each side. It copies its source vector into shared memory as it is, strangers (..) and
+// all. After the barrier it gathers its target vector from there, a `Word` at a time, and stores it.
+//
+// A tile's slices are spaced so that all are aligned alike, so a thread works out its addresses
+// once for all of them. A slice is loaded before it is stored, so one that holds whole lines can
+// be moved in place.
 
 // Division of a thread's number, which is below 1024.
 struct SmallDivisor {
-  u32 by : 11, magic : 21;
+  u32 packed;  // the divisor in the low 11 bits, and above them 2^20 over it
 
+  // Returns n % divisor and leaves n / divisor in n.
   __device__ __forceinline__ u32 peel(u32& n) const {
     const u32 before = n;
-    n = n * u32(magic) >> 20;
-    return before - n * by;
+    n = n * (packed >> 11) >> 20;
+    return before - n * (packed & 2047);
   }
 };
 
+// How the source's or the target's side of a slice is made of runs.
 template <int Rank>
 struct TileSide {
-  SmallDivisor chunks;        // in a run
-  SmallDivisor across[Rank];  // a slice's extent on each axis, or 1 on those that a run covers
-  Divisor shrink;             // `step` times its axis's weight
-  u16 weight[Rank];           // a run's bytes for each index that is left on an axis
-  u16 run;                    // its bytes in a whole slice
-  u8 picks[Rank];             // 1 for the axis that picks the view
-  u8 first, last;             // of the side's views
+  SmallDivisor vectors_in_run;
+  SmallDivisor runs_along[Rank];  // a slice's extent on each axis, or 1 on those that a run covers
+  Divisor bytes_per_slice_step;   // `slice_step` times the `bytes_per_index` of its axis
+  u16 bytes_per_index[Rank];      // a run may have so many for each index that is left on an axis
+  u16 run_bytes;                  // in a slice that the end of the move does not cut short
+  u8 selects_view[Rank];          // 1 for the axis whose index picks the view, as a way does
+  u8 first_view, last_view;
 };
 
-// _cuda/tile.py packs it.
+template <int Rank>
+struct TileView {
+  i64 low, high;  // loads stay in [base + low, base + high)
+  i64 stride[Rank];
+};
+
+// _cuda/tile.py fills it in.
 template <int Rank, int Views>
 struct TileJob {
   static constexpr int rank = Rank;
   i64 base[Views];
-  u32 first_block, along;  // the axis of the slices
-  struct {
-    i64 low, high, stride[Rank];  // loads stay in [base + low, base + high)
-  } view[Views];
-  u32 step, extent;         // on that axis: between slices, and of one
-  Divisor turns;            // so many tiles take turns in the gaps between slices
-  Divisor tiles[Rank - 1];  // on each axis, with those that take turns counted as one
-  u32 length[Rank], span[Rank];  // of the move, and of a tile
-  // Word w of a target run lies w * carry[0] + sum(w / size[k] * carry[k + 1]) past its first.
-  u32 reciprocal[3];
-  short carry[4];
-  u16 pitch[Rank];  // in shared memory
-  u8 slices;        // in a tile
-  u8 ragged;        // whether source runs start inside chunks
-  u8 padding;       // after every 128 bytes, which spreads a warp's gather over the banks
+  u32 first_block;
+  u32 slice_axis;  // along which a tile's slices lie
+  TileView<Rank> view[Views];
+  u32 slice_step, slice_extent;   // on that axis: from one slice to the next, and of one
+  Divisor staggered_tiles;        // so many tiles fill the gaps between each other's slices
+  Divisor tiles_along[Rank - 1];  // on each axis, with those that are staggered counted as one
+  u32 move_length[Rank], tile_length[Rank];
+  // A target run covers up to four axes. In shared memory, its word w lies this far past its first:
+  // w * gather_carry[0] + sum(w / (the words in its first k + 1 axes) * gather_carry[k + 1]).
+  u32 gather_reciprocal[3];  // 2^32 over those counts of words; 0 past the run's last axis
+  short gather_carry[4];
+  u16 shared_stride[Rank];
+  u8 slice_count;       // in a tile
+  u8 source_unaligned;  // whether a source run may start inside a vector
+  u8 bank_padding;      // bytes after every 128, which spread a warp's gather over the banks
   TileSide<Rank> source, target;
 
-  __device__ __forceinline__ u32 padded(u32 byte) const { return byte + byte / 128 * padding; }
+  __device__ __forceinline__ u32 padded(u32 byte) const { return byte + byte / 128 * bank_padding; }
 };
 
-// This thread's chunk on one side.
+// The bytes of a thread's vector that belong to its run. The last slice may have fewer.
+template <class Integer>
+struct UsedBytes {
+  Integer first_byte, end_byte, end_byte_in_last_slice;
+  Integer slice_count;  // of those that have any
+
+  __device__ __forceinline__ int end_in(int slice) const {
+    return slice + 1 < slice_count ? end_byte : end_byte_in_last_slice;
+  }
+};
+
+// This thread's vector on one side.
 template <class J>
-struct Chunk {
-  i64 address, advance;   // in the first slice, and from each to the next
-  int offset;             // from the start of its run
-  int from, usual, last;  // the run has bytes [from, usual) of it; in the last slice, [from, last)
-  int slices;             // that have any
-  u32 view, held = 0;     // `held` is where a target run starts in shared memory
+struct ThreadVector {
+  i64 address, slice_stride;  // in the first slice, and from each slice to the next
+  int offset_in_run;          // negative where the run starts inside the vector
+  UsedBytes<int> used;
+  u32 view, run_in_shared = 0;  // the latter is where a target run starts in shared memory
 
-  __device__ __forceinline__ Chunk(const J& job, const TileSide<J::rank>& side, const u32* origin) {
-    u32 rest = threadIdx.x, at[J::rank];
-    const u32 number = side.chunks.peel(rest);
-    view = side.first;
+  __device__ __forceinline__ ThreadVector(const J& job, const TileSide<J::rank>& side,
+                                          const u32* tile_origin) {
+    u32 thread = threadIdx.x, run_origin[J::rank];
+    const u32 vector_in_run = side.vectors_in_run.peel(thread);
+    view = side.first_view;
 #pragma unroll
     for (int d = 0; d < J::rank; ++d) {
-      const u32 index = side.across[d].peel(rest);
-      held += index * job.pitch[d];
-      at[d] = origin[d] + index;
-      view += at[d] * side.picks[d];
+      const u32 index = side.runs_along[d].peel(thread);
+      run_in_shared += index * job.shared_stride[d];
+      run_origin[d] = tile_origin[d] + index;
+      view += run_origin[d] * side.selects_view[d];
     }
-    view = min(view, u32(side.last));
+    view = min(view, u32(side.last_view));
 
+    // Anything left of the thread's number means that the slice has no vector for it.
+    int run_bytes = thread ? 0 : side.run_bytes, bytes_left_on_slice_axis = 0;
     address = job.base[view];
-    int run = rest ? 0 : side.run, left = 0;
 #pragma unroll
     for (int d = 0; d < J::rank; ++d) {
-      address += at[d] * job.view[view].stride[d];
-      const int room = min(int(job.length[d] - at[d]), int(job.span[d])) * side.weight[d];
-      left = d == job.along ? room : left;
-      run = min(run, room);
+      address += run_origin[d] * job.view[view].stride[d];
+      const int indices_left = min(int(job.move_length[d] - run_origin[d]), int(job.tile_length[d]));
+      const int bytes_left = indices_left * side.bytes_per_index[d];
+      bytes_left_on_slice_axis = d == job.slice_axis ? bytes_left : bytes_left_on_slice_axis;
+      run_bytes = min(run_bytes, bytes_left);
     }
-    advance = job.step * job.view[view].stride[job.along];
-    offset = int(16 * number) - int(address & 15);
-    address += offset;
-    from = max(-offset, 0), usual = min(run - offset, 16);
-    u32 further = max(left - offset - from - 1, 0);
-    last = min(int(side.shrink.peel(further)) + from + 1, usual);
-    slices = from < usual ? further + 1 : 0;
-  }
+    slice_stride = job.slice_step * job.view[view].stride[job.slice_axis];
+    offset_in_run = int(16 * vector_in_run) - int(address & 15);
+    address += offset_in_run;
+    // Otherwise the compiler keeps the terms of these sums, and spills registers for them.
+    asm("" : "+l"(address), "+l"(slice_stride));
 
-  __device__ __forceinline__ int to(int slice) const { return slice + 1 < slices ? usual : last; }
+    used.first_byte = max(-offset_in_run, 0);
+    used.end_byte = min(run_bytes - offset_in_run, 16);
+    u32 later_slices = max(bytes_left_on_slice_axis - offset_in_run - used.first_byte - 1, 0);
+    const int bytes_in_last_slice = side.bytes_per_slice_step.peel(later_slices) + 1;
+    used.end_byte_in_last_slice = min(used.first_byte + bytes_in_last_slice, used.end_byte);
+    used.slice_count = used.first_byte < used.end_byte ? later_slices + 1 : 0;
+  }
 };
 
-// The source's side: `Held` slices at a time, through registers into shared memory.
-template <int Held, u32 Slice, class J>
-struct Reader : Chunk<J> {
-  using Chunk<J>::address, Chunk<J>::advance, Chunk<J>::slices;
-  u32 words[Held][4], mine;  // `mine` is their place in shared memory
-  int begin, end;  // the slices whose chunk lies wholly inside the operand
+// The source's side. Shared memory has `Held` slots for slices, and so have a thread's registers.
+template <int Threads, int Held, u32 SliceBytes, class J>
+struct Reader : ThreadVector<J> {
+  using ThreadVector<J>::address, ThreadVector<J>::slice_stride, ThreadVector<J>::used;
+  u32 words[Held][4];
+  u32 place;  // in a slot of shared memory
+  // In these slices the vector lies wholly inside the operand. At the operand's two ends it may
+  // not, and is read a byte at a time. That is rare, so `used` waits in `edges`, not in registers.
+  int first_whole, end_whole;
+  bool has_edge;
+  Shared<4 * Threads>& edges;
 
-  __device__ __forceinline__ Reader(const J& job, const u32* origin)
-      : Chunk<J>(job, job.source, origin), mine(job.padded(16 * threadIdx.x)) {
-    const i64 low = job.base[this->view] + job.view[this->view].low;
-    const i64 high = job.base[this->view] + job.view[this->view].high - 16;
-    const i64 final = address + (slices - 1) * advance;
-    begin = address < low || address > high;
-    end = final >= low && final <= high ? slices : advance ? slices - 1 : 0;
+  __device__ __forceinline__ Reader(const J& job, const u32* tile_origin, Shared<4 * Threads>& edges)
+      : ThreadVector<J>(job, job.source, tile_origin),
+        place(job.padded(16 * threadIdx.x)),
+        edges(edges) {
+    const i64 lowest = job.base[this->view] + job.view[this->view].low;
+    const i64 highest = job.base[this->view] + job.view[this->view].high - 16;
+    const i64 last = address + (used.slice_count - 1) * slice_stride;
+    first_whole = address < lowest || address > highest ? 1 : 0;
+    if (lowest <= last && last <= highest) end_whole = used.slice_count;
+    else end_whole = slice_stride ? used.slice_count - 1 : 0;
+    has_edge = first_whole > 0 || end_whole != used.slice_count;
+    if (has_edge)
+      edge() = {u8(used.first_byte), u8(used.end_byte), u8(used.end_byte_in_last_slice),
+                u8(used.slice_count)};
   }
 
-  // These work on places [at, at + Count) of those held, which are slices from `first + at` on.
+  __device__ __forceinline__ UsedBytes<u8>& edge() const {
+    return edges.template at<UsedBytes<u8>>(4 * threadIdx.x);
+  }
+
+  // These work on `Count` slots from `slot` on. Slot 0 is for slice `first_slice`.
   template <int Count>
-  __device__ __forceinline__ void fetch(int first, int at) {
+  __device__ __forceinline__ void load_registers(int first_slice, int slot) {
 #pragma unroll
-    for (int i = at; i < at + Count; ++i)
-      if (begin <= first + i && first + i < end)
-        load<16>(words[i], address + (first + i) * advance);
+    for (int i = slot; i < slot + Count; ++i)
+      if (first_whole <= first_slice + i && first_slice + i < end_whole)
+        load<16>(words[i], address + (first_slice + i) * slice_stride);
   }
 
   template <int Count>
-  __device__ __forceinline__ void keep(Shared<Held * Slice>& tile, int first, int at) const {
+  __device__ __forceinline__ void fill_shared(Shared<Held * SliceBytes>& tile, int first_slice,
+                                              int slot) const {
 #pragma unroll
-    for (int k = 4 * at; k < 4 * (at + Count); ++k)  // junk, where nothing was fetched
-      tile.template at<u32>(mine + k / 4 * Slice + k % 4 * 4) = words[k / 4][k % 4];
-    if (!begin && end == slices) return;
+    for (int k = 4 * slot; k < 4 * (slot + Count); ++k)  // junk, where nothing was loaded
+      tile.template at<u32>(place + k / 4 * SliceBytes + k % 4 * 4) = words[k / 4][k % 4];
+    if (!has_edge) return;
+    const UsedBytes<u8> bytes = edge();
+    const int end_slice = min(first_slice + slot + Count, int(bytes.slice_count));
 #pragma unroll 1
-    for (int slice = first + at; slice < min(first + at + Count, slices); ++slice)
+    for (int slice = first_slice + slot; slice < end_slice; ++slice) {
+      if (first_whole <= slice && slice < end_whole) continue;
 #pragma unroll 1
-      for (int k = this->from; (slice < begin || slice >= end) && k < this->to(slice); ++k) {
+      for (int k = bytes.first_byte; k < bytes.end_in(slice); ++k) {
         u32 byte;
-        load<1>(&byte, address + slice * advance + k);
-        tile.template at<u8>(mine + (slice - first) * Slice + k) = byte;
+        load<1>(&byte, address + slice * slice_stride + k);
+        tile.template at<u8>(place + (slice - first_slice) * SliceBytes + k) = byte;
       }
+    }
   }
 };
 
 // The target's side.
-template <int Held, u32 Slice, int Word, class J>
-struct Writer : Chunk<J> {
+template <int Threads, int Held, u32 SliceBytes, int Word, class J>
+struct Writer : ThreadVector<J> {
+  using ThreadVector<J>::used;
   static constexpr int Words = 16 / Word;
-  u32 place[Words];  // of each word in shared memory
-  int whole;         // the slices in which all of the chunk is the run's
+  u32 place[Words];  // of each word in a slot of shared memory
+  int end_whole;     // in the slices before this one, all of the vector is the run's
 
-  template <class Leads>
-  __device__ __forceinline__ Writer(const J& job, const u32* origin, Leads& leads)
-      : Chunk<J>(job, job.target, origin) {
-    whole = this->usual - this->from < 16 ? 0 : this->slices - (this->last < 16);
-    u32 index[Words];
+  __device__ __forceinline__ Writer(const J& job, const u32* tile_origin,
+                                    Shared<Threads>& misalignments)
+      : ThreadVector<J>(job, job.target, tile_origin) {
+    if (used.end_byte - used.first_byte < 16) end_whole = 0;
+    else end_whole = used.slice_count - (used.end_byte_in_last_slice < 16 ? 1 : 0);
+    u32 word_in_run[Words];
 #pragma unroll
     for (int i = 0; i < Words; ++i) {
-      index[i] = min(u32(this->offset + i * Word) / Word, job.target.run / Word - 1u);
-      place[i] = this->held + index[i] * job.carry[0];
+      const u32 last_word = job.target.run_bytes / Word - 1u;
+      word_in_run[i] = min(u32(this->offset_in_run + i * Word) / Word, last_word);
+      place[i] = this->run_in_shared + word_in_run[i] * job.gather_carry[0];
     }
 #pragma unroll 1
-    for (int k = 0; k < 3 && job.reciprocal[k]; ++k)
+    for (int k = 0; k < 3 && job.gather_reciprocal[k]; ++k)
 #pragma unroll
       for (int i = 0; i < Words; ++i)
-        place[i] += __umulhi(index[i], job.reciprocal[k]) * job.carry[k + 1];
-    if (job.ragged)
+        place[i] += __umulhi(word_in_run[i], job.gather_reciprocal[k]) * job.gather_carry[k + 1];
+    if (job.source_unaligned)
 #pragma unroll
-      for (int i = 0; i < Words; ++i) place[i] += leads.template at<u8>(place[i] / 16);
+      for (int i = 0; i < Words; ++i) place[i] += misalignments.template at<u8>(place[i] / 16);
 #pragma unroll
     for (int i = 0; i < Words; ++i) place[i] = job.padded(place[i]);
   }
 
   template <int Count>
-  __device__ __forceinline__ void write(Shared<Held * Slice>& tile, int first, int at) const {
-    if (first + at >= this->slices) return;
+  __device__ __forceinline__ void gather_and_store(Shared<Held * SliceBytes>& tile, int first_slice,
+                                                   int slot) const {
+    if (first_slice + slot >= used.slice_count) return;
 #pragma unroll
-    for (int i = at; i < at + Count; ++i) {
+    for (int i = slot; i < slot + Count; ++i) {
       u32 words[4];
 #pragma unroll
       for (int k = 0; k < 16; k += Word) {
-        const u32 word = tile.template at<typename Vector<Word>::type>(place[k / Word] + i * Slice);
+        using W = typename Vector<Word>::type;
+        const u32 word = tile.template at<W>(place[k / Word] + i * SliceBytes);
         words[k / 4] = k % 4 ? words[k / 4] + (word << k % 4 * 8) : word;
       }
-      const int slice = first + i;
-      const i64 address = this->address + slice * this->advance;
-      if (slice < whole) store<16>(address, words);
-      else if (slice < this->slices) store_edge<Word>(address, words, this->from, this->to(slice));
+      const int slice = first_slice + i;
+      const i64 address = this->address + slice * this->slice_stride;
+      if (slice < end_whole) store<16>(address, words);
+      else if (slice < used.slice_count)
+        store_edge<Word>(address, words, used.first_byte, used.end_in(slice));
     }
   }
 };
 
-// With `Once`, the tile has no more than `Held` slices, and all are loaded before any is stored.
-template <int Threads, int Held, bool Once, int Word, class J>
+// With `AllAtOnce`, the tile has no more than `Held` slices, and all are loaded before any is stored.
+template <int Threads, int Held, bool AllAtOnce, int Word, class J>
 __device__ __forceinline__ void move_tile(const J& job) {
-  constexpr u32 Slice = 16 * Threads / 128 * (128 + 28);  // with the most padding
-  __shared__ Shared<Held * Slice> tile;
-  __shared__ Shared<Threads> leads;  // for each source chunk, how far into one its run starts
+  constexpr u32 SliceBytes = 16 * Threads / 128 * (128 + 28);  // with the most padding
+  __shared__ Shared<Held * SliceBytes> tile;
+  __shared__ Shared<Threads> misalignments;  // for each source vector, that of its run's start
+  __shared__ Shared<4 * Threads> edges;
 
-  u32 block = blockIdx.x - job.first_block, origin[J::rank];
-  const u32 turn = job.turns.peel(block) * job.extent;
+  u32 block = blockIdx.x - job.first_block, tile_origin[J::rank];
+  const u32 stagger = job.staggered_tiles.peel(block) * job.slice_extent;
 #pragma unroll
-  for (int d = 0; d < J::rank; ++d)
-    origin[d] = (d + 1 < J::rank ? job.tiles[d].peel(block) : block) * job.span[d] +
-                (d == job.along ? turn : 0);
+  for (int d = 0; d < J::rank; ++d) {
+    const u32 index = d + 1 < J::rank ? job.tiles_along[d].peel(block) : block;
+    tile_origin[d] = index * job.tile_length[d] + (d == job.slice_axis ? stagger : 0);
+  }
 
-  Reader<Held, Slice, J> reader(job, origin);
-  reader.template fetch<Held>(0, 0);
-  leads.template at<u8>(threadIdx.x) = -reader.offset & 15;
-  if (Once) reader.template keep<Held>(tile, 0, 0);  // which frees its registers for the writer
+  Reader<Threads, Held, SliceBytes, J> reader(job, tile_origin, edges);
+  reader.template load_registers<Held>(0, 0);
+  misalignments.template at<u8>(threadIdx.x) = -reader.offset_in_run & 15;
+  if (AllAtOnce) reader.template fill_shared<Held>(tile, 0, 0);  // frees registers for the writer
   __syncthreads();
-  const Writer<Held, Slice, Word, J> writer(job, origin, leads);
-  if (Once) return writer.template write<Held>(tile, 0, 0);
+  const Writer<Threads, Held, SliceBytes, Word, J> writer(job, tile_origin, misalignments);
+  if (AllAtOnce) return writer.template gather_and_store<Held>(tile, 0, 0);
 
-  // The halves of shared memory take turns, so the barrier of each also guards the other.
+  // Double buffering: one half of the slots is filled while the other may still be read, so the
+  // barrier of each half also guards the other.
   constexpr int Half = Held / 2;
-  for (int first = 0; first < job.slices; first += Held)
+  for (int first_slice = 0; first_slice < job.slice_count; first_slice += Held)
 #pragma unroll
-    for (int at = 0; at < Held; at += Half) {
-      reader.template keep<Half>(tile, first, at);
-      reader.template fetch<Half>(first + Held, at);
+    for (int slot = 0; slot < Held; slot += Half) {
+      reader.template fill_shared<Half>(tile, first_slice, slot);
+      reader.template load_registers<Half>(first_slice + Held, slot);
       __syncthreads();
-      writer.template write<Half>(tile, first, at);
+      writer.template gather_and_store<Half>(tile, first_slice, slot);
     }
 }

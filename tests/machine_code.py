@@ -21,17 +21,28 @@ def cubin(source, arch):
 
 
 def disassemble(source, arch="sm_90"):
-    """(the instructions' names, resources such as REG and STACK)"""
-    files = metadata.files("nvidia-cuda-cuobjdump")
-    tool = Path(next(file for file in files if file.name == "cuobjdump").locate())
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(cubin(source, arch))
-        file.flush()
-        text = subprocess.check_output(
-            [tool, "--dump-sass", "--dump-resource-usage", file.name],
-            env={**os.environ, "PATH": f"{tool.parent}{os.pathsep}{os.environ['PATH']}"},
-            text=True,
-        )
+    """The names of the instructions."""
+    text = _dump("--dump-sass", cubin(source, arch))
     names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", text)
-    usage = {key: int(n) for key, n in re.findall(r"\b(REG|STACK|LOCAL|SHARED):(\d+)", text)}
-    return [name for name in names if name != "NOP"], usage
+    return [name for name in names if name != "NOP"]
+
+
+def resources(source, arch="sm_90"):
+    """Registers, and bytes of stack, local and shared memory."""
+    text = _dump("--dump-resource-usage", cubin(source, arch))
+    return {key: int(n) for key, n in re.findall(r"\b(REG|STACK|LOCAL|SHARED):(\d+)", text)}
+
+
+@functools.cache
+def _cuobjdump():
+    files = metadata.files("nvidia-cuda-cuobjdump")
+    return Path(next(file for file in files if file.name == "cuobjdump").locate())
+
+
+def _dump(option, code):
+    path = f"{_cuobjdump().parent}{os.pathsep}{os.environ['PATH']}"  # where nvdisasm is too
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        file.write(code)
+        file.flush()
+        command = [_cuobjdump(), option, file.name]
+        return subprocess.check_output(command, env={**os.environ, "PATH": path}, text=True)

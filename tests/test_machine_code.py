@@ -11,7 +11,7 @@ from .arrays import assert_same, noise
 from .backends import CudaOnHost
 from .cuda_on_host import as_cupy, as_numpy, cuda_on_host
 from .every_kernel import ALIGNED, LABELS, label, run_all
-from .machine_code import cubin, disassemble
+from .machine_code import cubin, disassemble, resources
 from .reference import to_planar
 
 pytest.importorskip("cuda.core")
@@ -28,15 +28,20 @@ def sources():
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
-def test_nvrtc_compiles_every_kernel(sources, arch):
-    for source in sources.values():
-        assert cubin(source, arch).startswith(b"\x7fELF")
-
-
-def test_wide_accesses_and_no_stack(sources):
+def test_nvrtc_compiles_every_kernel_with_no_stack(sources, arch):
     for name, source in sources.items():
-        instructions, usage = disassemble(source)
+        usage = resources(source, arch)
         assert (usage["STACK"], usage["LOCAL"]) == (0, 0), name
+
+
+def test_a_kernel_with_too_few_registers_would_be_noticed(sources):
+    starved = sources["tile2_word1_views4_rank4"].replace("bounds__(288, 3)", "bounds__(288, 5)")
+    assert resources(starved, "sm_120")["STACK"] > 0
+
+
+def test_wide_accesses(sources):
+    for name, source in sources.items():
+        instructions, usage = disassemble(source), resources(source)
         assert (usage["SHARED"] > 0) == name.startswith(
             ("tile", "weave3", "weave_000045")
         ) and usage["SHARED"] <= 48 << 10
