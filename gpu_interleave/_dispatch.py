@@ -68,7 +68,7 @@ def _run(given: Sequence[Entry]) -> Groups:
     if into:
         library.run(into)
     for x, array in lent:
-        from ._arrays import cupy_foreign
+        from ._arrays import cupy, cupy_foreign
 
-        cupy_foreign.order(x, array, ours_first=True)
+        cupy_foreign.order_streams(x, cupy.device(array), ours_first=True)
     return [entry.out or next(made) for entry in given]

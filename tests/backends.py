@@ -134,7 +134,7 @@ class CudaOnHost(NumPy):
         self.get = cuda_on_host.as_numpy
 
     def takes(self, dtype):
-        return dtype.isnative and dtype.kind in "biufcV" and "float8" not in dtype.name
+        return "float8" not in dtype.name
 
 
 class Staged(CudaOnHost):
@@ -177,7 +177,8 @@ class Gpu(NumPy):
         if not x.size:
             return np.empty(x.shape, x.dtype)
         memory = x.data.mem
-        raw = self.cupy.ndarray(memory.size, "u1", self.cupy.cuda.MemoryPointer(memory, 0)).get()
+        whole = self.cupy.ndarray(memory.size, "u1", self.cupy.cuda.MemoryPointer(memory, 0))
+        raw = self.cupy.asnumpy(whole)
         return np.ndarray(x.shape, x.dtype, raw, x.data.ptr - memory.ptr, x.strides)
 
 

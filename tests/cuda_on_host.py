@@ -52,6 +52,7 @@ class Launch(NamedTuple):
 class Launches(list):
     def __init__(self):
         self.waits = []  # (the launches before, the stream that waits, the one that it waits for)
+        self.capturing = set()  # the streams that claim to be under capture
 
 
 def _events(launches):
@@ -63,18 +64,19 @@ def _events(launches):
             (len(launches), stream, *event)
         ),
         "eventDestroy": list.clear,
+        "streamIsCapturing": launches.capturing.__contains__,
     }
 
 
 @contextlib.contextmanager
-def cuda_on_host(flags=(), falling=False):
+def cuda_on_host(flags=(), falling=False, dry=False):
     """Run public calls on CuPy arrays that lie in host memory. Yields the launches so far.
 
     Blocks run one after another, and so do a block's threads from one barrier to the next: in
-    rising order, or `falling`.
+    rising order, or `falling`. A `dry` run lists the launches, and builds and runs no kernel.
     """
     launches = Launches()
-    kernel = functools.partial(_Kernel, launches, flags, falling)
+    kernel = functools.partial(_DryKernel if dry else _Kernel, launches, flags, falling)
     allocator = cupy.cuda.get_allocator()
     cupy.cuda.set_allocator(_allocate)
     try:
@@ -152,6 +154,16 @@ class _Kernel:
         trace = accesses[: report[3]]
         self.launches.append(
             Launch(self.name, grid, block, _get_device(), stream.ptr, self.code, args, trace)
+        )
+
+
+class _DryKernel(_Kernel):
+    def compile(self):
+        pass
+
+    def __call__(self, grid, block, args, *, stream):
+        self.launches.append(
+            Launch(self.name, grid, block, _get_device(), stream.ptr, self.code, args, None)
         )
 
 

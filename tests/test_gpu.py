@@ -151,3 +151,27 @@ def test_a_foreign_array_waits_for_its_own_stream(cupy):
         __dlpack__=late.__dlpack__, __dlpack_device__=late.__dlpack_device__
     )
     assert_same(gi.to_planar(by_dlpack).get(), *reference.to_planar(host))
+
+
+@pytest.mark.parametrize("protocol", ["interface", "dlpack"])
+def test_a_capture_survives_a_foreign_array_on_another_stream(cupy, protocol):
+    host = noise((64, 256), "u2")
+    x = cupy.zeros(host.shape, "u2")
+    with cupy.cuda.Stream(non_blocking=True) as theirs:
+        foreign = SimpleNamespace(__cuda_array_interface__=x.__cuda_array_interface__)
+
+    def exported(**options):
+        with theirs:
+            return x.__dlpack__(**options)
+
+    if protocol == "dlpack":
+        foreign = SimpleNamespace(__dlpack__=exported, __dlpack_device__=x.__dlpack_device__)
+    gi.to_planar(foreign, out=foreign), cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        gi.to_planar(foreign, out=foreign)
+        graph = stream.end_capture()
+        x.set(host)
+        graph.launch(stream)
+        stream.synchronize()
+    assert_same(x.get(), *reference.to_planar(host))

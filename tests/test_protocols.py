@@ -8,6 +8,9 @@ import pytest
 
 import gpu_interleave as gi
 
+from . import reference
+from .arrays import assert_same, noise
+
 PLANAR = [0, 2, 4, 1, 3, 5]
 
 
@@ -86,3 +89,117 @@ def test_a_device_array_as_out(launches):
     given = on_device(x)
     assert gi.to_planar(given, out=given) is given
     assert x.tolist() == PLANAR
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        [("i", "<i2"), ("q", "<i2")],
+        np.dtype([("a", "u1"), ("b", ">i4", 2)], align=True),
+        *("V3", ">i2", "M8[s]", "S5", "U2"),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("length", [0, 6])
+def test_a_device_array_keeps_its_dtype(launches, dtype, length):
+    from .cuda_on_host import as_numpy
+
+    x = noise(length, dtype)
+    for _ in range(2):
+        assert_same(as_numpy(gi.to_planar(on_device(x))), *reference.to_planar(x))
+
+
+def test_a_device_array_of_references_is_refused(launches):
+    with pytest.raises(TypeError, match="holds references"):
+        gi.to_planar(on_device(np.zeros(4, object)))
+
+
+@pytest.fixture
+def stream_5(launches, monkeypatch):
+    stream = SimpleNamespace(ptr=5, is_capturing=lambda: 5 in launches.capturing)
+    monkeypatch.setattr("cupy.cuda.get_current_stream", lambda device: stream)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "capturing", "waits"),
+    [(77, {5}, []), (1, {5}, []), (77, {5, 77}, [(0, 5, 77), (1, 77, 5)])],
+)
+def test_no_event_crosses_the_edge_of_a_capture(launches, stream_5, theirs, capturing, waits):
+    launches.capturing.update(capturing)
+    gi.to_planar(on_device(np.arange(6), stream=theirs))
+    assert (len(launches), launches.waits) == (1, waits)
+
+
+def test_the_default_stream_stays_out_of_anothers_capture(launches):
+    launches.capturing.add(77)
+    with pytest.raises(ValueError, match="x is on stream 0x4d, which is being captured"):
+        gi.to_planar(on_device(np.arange(6), stream=77))
+    assert (launches, launches.waits) == ([], [])
+
+
+class DeviceDLPack:
+    """NumPy's own capsules, from an object that says that it is on a GPU."""
+
+    def __init__(self, x, copying=None, versioned=True):
+        self.x, self.copying, self.versioned, self.streams = x, copying, versioned, []
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, *, stream, **options):
+        if options and not self.versioned:
+            raise TypeError("unexpected keyword argument")
+        self.streams.append(stream)
+        if self.copying == "flagged":
+            return self.x.__dlpack__(**options, copy=True)
+        return (self.x.copy() if self.copying else self.x).__dlpack__(**options)
+
+
+@pytest.mark.parametrize("versioned", [False, True])
+@pytest.mark.parametrize("dtype", ["?", "u1", "i2", "f2", "f4", "c16"])
+def test_device_dlpack_is_read_and_written_where_it_is(launches, dtype, versioned):
+    from .cuda_on_host import as_numpy
+
+    x = noise((12, 5), dtype)[::-2, 1:].T
+    (wanted,), given = reference.to_planar(x), DeviceDLPack(x, versioned=versioned)
+    assert_same(as_numpy(gi.to_planar(given)), wanted)
+    assert gi.to_planar(given, out=given) is given
+    assert_same(x, wanted)
+
+
+def test_device_dlpack_that_cannot_be_written_is_refused(launches):
+    from .cuda_on_host import as_numpy
+
+    x, locked = np.arange(6), np.arange(6)
+    locked.flags.writeable = False
+    for given, message in (
+        (DeviceDLPack(locked), "out .* read-only"),
+        (DeviceDLPack(x, "flagged"), "out .* only copies"),
+        (DeviceDLPack(x, "unflagged"), "out .* only copies"),
+        (DeviceDLPack(x, "unflagged", versioned=False), "out .* only copies"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            gi.to_planar(given, out=given)
+        assert as_numpy(gi.to_planar(given)).tolist() == PLANAR
+    assert x.tolist() == locked.tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_device_dlpack_is_given_our_stream_unless_that_is_captured(launches, stream_5):
+    given = DeviceDLPack(np.arange(6))
+    gi.to_planar(given)
+    launches.capturing.add(5)
+    gi.to_planar(given)
+    assert given.streams == [5, -1]
+
+
+def test_device_dlpack_of_narrow_floats(launches):
+    torch = pytest.importorskip("torch")
+
+    def exported(x):
+        return SimpleNamespace(
+            __dlpack_device__=lambda: (2, 0), __dlpack__=lambda stream, **kw: x.__dlpack__(**kw)
+        )
+
+    assert gi.to_planar(exported(torch.zeros(6, dtype=torch.bfloat16))).dtype.name == "bfloat16"
+    with pytest.raises(TypeError, match="view it as unsigned integers"):
+        gi.to_planar(exported(torch.zeros(6, dtype=torch.float8_e4m3fn)))

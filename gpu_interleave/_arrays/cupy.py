@@ -28,12 +28,14 @@ def _scratch(size: int, like: cupy.ndarray) -> cupy.ndarray:
 MEMORY = native.Memory[cupy.ndarray](
     layout=lambda x: (x.shape, x.strides, x.itemsize),
     address=lambda x: x.data.ptr,
-    empty=lambda shape, like: cupy.ndarray(shape, like.dtype),
+    empty=cupy_repeat.empty,
     scratch=_scratch,
 )
 
 
 def device(x: cupy.ndarray) -> int:
+    if x.dtype.hasobject:
+        raise TypeError(f"has dtype {x.dtype}, which holds references; use a fixed-size dtype")
     return x.data.device_id  # type: ignore[no-any-return]
 
 

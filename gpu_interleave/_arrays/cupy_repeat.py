@@ -1,6 +1,7 @@
 """Repeated calls on CuPy arrays, where below some 30 MB Python's time is all that a user sees."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 from cupy import cuda, ndarray
@@ -9,6 +10,11 @@ from .._cuda import launch
 from .._plan.ops import Entry
 from .._plan.overlap import plain
 from .repeat import recall
+
+
+def empty(shape: tuple[int, ...], like: ndarray) -> ndarray:
+    """CuPy wraps memory in any dtype, but allocates none that is big-endian, a date or a string."""
+    return ndarray(shape, like.dtype, cuda.alloc(prod(shape) * like.itemsize))
 
 
 def run(entry: Entry) -> Sequence[ndarray] | None:
@@ -27,7 +33,7 @@ def run(entry: Entry) -> Sequence[ndarray] | None:
         return None
     plan, in_place = known.plan, known.in_place
     if not out:
-        out = [ndarray(shape, key[2]) for shape in plan.shapes]
+        out = [empty(shape, arrays[0]) for shape in plan.shapes]
         addresses += [x.data.ptr for x in out]
     elif not (overlaps := plain([known.reach], [addresses])):
         return None

@@ -7,9 +7,10 @@ import numpy as np
 
 from .._arguments import type_of, warn
 from .._types import HostArray
+from . import dlpack
 
 _NUMBERS = (int, float, complex, np.generic)
-_HOST = (1, 3)  # DLPack's devices: the CPU, and pinned memory
+_HOST = dlpack.CPU, dlpack.PINNED
 
 
 def adopt(x: Any, written: bool) -> Any:
