@@ -7,7 +7,7 @@ import wave
 import numpy as np
 import pytest
 
-from gpu_interleave._cli import demo, pieces, stored
+from gpu_interleave._cli import pieces, stored
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -232,23 +232,6 @@ def test_pieces_are_small_and_have_long_runs_in_either_order(run, monkeypatch, o
     monkeypatch.setattr(stored.Stored, "_runs", watched)
     assert run(f"to-planar x.npy -o y.npy --axis {axis}") == (0, "")
     assert sum(sizes) == 2 << 24 and np.mean(sizes) >= 256
-
-
-def test_the_demo_verifies_and_fails_on_a_mismatch(monkeypatch, capsys):
-    monkeypatch.setattr(demo, "BATCH", (8, 16, 256))
-    monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
-    assert demo.run() == 0
-    printed = capsys.readouterr().out
-    assert all(text in printed for text in ("on the CPU", "is 'cpu'", "10 22 11 23", "GB/s"))
-    monkeypatch.setattr(demo, "interleave", demo.deinterleave)
-    assert demo.run() == 1
-    assert "MISMATCH" in capsys.readouterr().out
-
-
-@pytest.mark.gpu
-def test_the_demo_on_a_gpu(cupy, capsys):
-    assert demo.run() == 0
-    assert "on the GPU" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    commands.add_parser("demo", help="run, verify and time a batch on the GPU, or else the CPU")
+    commands.add_parser("demo", help="verify and time real jobs on the GPU, or else the CPU")
     commands.add_parser("info", help="print versions and devices")
     for name, (_, summary, _) in _COMMANDS.items():
         description = (

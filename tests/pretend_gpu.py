@@ -1,22 +1,21 @@
-"""The benchmark's GPU half with no GPU. Run as a program, it takes the benchmark's arguments.
+"""Programs for a GPU, with none: `python -m tests.pretend_gpu -m MODULE [ARGUMENT ...]`.
 
-Our calls run the real kernels on the host, and NumPy stands in for CuPy's own. The times mean
-nothing.
+Our calls run the real kernels on the host, and NumPy stands in for CuPy's own. Times mean nothing,
+so few are taken.
 """
 
 import contextlib
 import functools
+import runpy
 import sys
 import time
 from types import SimpleNamespace
 from unittest import mock
 
 import cupy
-import jax
 import numpy as np
-import torch
 
-from benchmarks.__main__ import main
+from benchmarks import timing
 
 from .cuda_on_host import as_cupy, as_numpy, cuda_on_host
 
@@ -72,19 +71,36 @@ _CUDA = {
     "using_allocator": contextlib.nullcontext,
 }
 
-if __name__ == "__main__":
-    # Patching refuses a name that CuPy does not have.
+
+@contextlib.contextmanager
+def pretend_gpu():
+    """Yields the launches. Patching refuses a name that CuPy does not have."""
     with (
         cuda_on_host() as launches,
         mock.patch.multiple(cupy, **{name: _through_numpy(getattr(np, name)) for name in _NAMES}),
         mock.patch.multiple(cupy.cuda, **_CUDA),
+        mock.patch.object(cupy.cuda, "set_allocator"),  # which --no-pool would take from the host
         mock.patch.multiple(cupy, asnumpy=as_numpy, get_default_memory_pool=_Pool),
-        mock.patch("benchmarks.__main__.choose", lambda device: (cupy, "")),
-        mock.patch("gpu_interleave._cli.info.gpu_name", lambda: "Host"),
-        mock.patch.object(torch.cuda, "is_available", _asked_by_the_benchmark),
-        mock.patch.object(torch, "from_dlpack", lambda x: torch.from_numpy(as_numpy(x))),
-        mock.patch.object(torch, "compile", functools.partial(torch.compile, backend="eager")),
-        mock.patch.object(jax, "default_backend", lambda: "gpu"),
+        mock.patch.object(cupy.cuda.runtime, "getDeviceCount", lambda: 1),
+        mock.patch.object(cupy.cuda.runtime, "getDeviceProperties", lambda _: {"name": b"Host"}),
     ):
-        main()
-    print(len(launches), "launches")
+        yield launches
+
+
+def _pretend_for_the_peers():
+    import jax
+    import torch
+
+    timing.ROUNDS, timing.SAMPLE_SECONDS = 2, 0
+    torch.cuda.is_available = _asked_by_the_benchmark
+    torch.from_dlpack = lambda x: torch.from_numpy(as_numpy(x))
+    torch.compile = functools.partial(torch.compile, backend="eager")
+    jax.default_backend = lambda: "gpu"
+
+
+if __name__ == "__main__":
+    _, _, module, *sys.argv[1:] = sys.argv
+    if module == "benchmarks":
+        _pretend_for_the_peers()
+    with pretend_gpu():
+        runpy.run_module(module, run_name="__main__")
