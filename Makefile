@@ -2,6 +2,9 @@
 PYTHON ?= python3
 # Passed on to pytest or the benchmark: make test ARGS="--model --huge"
 ARGS ?=
+# Where `make gpu-report` writes, and the seconds that it may take.
+REPORT ?= gpu-report
+DEADLINE ?= 540
 # The extra that the NVIDIA driver takes, if there is one. CUDA 13 needs driver 580 and sm_75.
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F, 'NR == 1 && $$1 + 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda13" : "cuda12") }')
@@ -16,7 +19,7 @@ SANITIZER := compute-sanitizer --nvtx no --launch-timeout 300 --report-api-error
 FOR_DEMO := $(if $(VENV),$(VENV)/demo-$(CUDA).done)
 FOR_DEV := $(if $(VENV),$(VENV)/dev-$(CUDA).done)
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test lint bench gpu-check gpu-report
 
 demo: $(FOR_DEMO)
 	$(RUN) -m gpu_interleave demo
@@ -42,6 +45,10 @@ gpu-check: $(FOR_DEV)
 		-k "not torch and not jax" --ignore tests/test_gpu.py
 	$(SANITIZER) --tool racecheck $(RUN) -m pytest -m gpu tests/test_kernel_safety.py
 	$(SANITIZER) --tool synccheck $(RUN) -m pytest -m gpu tests/test_kernel_safety.py
+
+gpu-report: $(FOR_DEV)
+	$(RUN) -m benchmarks.gpu_report --folder "$(REPORT)" --deadline $(DEADLINE) \
+		--sanitizer "$(SANITIZER)" $(ARGS)
 
 $(VENV)/pyvenv.cfg:
 	$(PYTHON) -m venv $(VENV)

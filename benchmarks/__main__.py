@@ -20,7 +20,7 @@ from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 
 from . import cliffs, host_time, memory, overhead, peers, report, throughput, timing
-from .cases import all_cases, cpu_cases
+from .cases import HEADLINES, all_cases, cpu_cases
 from .memory import MIB
 
 
@@ -33,15 +33,17 @@ def main(argv: list[str] | None = None) -> None:
     mode("--host-time", metavar="COMMIT", help="time Python's share against that commit; no GPU")
     mode("--report", action="store_true", help="only rebuild the tables and plots in docs/")
     add("--only", metavar="REGEX", help="only cases that match, as 'group: name'")
+    add("--headline", action="store_true", help="only one large case of each kind")
     add("--mib", type=float, help="MiB of input in a case (default: 128; up to 512 on a GPU)")
     add("--commit", help="the commit to record, for a copy of the tree that has no .git")
     add("--output", type=Path, help="write the results here, and leave docs/ as it is")
     args = parser.parse_args(argv)
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or JAX takes most of a GPU
-    partly = args.only or args.mib  # part of a run never replaces a whole one
+    partly = args.only or args.mib or args.headline  # part of a run never replaces a whole one
     if not args.report:
         commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null")
         about = {"versions": info.versions(), "commit": args.commit or commit or "unknown"}
+        about["kernels"] = report.kernels_digest()
         stages = (
             [_counts()]
             if args.counts
@@ -82,7 +84,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     size = int(args.mib * MIB) if args.mib else min(usual, free // 24 // MIB * MIB)
 
     def wanted(text: str) -> bool:
-        return re.search(args.only or "", text) is not None
+        return bool(re.search(args.only or "", text)) and (text in HEADLINES or not args.headline)
 
     offered = [*all_cases(), *(() if on_gpu else cpu_cases())]
     cases = [case for case in offered if wanted(f"{case.group}: {case.name}")]

@@ -8,6 +8,22 @@ from typing import Any
 Shape = tuple[int, ...]
 BOTH = ("interleave", "deinterleave")
 
+# One of each kind. They are timed first, so that a run cut short has them, and beside compilers.
+HEADLINES = (
+    "aligned: interleave, 2-byte, rows of 4096",
+    "in place: to_interleaved, gate and up",
+    "misaligned: interleave, 1-byte, rows of 66",
+    "ways: weave, 3 ways, 1-byte",
+    "many ways: unweave, 6 ways, 2-byte",
+    "transposed: interleave, 2-byte x.T",
+    "in place: to_interleaved, rotary heads of 64",
+    "orders: unweave, YUYV",
+    "jobs: to_interleaved, gate and up",
+    "aligned: deinterleave, 2-byte, rows of 4096",
+    "ways: unweave, 4 ways, 1-byte",
+    "neighbours: to_planar, 1-byte heads of 44, in place",
+)
+
 
 @dataclass(frozen=True)
 class Case:
@@ -21,11 +37,14 @@ class Case:
     view: Callable[[Any], Any] = lambda x: x
     size: int | None = None
     in_place: bool = False
-    headline: bool = False  # timed first, so that a run cut short still has it
 
     @property
     def name(self) -> str:
         return f"{self.function}, {self.label}"
+
+    @property
+    def headline(self) -> bool:
+        return f"{self.group}: {self.name}" in HEADLINES
 
 
 def _rope(q: Any) -> Any:
@@ -47,7 +66,8 @@ def all_cases() -> list[Case]:
         *_orders(),
         *_sizes(),
     ]
-    return sorted(cases, key=lambda case: not case.headline)
+    by_title = {f"{case.group}: {case.name}": case for case in cases}
+    return [by_title[title] for title in HEADLINES] + [x for x in cases if not x.headline]
 
 
 def cpu_cases() -> Iterator[Case]:
@@ -65,7 +85,7 @@ def _aligned() -> Iterator[Case]:
     for function, width, row in product(BOTH, (1, 2, 4, 8), (16, 128, 4096, None)):
         label = f"{width}-byte, " + (f"rows of {row}" if row else "one row")
         shape = (-1, row) if row else (-1,)
-        yield Case("aligned", label, function, 2, width, shape, headline=row == 4096)
+        yield Case("aligned", label, function, 2, width, shape)
 
 
 def _woven(group: str, ways: int, width: int, row: int = 4096) -> Iterator[Case]:
@@ -126,9 +146,9 @@ def _jobs() -> Iterator[Case]:
         yield Case("jobs", label, "interleave", 2, width, (-1, *tile), valid)
     rows, blocks = {"axis": 1}, {"axis": 1, "block": 32}
     yield from (
-        Case("jobs", "gate and up", "to_interleaved", 1, 2, _EXPERTS, rows, headline=True),
+        Case("jobs", "gate and up", "to_interleaved", 1, 2, _EXPERTS, rows),
         Case("jobs", "gate and up, fp8, blocks of 32", "to_interleaved", 1, 1, _EXPERTS, blocks),
-        Case("jobs", "rotary weights", "to_interleaved", 1, 2, (-1, 4096), _HEADS, headline=True),
+        Case("jobs", "rotary weights", "to_interleaved", 1, 2, (-1, 4096), _HEADS),
         Case("jobs", "rotary activations", "to_planar", 1, 2, (-1, 64, 128, 192), {}, _rope),
         Case("jobs", "RGB frames", "unweave", 1, 1, (-1, 1080, 3 * 1920), {"ways": 3}),
         Case("jobs", "NV12 chroma", "deinterleave", 1, 1, (-1, 2048), {}, lambda x: x[:, :1920]),
@@ -147,9 +167,7 @@ def _in_place() -> Iterator[Case]:
         ("rows of 256", "interleave", 2, (-1, 256), {}),
         ("rows of 4096", "interleave", 2, (-1, 4096), {}),
     ):
-        yield Case(
-            "in place", label, function, inputs, 2, shape, options, in_place=True, headline=True
-        )
+        yield Case("in place", label, function, inputs, 2, shape, options, in_place=True)
     label = "rows of 65536"
     yield Case("long lines", label, "to_planar", 1, 2, (-1, 65536), in_place=True)
     label = "one gate and up weight of 8192 columns"

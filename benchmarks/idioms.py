@@ -1,9 +1,8 @@
 """What people write instead. `xp` is NumPy, CuPy, torch or jax.numpy."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
-
-import numpy as np
 
 from .cases import Case
 
@@ -15,7 +14,7 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
     x, options = arrays[0], case.options
     dense = getattr(xp, "ascontiguousarray", None) or getattr(type(x), "contiguous", xp.asarray)
     if case.group == "orders":
-        return _picked(xp, case, x)
+        return _unequal_shares(xp, case, x, dense)
     if "valid" in options:
         outs = [xp.zeros(x.shape, x.dtype) for _ in arrays]
         return assigned(xp, case, arrays, outs)
@@ -33,15 +32,18 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
     return [dense(parts.swapaxes(axis + 1, axis + 2)).reshape(x.shape)]
 
 
-def _picked(xp: Any, case: Case, x: Any) -> list[Any]:
-    """Unequal shares and orders, by `take`."""
-    axis, block = case.options.get("axis", -1), case.options.get("block")
-    turns = case.options.get("order") or np.repeat(range(len(block)), block)
-    owners = np.resize(turns, x.shape[axis])
-    places = [np.flatnonzero(owners == way) for way in range(max(turns) + 1)]
-    if case.function == "to_interleaved":
-        places = [np.argsort(np.concatenate(places))]
-    return [xp.take(x, xp.asarray(own), axis) for own in places]
+def _unequal_shares(xp: Any, case: Case, x: Any, dense: Callable[[Any], Any]) -> list[Any]:
+    if block := case.options.get("block"):  # q, k and v, on axis 1
+        groups, ends = x.reshape(len(x), -1, sum(block), x.shape[2]), [0, *accumulate(block)]
+        return [dense(groups[:, :, a:b]).reshape(len(x), -1, x.shape[2]) for a, b in pairwise(ends)]
+    if case.options["order"] == (1, 0):  # swapped halves, on axis 1
+        half = x.shape[1] // 2
+        return [xp.stack([x[:, half:], x[:, :half]], 2).reshape(x.shape)]
+    if case.function == "unweave":  # YUYV
+        return [dense(x[:, 0::2]), dense(x[:, 1::4]), dense(x[:, 3::4])]
+    half, quarter = x.shape[1] // 2, x.shape[1] // 4
+    lanes = x[:, 0:half:2], x[:, half : half + quarter], x[:, 1:half:2], x[:, half + quarter :]
+    return [xp.stack(lanes, -1).reshape(x.shape)]
 
 
 def assigned(xp: Any, case: Case, arrays: Arrays, outs: Arrays) -> list[Any]:

@@ -1,11 +1,14 @@
 """The tables and plots of docs/results.md, from every file in results/."""
 
+import hashlib
 import json
 import statistics
 from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+from gpu_interleave._cuda import kernels
 
 from . import targets
 from .targets import speedup
@@ -17,6 +20,24 @@ _HEAD = """# Results
 `python -m benchmarks --report` writes this page. [Performance](performance.md) has the method."""
 
 Results = dict[str, Any]
+
+
+def kernels_digest() -> str:
+    """Of the kernels' sources, to tell whether a GPU's figures are still of them."""
+    digest = hashlib.sha256()
+    for path in sorted(kernels.DIRECTORY.glob("*.cu*")):
+        digest.update(f"{path.name}\n{path.read_text(encoding='utf-8')}".encode())
+    return digest.hexdigest()[:12]
+
+
+def _provenance(results: Results) -> str:
+    commit, digest = results["commit"], results["kernels"]
+    if digest == kernels_digest():
+        return f"These figures are of today's kernels (digest {digest}), at commit {commit}."
+    return (
+        f"**These figures are not of today's kernels**, but of those at commit {commit} "
+        f"(digest {digest})."
+    )
 
 
 def line(row: Results) -> str:
@@ -47,6 +68,7 @@ def generated() -> str:
             heads = ("Case", "Kernel", "Registers", "Instructions", "Loads", "Distinct", "Stores")
             parts += [
                 "## Kernel counts for sm_90",
+                _provenance(results),
                 _table(heads, map(dict.values, results["counts"])),
             ]
         if "host_time" in results:
@@ -104,6 +126,7 @@ def _timings(name: str, results: Results) -> list[str]:
         f"## {results['device']}",
         f"{threads}{_mib(results['input_bytes'])} of input in a case. "
         f"Commit {results['commit']}; {versions}.",
+        *([_provenance(results)] if results["gpu"] else []),
         _table(("Target", "Speed-up wanted", "Median", "Cases met", "Worst"), verdicts),
         f"![Bandwidth beside the peers]({name}.svg)",
     ]
@@ -169,6 +192,7 @@ def _sweep(results: Results) -> list[str]:
     rows = ([name, *(share(name, group) for group in groups)] for name in cases[0]["times"])
     return [
         f"## Tuning on {results['device']} (share of a copy)",
+        _provenance(results),
         _table(["Tuning", *groups], rows),
     ]
 

@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+from .cases import HEADLINES
+
 
 class Target(NamedTuple):
     text: str
@@ -26,6 +28,7 @@ def speedup(case: dict[str, Any], ours: str, peer: str) -> float:
 
 
 _ALIGNED, _BOTH = ("aligned",), ("aligned", "ways")
+_HEADLINE_GROUPS = tuple({title.partition(":")[0] for title in HEADLINES})
 _SMALL = Target("A 16x64 call, against the idiom", ("small",), "ours", "stack", 1 / 1.5)
 _ORDERS = [
     Target("q, k and v, against two ways", ("orders",), "ours out", "two ways out", 1, "q, k"),
@@ -34,17 +37,17 @@ _ORDERS = [
 ]
 
 GPU = [
-    Target("Aligned, 2 ways, against a copy", _ALIGNED, "ours out", "copy out", 0.95),
-    Target("3 and 4 ways, against a copy", ("ways",), "ours out", "copy out", 0.9),
+    Target("Aligned, 2 ways, against a copy", _ALIGNED, "ours out", "copy out", 0.99),
+    Target("3 and 4 ways, against a copy", ("ways",), "ours out", "copy out", 0.99),
     Target("Misaligned rows, against a copy", ("misaligned",), "ours out", "copy out", 0.85),
     Target("6 to 64 ways, against a copy", ("many ways",), "ours out", "copy out", 0.85),
-    Target("Transposed sources, against a copy", ("transposed",), "ours out", "copy out", 0.8),
-    Target("In place, against a copy", ("in place",), "ours out", "copy out", 0.9),
+    Target("Transposed sources, against a copy", ("transposed",), "ours out", "copy out", 0.85),
+    Target("In place, against a copy", ("in place",), "ours out", "copy out", 0.95),
     Target("Their neighbours, against a copy", ("neighbours",), "ours out", "copy out", 0.7),
     Target("Against `cupy.stack`", _BOTH, "ours", "stack", 1.5),
     Target("Against strided assignment", _BOTH, "ours out", "assign out", 1.5),
     Target("Against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 1.5),
-    Target("Against `torch.compile`", _ALIGNED, "ours torch", "torch.compile", 1),
+    Target("Against `torch.compile`", _HEADLINE_GROUPS, "ours torch", "torch.compile", 1),
     Target("Against `jax.jit`", _ALIGNED, "ours", "jax.jit", 1),
     Target("1000 pairs, against a loop", ("batch",), "ours", "stack", 5, " 1000 "),
     _SMALL,

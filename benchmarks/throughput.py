@@ -99,13 +99,14 @@ def measure(
         own = {"ours out": partial(ours, case, sources, outs)}
         if xp is np:
             own["NumPy only out"] = partial(numpy_only, own["ours out"])
+        elif case.width != 3:
+            own["stack"] = partial(idioms.stacked, xp, case, arrays)
     else:
         own = _in_namespace(xp, case, arrays, outs)
     contenders = {name: checked(name, work) for name, work in own.items()}
     for name, make in ({} if sweep else _peers(xp, case, arrays)).items():
         try:
-            if name not in skipped:
-                contenders[name] = checked(name, make())
+            contenders[name] = checked(name, make())
         except Exception as error:  # a wrong result is no Exception, and ends the run
             skipped[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
             print(f"Skipping {name}: {skipped[name]}", flush=True)
@@ -135,8 +136,9 @@ def gpu_memory(xp: Any) -> tuple[int, int]:
 
 def _in_namespace(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> dict[str, Work]:
     found = {"ours": partial(ours, case, arrays), "ours out": partial(ours, case, arrays, outs)}
-    if case.group != "orders" and (xp is np or case.width != 3):
+    if xp is np or case.width != 3:
         found["stack"] = partial(idioms.stacked, xp, case, arrays)
+    if "stack" in found and case.group != "orders":
         found["assign out"] = partial(idioms.assigned, xp, case, arrays, outs)
     if xp is np and not case.size:
         found["NumPy only"] = partial(numpy_only, found["ours"])
@@ -170,14 +172,17 @@ def _peers(xp: Any, case: Case, arrays: list[Any]) -> dict[str, Callable[[], Wor
         function = jax.jit(lambda *xs: idioms.stacked(jax.numpy, case, xs))
         return partial(function, *[jax.device_put(xp.asnumpy(x)) for x in signed()])
 
-    if xp is np or case.group != "aligned":  # a CPU's peers have layouts of their own
+    # A CPU's peers have layouts of their own.
+    if xp is np or not (case.headline or case.group == "aligned"):
         return {}
     found: dict[str, Callable[[], Work]] = {
         "ours torch": lambda: partial(ours, case, tensors()),
         "torch.stack": lambda: partial(idioms.stacked, import_module("torch"), case, tensors()),
     }
     if case.headline:  # compilers take seconds for each case
-        found |= {"torch.compile": compiled, "jax.jit": jitted}
+        found["torch.compile"] = compiled
+    if case.headline and case.group == "aligned":
+        found["jax.jit"] = jitted
     return found
 
 

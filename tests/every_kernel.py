@@ -3,9 +3,11 @@
 Run as a program, it makes them all under AddressSanitizer and UBSan.
 """
 
+import contextlib
 import ctypes
 import re
 import sys
+from functools import partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -43,7 +45,6 @@ LABELS = {
     "cycles",
     "zero_masked",
 }
-FAMILIES = ("aligned", "inplace", "tile", "words", "cycles", "zero")
 
 
 def label(name):
@@ -78,42 +79,67 @@ def _cases():
 _ROWS = [(1, 66), (1, 200), (2, 20), (2, 22), (4, 6)]
 
 
-def _scattered(make, shape, unit, seed):
-    """A view in which no two axes merge, and the array that it lies in."""
-    whole = make((3, 4, 3, *shape), f"V{unit}", seed, 0)
-    return whole[::2, :3, 1:], whole
+def _plain_call(name, count, options, shape, unit, source, target, make, put, get):
+    inputs = [make(shape, f"V{unit}", seed, source) for seed in range(count)]
+    expected = getattr(reference, name)(*inputs, **options)
+    placed = [*map(put, inputs)]
+    if target == "in place":
+        outs, out = inputs, placed
+    else:
+        outs = [make(x.shape, x.dtype, 99, target) for x in expected]
+        out = [*map(put, outs)]
+    for result, wanted in zip(call(name, placed, out=out, **options), expected):
+        assert_same(get(result), wanted)
+    return inputs, outs
 
 
-def run_all(make=noise, put=as_cupy, get=as_numpy):
-    """Make each call and check it. Yields what it may read, and the arrays that it must fill."""
-    for name, count, options, shape, unit, source, target in _cases():
-        inputs = [make(shape, f"V{unit}", seed, source) for seed in range(count)]
-        expected = getattr(reference, name)(*inputs, **options)
-        placed = [*map(put, inputs)]
-        if target == "in place":
-            outs, out = inputs, placed
-        else:
-            outs = [make(x.shape, x.dtype, 99, target) for x in expected]
-            out = [*map(put, outs)]
-        for result, wanted in zip(call(name, placed, out=out, **options), expected):
-            assert_same(get(result), wanted)
-        yield inputs, outs
+def _masked_call(shape, valid, make, put, get):
+    inputs = [make(shape, "u1", seed, 0) for seed in range(2)]
+    outs = [*map(get, call("interleave", [*map(put, inputs)], valid=valid))]
+    for out, wanted in zip(outs, reference.interleave(*inputs, valid=valid)):
+        assert_same(out, wanted)
+    return inputs, outs
+
+
+def _batch_call(shape, unit, axis, entries, in_place, high_rank, make, put, get):
+    outer = (3, 4, 3) if high_rank else ()
+    wholes = [make((*outer, *shape), f"V{unit}", seed, 0) for seed in range(2 * entries)]
+    views = [x[::2, :3, 1:] for x in wholes] if high_rank else wholes  # in which no axes merge
+    expected = [reference.interleave(*views[k::entries], axis=axis) for k in range(entries)]
+    sides = [[*map(put, views[:entries])], [*map(put, views[entries:])]]
+    results = gi.interleave_batch(*sides, axis=axis, out=sides if in_place else None)
+    for got, wanted in zip(zip(*results), expected):
+        assert_same(np.array([*map(get, got)]), np.array(wanted))
+    return wholes, views if in_place else [get(x) for side in results for x in side]
+
+
+def _checked_calls():
+    """Each takes (make, put, get), and returns what it may read and the arrays that it fills."""
+    for case in _cases():
+        yield partial(_plain_call, *case)
     for shape, valid in (((3, 67), (2, 24)), ((3, 67), (3, 66)), ((2, 2, 3, 64), (2, 32))):
-        inputs = [make(shape, "u1", seed, 0) for seed in range(2)]
-        outs = [*map(get, call("interleave", [*map(put, inputs)], valid=valid))]
-        for out, wanted in zip(outs, reference.interleave(*inputs, valid=valid)):
-            assert_same(out, wanted)
-        yield inputs, outs
+        yield partial(_masked_call, shape, valid)
     # Each family at a high rank, alone and in a batch.
     kinds = [((2, 32), 2, -1), ((2, 34), 1, -1), ((2, 2), 32, -1), ((514, 8), 16, -2)]
-    for (shape, unit, axis), entries, in_place in product(kinds, (1, 2), (False, True)):
-        views, wholes = zip(*(_scattered(make, shape, unit, k) for k in range(2 * entries)))
-        expected = [reference.interleave(*views[k::entries], axis=axis) for k in range(entries)]
-        sides = [[*map(put, views[:entries])], [*map(put, views[entries:])]]
-        results = gi.interleave_batch(*sides, axis=axis, out=sides if in_place else None)
-        for got, wanted in zip(zip(*results), expected):
-            assert_same(np.array([*map(get, got)]), np.array(wanted))
-        yield wholes, views if in_place else [get(x) for side in results for x in side]
+    for kind, entries, in_place in product(kinds, (1, 2), (False, True)):
+        yield partial(_batch_call, *kind, entries, in_place, True)
+    # At the usual rank a tile has the fewest registers, and in a batch it needs the most.
+    for unit, length in ((1, 34), (2, 22), (4, 6)):
+        yield partial(_batch_call, (40, length), unit, -1, 2, False, False)
+
+
+def _kernel_names(checked_call):
+    """Found with no kernel run, and so with a wrong result."""
+    with cuda_on_host(dry=True) as launches, contextlib.suppress(AssertionError):
+        checked_call(noise, as_cupy, as_numpy)
+    return [launch.name for launch in launches]
+
+
+def run_all(make=noise, put=as_cupy, get=as_numpy, family=None):
+    """Make each call, or each that reaches a family, and yield what it returns."""
+    for checked_call in _checked_calls():
+        if family is None or any(family in name for name in _kernel_names(checked_call)):
+            yield checked_call(make, put, get)
 
 
 def _poisoned(shape, dtype, seed, offset):

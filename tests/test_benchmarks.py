@@ -1,6 +1,8 @@
 """The benchmark runs, on tiny arrays. No test looks at a time."""
 
 import json
+import os
+import shutil
 import subprocess
 import sys
 from unittest import mock
@@ -11,17 +13,23 @@ import pytest
 from benchmarks import report, targets, throughput
 from benchmarks.__main__ import main
 from benchmarks.cases import all_cases
+from gpu_interleave._cuda import kernels
 
 from .process import ROOT
 
+HURRIED = (
+    "import runpy, benchmarks.timing as t; t.ROUNDS, t.SAMPLE_SECONDS = 2, 0; "
+    "runpy.run_module('benchmarks', run_name='__main__')"
+)
+ON_CPU, ON_GPU = ["-c", HURRIED], ["-m", "tests.pretend_gpu", "-m", "benchmarks"]
 
-def results_of(module, path, *arguments):
+
+def results_of(program, path, *arguments):
     for peer in ("torch", "jax", "cv2", "matplotlib"):
         pytest.importorskip(peer)
-    hurried = "import runpy, benchmarks.timing as t; t.ROUNDS, t.SAMPLE_SECONDS = 2, 0; "
-    hurried += f"runpy.run_module({module!r}, run_name='__main__')"
-    command = [sys.executable, "-c", hurried, "--mib", "0.05", "--output", path, *arguments]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    command = [sys.executable, *program, "--mib", "0.05", "--output", path, *arguments]
+    device = os.environ | {"GPU_INTERLEAVE_DEVICE": "cpu" if program is ON_CPU else "cuda"}
+    done = subprocess.run(command, cwd=ROOT, env=device, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return json.loads(path.read_text())
 
@@ -40,11 +48,10 @@ def page(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "wanted"), [("benchmarks", targets.CPU), ("tests.gpu_bench_on_host", targets.GPU)]
+    ("program", "wanted"), [(ON_CPU, targets.CPU), (ON_GPU, targets.GPU)], ids=["CPU", "GPU"]
 )
-def test_a_run_answers_every_target(module, wanted, tmp_path, page, monkeypatch):
-    monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
-    results = results_of(module, tmp_path / "run.json")
+def test_a_run_answers_every_target(program, wanted, tmp_path, page):
+    results = results_of(program, tmp_path / "run.json")
     assert {case["name"] for case in results["cases"]} >= {case.name for case in all_cases()}
     assert {"device", "versions", "commit", "memory"} <= set(results)
     text = page()
@@ -52,15 +59,20 @@ def test_a_run_answers_every_target(module, wanted, tmp_path, page, monkeypatch)
     assert ("not yet measured" in text) == (wanted is targets.CPU)
     assert "not measured" not in text
     assert ("4 KiB (host-bound) (in L2) |" in text) == (wanted is targets.GPU)
-    assert results["cases"][0]["name"] == "interleave, 1-byte, rows of 4096"
+    assert results["cases"][0]["name"] == "interleave, 2-byte, rows of 4096"
     assert (tmp_path / "run.svg").exists()
 
 
-def test_the_sweep_tries_every_tuning(tmp_path, page):
+def test_the_sweep_tries_every_tuning_and_says_of_which_kernels(tmp_path, page, monkeypatch):
     only = "^aligned: interleave, 2-byte, rows of 4096|^ways: weave, 3 ways, 1-byte"
-    results_of("tests.gpu_bench_on_host", tmp_path / "run.json", "--sweep", "--only", only)
+    results_of(ON_GPU, tmp_path / "run.json", "--sweep", "--only", only)
     text = page()
     assert all(f"| {name} |" in text for name in throughput.SWEEP)
+    assert "are of today's kernels" in text
+    changed = shutil.copytree(kernels.DIRECTORY, tmp_path / "kernels")
+    (changed / "tile.cu").write_text("// another")
+    monkeypatch.setattr(kernels, "DIRECTORY", changed)
+    assert "are not of today's kernels" in page()
 
 
 def test_counts_tell_adjacent_accesses_from_scattered_ones():
@@ -84,6 +96,8 @@ def test_a_wrong_result_stops_the_benchmark(monkeypatch):
 def test_a_peer_that_cannot_run_is_skipped_and_reported(tmp_path, page, monkeypatch, capsys):
     monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
     monkeypatch.setitem(sys.modules, "cv2", None)
+    monkeypatch.setattr("benchmarks.timing.ROUNDS", 2)
+    monkeypatch.setattr("benchmarks.timing.SAMPLE_SECONDS", 0)
     main(["--mib", "0.05", "--only", "peers", "--output", str(tmp_path / "run.json")])
     assert "Timing the CPU, because GPU_INTERLEAVE_DEVICE is 'cpu'." in capsys.readouterr().out
     assert "against OpenCV | 1.00 | not measured |  | ModuleNotFoundError" in page()

@@ -9,10 +9,11 @@ import sys
 import numpy as np
 import pytest
 
+from benchmarks.gpu_report import FAMILIES
 from gpu_interleave._cuda import kernels
 
 from .cuda_on_host import TRACE, cuda_on_host
-from .every_kernel import FAMILIES, LABELS, label, run_all
+from .every_kernel import LABELS, label, run_all
 from .process import ROOT
 
 
@@ -73,14 +74,14 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "report"),
     [
-        ("tile.cu", "at);\n      __syncthreads();", "at);", "items differ"),
+        ("tile.cu", "slot);\n      __syncthreads();", "slot);", "items differ"),
         ("tile.cu", "writer\n  __syncthreads();", "writer\n", "items differ"),
         ("cycles.cu", "__syncthreads();", "", "items differ"),
         ("common.cuh", "__syncthreads();", "{}", "items differ"),
         ("cycles.cu", "__syncthreads();", "if (left) __syncthreads();", "missed a barrier"),
-        ("tile.cu", "Shared<Threads> leads", "Shared<Threads - 1> leads", "outside its shared"),
+        ("tile.cu", "Shared<Held * SliceBytes>", "Shared<SliceBytes>", "outside its shared"),
     ],
-    ids=["tile filled", "tile leads", "cycles", "lines", "some threads", "overrun"],
+    ids=["tile filled", "tile misalignments", "cycles", "lines", "some threads", "overrun"],
 )
 def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, wrong, report):
     plant(file, right, wrong)
@@ -89,8 +90,13 @@ def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, 
 
 
 @pytest.mark.backends("gpu", "cuda_on_host")
-def test_every_kernel_gives_the_right_result(backend):
-    assert len(list(run_all(put=backend.put, get=backend.get))) > 200
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_kernel_gives_the_right_result(backend, family):
+    assert list(run_all(put=backend.put, get=backend.get, family=family))
+
+
+def test_every_kernel_has_a_family_that_a_gpu_report_checks():
+    assert all(any(family in name for family in FAMILIES) for name in LABELS)
 
 
 def bytes_of(starts, sizes):

@@ -1,0 +1,139 @@
+"""Prove and time a GPU within a deadline, most important work first. `make gpu-report` runs it.
+
+It only starts the tests and the benchmark, each in a process of its own, so a kernel that crashes
+or hangs costs one step and not the visit.
+"""
+
+import argparse
+import contextlib
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+FAMILIES = "aligned", "inplace", "tile", "cycles", "words", "zero"
+SANITIZER_TOOLS = "racecheck", "synccheck", "memcheck"
+
+
+class Stage(NamedTuple):
+    name: str
+    weight: float  # its share of the time that is left, against the stages after it
+    steps: dict[str, list[str]]  # commands by name, which run side by side
+
+
+def stages(python: list[str], sanitizer: list[str], folder: Path, extra: list[str]) -> list[Stage]:
+    """`extra` holds more arguments for the benchmark."""
+    pytest = [*python, "-m", "pytest", "-m", "gpu", "-q", "-p", "no:cacheprovider"]
+    kernel_test = "tests/test_kernel_safety.py::test_every_kernel_gives_the_right_result"
+    tests = {family: f"{kernel_test}[gpu-{family}]" for family in FAMILIES}
+
+    def bench(name: str, *options: str) -> dict[str, list[str]]:
+        output = str(folder / f"{name}.json")
+        return {name: [*python, "-m", "benchmarks", *options, "--output", output, *extra]}
+
+    def sanitized(tool: str) -> Stage:
+        # A pool, or allocations with no padding between them, would hide overruns.
+        padding = ["--padding", "256"] if tool == "memcheck" else []
+        command = [*sanitizer, "--tool", tool, *padding, *pytest, "--no-pool"]
+        return Stage(tool, 2, {family: [*command, test] for family, test in tests.items()})
+
+    return [
+        Stage("exact", 3, {family: [*pytest, test] for family, test in tests.items()}),
+        Stage("large cases", 7, bench("headline", "--headline")),
+        *map(sanitized, SANITIZER_TOOLS),
+        Stage("other tests", 3, {"all": [*pytest, "-k", "not test_every_kernel"]}),
+        Stage("tuning", 2, bench("sweep", "--sweep", "--headline")),
+        Stage("benchmark", 1, bench("benchmark")),
+    ]
+
+
+class _Step:
+    """A running command."""
+
+    def __init__(self, title: str, command: list[str]) -> None:
+        self.title, self.command, self.start = title, shlex.join(command), time.monotonic()
+        self.output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
+        # Through a shell, so that a missing program is a failure like any other.
+        self.process = subprocess.Popen(
+            self.command,
+            shell=True,
+            cwd=ROOT,
+            env=os.environ | {"GPU_INTERLEAVE_DEVICE": "cuda", "PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.DEVNULL,
+            stdout=self.output,
+            stderr=self.output,
+            start_new_session=True,
+        )
+
+    def kill(self) -> None:
+        """With its children. It does not wait: one that is stuck in the driver may never end."""
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait(0.5)
+
+    def record(self, folder: Path) -> bool:
+        """End it, and add it to the summary and the log. Returns whether it passed."""
+        status = self.process.poll()
+        verdict = {None: "STOPPED at its time limit", 0: "passed"}.get(status, f"FAILED ({status})")
+        self.kill()
+        line = f"{self.title:<24}{time.monotonic() - self.start:5.0f} s  {verdict}"
+        print(line, flush=True)
+        with self.output, open(folder / "log.txt", "a") as log:
+            self.output.seek(0)
+            print(f"===== {line}", self.command, self.output.read(), sep="\n", file=log)
+        with open(folder / "summary.txt", "a") as summary:
+            print(line, file=summary)
+        return status == 0
+
+
+def run(planned: Sequence[Stage], folder: Path, seconds: float) -> bool:
+    """Returns whether every step passed."""
+    deadline, passed = time.monotonic() + seconds, []
+    for name in ("summary.txt", "log.txt"):
+        (folder / name).write_text("")
+    for index, stage in enumerate(planned):
+        # What a stage does not use of its time passes on to the others.
+        share = stage.weight / sum(later.weight for later in planned[index:])
+        limit = time.monotonic() + share * (deadline - time.monotonic())
+        running = [_Step(f"{stage.name}: {name}", x) for name, x in stage.steps.items()]
+        try:
+            while running:
+                time.sleep(0.05)
+                for step in list(running):
+                    if step.process.poll() is not None or time.monotonic() >= limit:
+                        passed.append(step.record(folder))
+                        running.remove(step)
+        finally:  # Ctrl-C does not reach them
+            for step in running:
+                step.kill()
+    return all(passed)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.gpu_report",
+        description=__doc__,
+        epilog="Other arguments, such as --commit, go to the benchmark.",
+    )
+    add = parser.add_argument
+    add("--folder", type=Path, required=True, help="where to write the results")
+    add("--deadline", type=float, required=True, metavar="SECONDS", help="for all stages together")
+    add("--sanitizer", type=shlex.split, required=True, help="compute-sanitizer and its options")
+    add("--python", type=shlex.split, default=[sys.executable], help="what runs each step")
+    args, extra = parser.parse_known_args(argv)
+    folder = args.folder.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    passed = run(stages(args.python, args.sanitizer, folder, extra), folder, args.deadline)
+    print(f"The results are in {folder}")
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
