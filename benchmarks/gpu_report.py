@@ -20,6 +20,12 @@ from typing import NamedTuple
 ROOT = Path(__file__).parents[1]
 FAMILIES = "aligned", "inplace", "tile", "cycles", "words", "zero"
 SANITIZER_TOOLS = "racecheck", "synccheck", "memcheck"
+# As expressions for `pytest -k`. Apart, so that a fault in one part leaves the others their GPU.
+_OTHER_TESTS = {
+    "streams": "test_gpu.py",
+    "torch, jax": "not test_gpu.py and (torch or jax)",
+    "cupy": "not (test_gpu.py or torch or jax or test_every_kernel)",
+}
 
 
 class Stage(NamedTuple):
@@ -48,7 +54,7 @@ def stages(python: list[str], sanitizer: list[str], folder: Path, extra: list[st
         Stage("exact", 3, {family: [*pytest, test] for family, test in tests.items()}),
         Stage("large cases", 7, bench("headline", "--headline")),
         *map(sanitized, SANITIZER_TOOLS),
-        Stage("other tests", 3, {"all": [*pytest, "-k", "not test_every_kernel"]}),
+        Stage("other tests", 3, {name: [*pytest, "-k", k] for name, k in _OTHER_TESTS.items()}),
         Stage("tuning", 2, bench("sweep", "--sweep", "--headline")),
         Stage("benchmark", 1, bench("benchmark")),
     ]
