@@ -3,7 +3,7 @@
 import operator
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import SupportsIndex, TypeVar
 
 from numpy import ndarray
@@ -24,7 +24,7 @@ def with_article(noun: str) -> str:
     return f"{'an' if noun[0] in 'aeioAEIO' else 'a'} {noun}"
 
 
-def integer(
+def read_integer(
     name: str, value: SupportsIndex, low: int | None = None, high: int | None = None
 ) -> int:
     """Return `value` as an int between `low` and `high`, or refuse it."""
@@ -44,30 +44,50 @@ def is_sequence(value: object) -> bool:
     return value.ndim > 0 if isinstance(value, ndarray) else isinstance(value, (tuple, list, range))
 
 
-def integers(name: str, values: Sequence[int], low: int) -> list[int]:
+def length_of(values: Sized) -> int:
+    """As `len`, which overflows on a long enough range."""
+    if isinstance(values, range) and values:
+        return (values[-1] - values[0]) // values.step + 1
+    return len(values)
+
+
+def read_integers(name: str, values: Sequence[int], low: int) -> tuple[int, ...]:
     """Return from 1 to MAX_WAYS integers of `low` or more, or refuse them."""
     if not is_sequence(values):
         raise TypeError(f"{name}={values!r} is {type_of(values)}; pass integers in a sequence")
-    integer(f"len({name})", len(values), 1, MAX_WAYS)
-    return [integer(f"{name}[{index}]", value, low) for index, value in enumerate(values)]
+    read_integer(f"len({name})", length_of(values), 1, MAX_WAYS)
+    return tuple([read_integer(f"{name}[{k}]", value, low) for k, value in enumerate(values)])
 
 
-def valid_region(valid: Sequence[int]) -> tuple[int, int]:
+def read_valid(valid: Sequence[int]) -> tuple[int, int]:
     """Return `valid` as (rows, columns), or refuse it."""
     if not hasattr(valid, "__len__"):
         raise TypeError(f"valid={valid!r} is not a pair; pass (rows, columns)")
-    if len(valid) != 2:
-        raise ValueError(f"valid={valid!r} has {len(valid)} entries; pass (rows, columns)")
-    return integer("valid[0]", valid[0], 0), integer("valid[1]", valid[1], 0)
+    if length_of(valid) != 2:
+        raise ValueError(f"valid={valid!r} has {length_of(valid)} entries; pass (rows, columns)")
+    return read_integer("valid[0]", valid[0], 0), read_integer("valid[1]", valid[1], 0)
 
 
-def listed(name: str, arrays: Iterable[T]) -> list[T]:
+def read_arrays(name: str, arrays: Iterable[T]) -> list[T]:
+    if isinstance(arrays, Mapping):
+        raise TypeError(f"{name} is {type_of(arrays)}, which gives its keys; pass its .values()")
     if not isinstance(arrays, Iterable):
         raise TypeError(f"{name} is {type_of(arrays)}; pass a sequence of arrays")
     return list(arrays)
 
 
-def prefixed(prefix: str, error: Exception) -> Exception:
+def read_out(out: object) -> Sequence[object]:
+    """The arrays of `out`; none, for new outputs."""
+    if out is None:
+        return ()
+    if not isinstance(out, (list, tuple)):
+        return [out]
+    if not out:
+        raise ValueError("out holds 0 array(s); pass one array for each result")
+    return out
+
+
+def add_prefix(prefix: str, error: Exception) -> Exception:
     return (TypeError if isinstance(error, TypeError) else ValueError)(f"{prefix}{error}")
 
 
@@ -79,7 +99,7 @@ def warn(message: str, category: type[Warning]) -> None:
     warnings.warn(message, category, stacklevel=level)
 
 
-def vendor_dtype(name: str) -> str:
+def numpy_dtype_name(name: str) -> str:
     """NumPy's name for one that may be the Atlas vendor's."""
     name = name.removesuffix("_t")
     return {"half": "float16", "float": "float32"}.get(name, name)

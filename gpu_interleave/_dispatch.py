@@ -1,74 +1,76 @@
-"""From a public function to its library's adapter."""
+"""From a public function to the adapter of its arrays' library."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from numpy import ndarray
-
-from ._arrays import REPEATS, numpy_repeat
-from ._arrays.numpy_quick import QUICK
-from ._checks import checked
-from ._plan.ops import Entry, Op
-from ._profile import ranged
-from ._types import Groups
-
-
-class Request:
-    """Passed as `out`, it makes a public function leave its entry here, and not run it."""
-
-    entry: Entry
-
-    def __init__(self, out: object = None) -> None:
-        self.out = out
+from ._arguments import with_article
+from ._libraries.protocols import host
+from ._libraries.recognition import Library, find_library
+from ._plan.ops import Entry
+from ._run import profile
+from ._run.checks import operand_error
+from ._types import Results
 
 
-def _listed(out: object) -> Sequence[Any]:
-    if out is None:
-        return ()
-    if not isinstance(out, (list, tuple)):
-        return [out]
-    if not out:
-        raise ValueError("out holds 0 array(s); pass one array for each result")
-    return out
+def call(entry: Entry, name: str = "") -> Sequence[Any]:
+    """The results of one entry. `name` is what a profiler shows, if not the operation's."""
+    return _run([entry], name or entry.op.name)[0]
 
 
-def _described(
-    op: Op, arrays: Sequence[object], out: object = None, name: str = ""
-) -> tuple[str, list[Entry]] | None:
-    return None if type(out) is Request else (name or op.name, [Entry(op, arrays, _listed(out))])
+def call_batch(entries: Sequence[Entry]) -> Results:
+    """The results of each entry."""
+    if len(entries) > 1:
+        entries = [Entry(op, inputs, out, k) for k, (op, inputs, out, _) in enumerate(entries)]
+    return _run(entries, f"{entries[0].op.name}_batch") if entries else []
 
 
-@ranged(_described)
-def call(op: Op, arrays: Sequence[object], out: object = None, name: str = "") -> Sequence[Any]:
-    """The results of one entry. `name` is that of its NVTX range, if not the operation's."""
-    if type(out) is Request:
-        out.entry = Entry(op, arrays, _listed(out.out))
-        return None, None
-    first = arrays[0]
-    if type(first) is ndarray:
-        quick = QUICK and QUICK.get((op, len(arrays), out is None, first.shape, first.dtype))
-        if results := (quick and quick(arrays, out)) or numpy_repeat.one(op, arrays, _listed(out)):
-            return results
-    entry = Entry(op, arrays, _listed(out))
-    repeat = REPEATS.get(type(first))
-    return (repeat and repeat(entry)) or _run([entry])[0]
+def _run(entries: Sequence[Entry], name: str) -> Results:
+    first = entries[0].inputs[0]
+    kind = type(first)
+    library = find_library(first)
+    for entry in entries:
+        for x in (*entry.inputs, *entry.out):
+            if type(x) is not kind:
+                library = None
+    if library is None:
+        return _run_mixed(entries, name)
+    return profile.run_in_range(library.run, entries, name)
 
 
-@ranged(lambda entries: (f"{entries[0].op.name}_batch", entries))
-def call_batch(entries: Sequence[Entry]) -> Groups:
-    """The results of each entry in a non-empty batch."""
-    return (type(entries[0].inputs[0]) is ndarray and numpy_repeat.many(entries)) or _run(entries)
+def _run_mixed(given: Sequence[Entry], name: str) -> Results:
+    """For operands of several types, or of one that is no library's array."""
+    library, entries = adopt_operands(given)
+    results = profile.run_in_range(library.run, entries, name)
+    if library.NAME == "CuPy":
+        from ._libraries.protocols import device
+
+        for before, after in zip(given, entries):
+            for x, array in zip((*before.inputs, *before.out), (*after.inputs, *after.out)):
+                if x is not array:
+                    device.order_streams(x, array.data.device_id, ours_first=True)
+    return [entry.out or arrays for entry, arrays in zip(given, results)]
 
 
-def _run(given: Sequence[Entry]) -> Groups:
-    library, entries, lent = checked(given)
-    # New outputs come first, before anything is overwritten.
-    new, into = [x for x in entries if not x.out], [x for x in entries if x.out]
-    made = iter(library.run(new) if new else ())
-    if into:
-        library.run(into)
-    for x, array in lent:
-        from ._arrays import cupy, cupy_foreign
-
-        cupy_foreign.order_streams(x, cupy.device(array), ours_first=True)
-    return [entry.out or next(made) for entry in given]
+def adopt_operands(given: Sequence[Entry]) -> tuple[Library, list[Entry]]:
+    """The one library of all operands, and the entries with its arrays; or a refusal."""
+    libraries: list[Library] = []
+    entries = []
+    for entry in given:
+        arrays, count = [*entry.inputs, *entry.out], len(entry.inputs)
+        for index, x in enumerate(arrays):
+            try:
+                library = find_library(x)
+                if library is None:
+                    arrays[index] = host.adopt(x, written=index >= count)
+                    library = find_library(arrays[index])
+                    assert library is not None
+                libraries.append(library)
+                if library is not libraries[0]:
+                    raise TypeError(
+                        f"is {with_article(library.NAME)} array, but the first is "
+                        f"{with_article(libraries[0].NAME)} array; convert all to one library"
+                    )
+            except (TypeError, ValueError) as error:
+                raise operand_error(entry, index, error) from None
+        entries.append(Entry(entry.op, arrays[:count], arrays[count:], entry.number))
+    return libraries[0], entries

@@ -3,11 +3,11 @@
 import os
 import threading
 
-HELD_OFF = threading.RLock()
+FORK_LOCK = threading.RLock()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=HELD_OFF.acquire,
-        after_in_parent=HELD_OFF.release,
-        after_in_child=HELD_OFF._at_fork_reinit,  # type: ignore[attr-defined]
+        before=FORK_LOCK.acquire,
+        after_in_parent=FORK_LOCK.release,
+        after_in_child=FORK_LOCK._at_fork_reinit,  # type: ignore[attr-defined]
     )

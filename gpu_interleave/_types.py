@@ -7,8 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 Shape: TypeAlias = tuple[int, ...]
-# An operand without its address: its shape, its strides in bytes, and the bytes of an element.
-Layout: TypeAlias = tuple[Shape, Shape, int]
 DType: TypeAlias = np.dtype[Any]
 HostArray: TypeAlias = NDArray[Any]
 
@@ -28,8 +26,8 @@ class Array(Protocol):
 
 # What NumPy reads as an array.
 Numbers: TypeAlias = Sequence[Any]
-# The inputs of each entry in a batch, or the outputs.
-Groups: TypeAlias = Sequence[Sequence[Any]]
+# The outputs of each entry in a batch.
+Results: TypeAlias = Sequence[Sequence[Any]]
 
 # An argument of type `A | Numbers` gives results of its own type; or, by the default, NumPy's.
 if TYPE_CHECKING:

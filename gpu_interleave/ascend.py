@@ -11,15 +11,23 @@ from typing import Any, overload
 
 import numpy as np
 
-from ._arguments import integer, type_of, valid_region, vendor_dtype, warn, with_article
-from ._arrays import library_of
-from ._arrays.native import Memory
-from ._checks import checked
-from ._dispatch import call
+from ._arguments import (
+    add_prefix,
+    numpy_dtype_name,
+    read_integer,
+    read_valid,
+    type_of,
+    warn,
+    with_article,
+)
+from ._dispatch import adopt_operands, call
+from ._layouts import Layout, dense_strides
+from ._libraries.recognition import find_library
 from ._ops import pair
-from ._plan.moves import dense_strides
 from ._plan.ops import Entry, Op
-from ._plan.plans import Overlap
+from ._plan.overlap import APART
+from ._run import by_address
+from ._run.prepared import Memory, look_up
 from ._types import A, Array
 
 __all__ = ["DeInterleave", "Interleave", "TDeInterleave", "TInterleave", "Tile", "aligned_empty"]
@@ -44,7 +52,7 @@ class Tile:
     valid: tuple[int, int]
 
     def __init__(self, data: Array, valid: tuple[int, int] | None = None) -> None:
-        shape, strides, itemsize = _memory("data", data, _TILE_DTYPES).layout(data)
+        shape, strides, itemsize = _layout("data", data, _TILE_DTYPES)
         if len(shape) < 2:
             raise ValueError(f"data has shape {shape}; pass a 2-D array, or a batch of them")
         if prod(shape) and shape[-1] > 1 and strides[-1] != itemsize:
@@ -52,7 +60,7 @@ class Tile:
                 f"data has byte strides {strides}; pass a row-major array, "
                 "whose neighbours in a row are adjacent"
             )
-        region = valid_region(shape[-2:] if valid is None else valid)
+        region = read_valid(shape[-2:] if valid is None else valid)
         if region[0] > shape[-2] or region[1] > shape[-1]:
             raise ValueError(f"valid={region} is larger than the tile; pass at most {shape[-2:]}")
         object.__setattr__(self, "data", data)
@@ -70,7 +78,7 @@ def Interleave(dst0: Array, dst1: Array, src0: Array, src1: Array, count: int) -
     >>> c.tolist(), d.tolist()
     ([1, 5, 2, 6], [3, 7, 4, 8])
     """
-    _counted(
+    _run_count_form(
         "Interleave", pair.Interleave(-1), {"src0": src0, "src1": src1}, dst0, dst1, "count", count
     )
 
@@ -84,13 +92,13 @@ def DeInterleave(dst0: Array, dst1: Array, *args: Any, **kwargs: Any) -> None:
 
     The stream is `count` elements of `src0` and then of `src1`, or `src_count` elements of `src`.
     """
-    given = _bound(args, kwargs, ("src0", "src1", "count"), ("src", "src_count"))
-    _counted("DeInterleave", pair.Deinterleave(-1), given, dst0, dst1, *given.popitem())
+    given = _bind_arguments(args, kwargs, ("src0", "src1", "count"), ("src", "src_count"))
+    _run_count_form("DeInterleave", pair.Deinterleave(-1), given, dst0, dst1, *given.popitem())
 
 
 def TInterleave(dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """Interleave each valid row of two tiles. The reversed order is the vendor's."""
-    _tiled("TInterleave", pair.Interleave(-1), {"src0": src0, "src1": src1}, dst0, dst1)
+    _run_tile_form("TInterleave", pair.Interleave(-1), {"src0": src0, "src1": src1}, dst0, dst1)
 
 
 @overload
@@ -99,23 +107,25 @@ def TDeInterleave(dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None: ...
 def TDeInterleave(dst1: Tile, dst0: Tile, src: Tile) -> None: ...
 def TDeInterleave(dst1: Tile, dst0: Tile, *args: Any, **kwargs: Any) -> None:
     """Undo `TInterleave`. With one source, the destinations have half its valid columns."""
-    given = _bound(args, kwargs, ("src1", "src0"), ("src",))
-    _tiled("TDeInterleave", pair.Deinterleave(-1), dict(reversed(given.items())), dst0, dst1)
+    given = _bind_arguments(args, kwargs, ("src1", "src0"), ("src",))
+    _run_tile_form(
+        "TDeInterleave", pair.Deinterleave(-1), dict(reversed(given.items())), dst0, dst1
+    )
 
 
 def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = None) -> A:
     """An uninitialized 32-byte aligned array: NumPy's, or of the library and device of `like`."""
     lengths = shape if isinstance(shape, Sequence) else (shape,)
-    lengths = tuple(integer("shape", length, 0) for length in lengths)
+    lengths = tuple(read_integer("shape", length, 0) for length in lengths)
     model: Any = np.empty(0) if like is None else like
-    memory, for_torch = _memory("like", model), library_of(model).NAME == "torch"
+    memory, for_torch = _memory("like", model), hasattr(model, "new_empty")
     if isinstance(dtype, str) and dtype == "float" and not for_torch:  # torch's is the vendor's
         warn(
             "dtype='float' is float64 here, but float32 to the vendor; name one of those",
             UserWarning,
         )
     elif isinstance(dtype, str):
-        dtype = vendor_dtype(dtype)
+        dtype = numpy_dtype_name(dtype)
     made: A
     if for_torch:
         import torch
@@ -131,7 +141,9 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
     return made
 
 
-def _bound(args: Sequence[Any], kwargs: dict[str, Any], *forms: Sequence[str]) -> dict[str, Any]:
+def _bind_arguments(
+    args: Sequence[Any], kwargs: dict[str, Any], *forms: Sequence[str]
+) -> dict[str, Any]:
     """The arguments by name, in the order of the overload that they fit."""
     for names in forms:
         if len(args) <= len(names) and set(names[len(args) :]) == set(kwargs):
@@ -140,22 +152,32 @@ def _bound(args: Sequence[Any], kwargs: dict[str, Any], *forms: Sequence[str]) -
     raise TypeError(f"after the two destinations, pass {choices}")
 
 
-def _memory(name: str, x: Array, dtypes: Sequence[str] = ()) -> Memory[Array]:
-    try:
-        library = library_of(x)
-        library.device(x)
-    except TypeError as error:
-        raise TypeError(f"{name} {error}") from None
+def _memory(name: str, x: Array) -> Memory[Any]:
+    library = find_library(x)
+    if library is None:
+        raise TypeError(f"{name} is {type_of(x)}; pass a dense NumPy, CuPy or torch array")
     if not hasattr(library, "MEMORY"):
         raise TypeError(
             f"{name} is {with_article(library.NAME)} array; pass a NumPy, CuPy or torch array"
         )
-    if dtypes and str(x.dtype).removeprefix("torch.") not in dtypes:
-        raise TypeError(f"{name} has dtype {x.dtype}; the card takes {', '.join(dtypes)}")
+    if library.NAME == "torch":
+        from ._libraries.torch.refusals import device_of
+
+        try:
+            device_of(x)
+        except (TypeError, ValueError) as error:
+            raise add_prefix(f"{name} ", error) from None
     return library.MEMORY  # type: ignore[no-any-return]
 
 
-def _counted(
+def _layout(name: str, x: Array, dtypes: Sequence[str]) -> Layout:
+    memory = _memory(name, x)
+    if str(x.dtype).removeprefix("torch.") not in dtypes:
+        raise TypeError(f"{name} has dtype {x.dtype}; the card takes {', '.join(dtypes)}")
+    return memory.layout(memory.describe(x))
+
+
+def _run_count_form(
     function: str,
     op: Op,
     sources: dict[str, Any],
@@ -164,13 +186,12 @@ def _counted(
     label: str,
     count: int,
 ) -> None:
-    count = integer(label, count, 0, _MAX_COUNT)
+    count = read_integer(label, count, 0, _MAX_COUNT)
     if count % 2:
         raise ValueError(f"{label}={count} is odd; pass an even count")
     used = {}
     for name, x in {**sources, "dst0": dst0, "dst1": dst1}.items():
-        memory = _memory(name, x, _COUNT_DTYPES)
-        shape, strides, itemsize = memory.layout(x)
+        shape, strides, itemsize = _layout(name, x, _COUNT_DTYPES)
         needed = count if name in sources else count * len(sources) // 2
         if needed > prod(shape):
             raise ValueError(
@@ -180,7 +201,7 @@ def _counted(
         dense = dense_strides(shape, itemsize)
         if prod(shape) and any(n > 1 and a != b for n, a, b in zip(shape, strides, dense)):
             raise ValueError(f"{name} has byte strides {strides}; pass a contiguous array")
-        if prod(shape) and (past := memory.address(x) % _ALIGNMENT):
+        if prod(shape) and (past := _memory(name, x).address(x) % _ALIGNMENT):
             raise ValueError(
                 f"{name} starts {past} bytes past a {_ALIGNMENT}-byte boundary; "
                 "allocate it with aligned_empty"
@@ -189,7 +210,7 @@ def _counted(
     _run(function, op, used)
 
 
-def _tiled(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Tile) -> None:
+def _run_tile_form(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Tile) -> None:
     tiles = {**sources, "dst0": dst0, "dst1": dst1}
     for name, tile in tiles.items():
         if not isinstance(tile, Tile):
@@ -206,9 +227,9 @@ def _tiled(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Ti
                 f"{name} has valid={tile.valid} but {first} has valid={(rows, columns)}; "
                 f"pass valid={(rows, width)}"
             )
-        if (own := tuple(tile.data.shape[:-2])) != batch:
+        if (axes := tuple(tile.data.shape[:-2])) != batch:
             raise ValueError(
-                f"{name} has batch axes {own} but {first} has {batch}; pass as many tiles in each"
+                f"{name} has batch axes {axes} but {first} has {batch}; pass as many tiles in each"
             )
         used[name] = tile.data[..., :rows, :width]
     _run(function, op, used)
@@ -217,12 +238,12 @@ def _tiled(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Ti
 def _run(function: str, op: Op, used: dict[str, Array]) -> None:
     """`used` holds the cells in use of the sources and then of dst0 and dst1."""
     *sources, dst0, dst1 = used.values()
-    entries = checked([Entry(op, sources, (dst0, dst1))])[1]
-    (overlap,), _, (addresses,) = _memory("dst0", dst0).survey(entries)
-    if overlap != Overlap():
-        places = ", ".join(f"{name} at {address:#x}" for name, address in zip(used, addresses))
+    entry, memory = Entry(op, sources, (dst0, dst1)), _memory("dst0", dst0)
+    look_up(memory, adopt_operands([entry])[1])  # for its refusals
+    if by_address.overlaps_of(memory, [entry]) != [APART]:
+        places = ", ".join(f"{name} at {memory.address(x):#x}" for name, x in used.items())
         raise ValueError(
             f"a destination overlaps a source ({places}), which the card forbids; "
             "pass separate arrays"
         )
-    call(op, sources, (dst0, dst1), function)
+    call(entry, function)

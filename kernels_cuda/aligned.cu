@@ -2,26 +2,26 @@
 // An item is `Plane` bytes of each way and the woven bytes that they make, `Access` at a time.
 // Threads past the end load the last item again, so that the loads need no branch.
 
-// Where an item is several chunks, a thread's own stores would lie apart, and each would fill half
-// of its sectors. So the block deals its chunks out again. An address of 0 is no item.
+// Where an item is several 16-byte vectors, a thread's stores would lie apart, and each would fill half
+// of its sectors. So the block deals its vectors out again. An address of 0 is no item.
 template <int Threads, int Bytes>
 __device__ __forceinline__ void store_together(i64 to, const u32* words) {
-  constexpr int Chunks = Bytes / 16;
-  __shared__ Shared<Threads * Bytes> chunks;
+  constexpr int Vectors = Bytes / 16;
+  __shared__ Shared<Threads * Bytes> vectors;
   __shared__ Shared<Threads * 8> addresses;
   addresses.template at<i64>(8 * threadIdx.x) = to;
 #pragma unroll
-  for (int k = 0; k < Chunks; ++k)
-    chunks.template at<uint4>(Bytes * threadIdx.x + 16 * k) = {words[4 * k], words[4 * k + 1],
-                                                               words[4 * k + 2], words[4 * k + 3]};
+  for (int k = 0; k < Vectors; ++k)
+    vectors.template at<uint4>(Bytes * threadIdx.x + 16 * k) = {words[4 * k], words[4 * k + 1],
+                                                                words[4 * k + 2], words[4 * k + 3]};
   __syncthreads();
 #pragma unroll
-  for (int k = 0; k < Chunks; ++k) {
+  for (int k = 0; k < Vectors; ++k) {
     const u32 mine = k * Threads + threadIdx.x;
-    const i64 item = addresses.template at<i64>(mine / Chunks * 8);
-    const uint4 chunk = chunks.template at<uint4>(16 * mine);
-    const u32 value[] = {chunk.x, chunk.y, chunk.z, chunk.w};
-    if (item) store<16>(item + mine % Chunks * 16, value);
+    const i64 item = addresses.template at<i64>(mine / Vectors * 8);
+    const uint4 vector = vectors.template at<uint4>(16 * mine);
+    const u32 value[] = {vector.x, vector.y, vector.z, vector.w};
+    if (item) store<16>(item + mine % Vectors * 16, value);
   }
   __syncthreads();
 }
@@ -45,9 +45,9 @@ __device__ __forceinline__ void access_planes(u32* words, const i64* addresses) 
   if constexpr (Way + 1 < Order::ways) access_planes<Order, Storing, Way + 1>(words, addresses);
 }
 
-template <class Tune, int Unit, int Ways, u32 Pattern, int Plane, int Access, class J>
+template <class Tune, int Unit, int Ways, u32 FirstWays, int Plane, int Access, class J>
 __device__ __forceinline__ void weave_aligned(const J& job) {
-  using Order = WeaveOrder<Unit, Ways, Pattern, Plane>;
+  using Order = WeaveOrder<Unit, Ways, FirstWays, Plane>;
   constexpr int Bytes = Order::bytes;
   u32 planes[Tune::items][Bytes / 4];
   i64 from[Ways], to[Tune::items];
@@ -58,7 +58,7 @@ __device__ __forceinline__ void weave_aligned(const J& job) {
     find_planes<Order>(from, place);
     access_planes<Order, false>(planes[i], from);
   }
-  Tune::all_loaded();
+  Tune::wait_until_all_loaded();
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     u32 woven[Bytes / 4];
@@ -69,9 +69,9 @@ __device__ __forceinline__ void weave_aligned(const J& job) {
   }
 }
 
-template <class Tune, int Unit, int Ways, u32 Pattern, int Plane, int Access, class J>
+template <class Tune, int Unit, int Ways, u32 FirstWays, int Plane, int Access, class J>
 __device__ __forceinline__ void unweave_aligned(const J& job) {
-  using Order = WeaveOrder<Unit, Ways, Pattern, Plane>;
+  using Order = WeaveOrder<Unit, Ways, FirstWays, Plane>;
   constexpr int Bytes = Order::bytes;
   u32 woven[Tune::items][Bytes / 4];
   i64 to[Tune::items][Ways];
@@ -81,7 +81,7 @@ __device__ __forceinline__ void unweave_aligned(const J& job) {
     load<Bytes, Access>(woven[i], place.woven() + i64(place.position) * Bytes);
     find_planes<Order>(to[i], place);
   }
-  Tune::all_loaded();
+  Tune::wait_until_all_loaded();
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     u32 planes[Bytes / 4];

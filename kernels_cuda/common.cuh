@@ -26,22 +26,24 @@ struct Strides {
   i64 step, stride[Rank];
 };
 
-// One move. Views 0 and 1 are the woven parts, and the planes follow. _cuda/flat.py packs it.
-// Its items are numbered (outer axes..., part, position), so both halves of a short row
-// fall to one warp and each sector is fetched once.
+// One move. Views 0 and 1 are the woven parts, and the planes follow. _cuda/flat.py fills it in.
+// An item is what a thread loads and stores in one go. Items are numbered (outer axes..., part,
+// position), so both halves of a short row fall to one warp and each sector is fetched once.
 template <int Rank, int Planes>
-struct Job {
+struct FlatJob {
   static constexpr int rank = Rank;
   i64 base[2 + Planes];
   u32 first_block, items;
   Strides<Rank> strides[2 + Planes];
-  u32 split;  // 1 if there are two parts, else 0
-  u32 run;    // the bytes of a unit that is zeroed
-  u32 share;  // in place, a block's items: whole lines
-  Divisor inner;       // the items at one index of the outer axes, in one part
-  Divisor axis[rank];  // [0]: those of one way among them; [d]: length of outer axis d
+  u32 part_bits;              // 1 if there are two parts, else 0
+  u32 zeroed_bytes;           // of a unit, for masked cells
+  u32 items_in_block;         // in place, where they are whole lines
+  Divisor inner_items;        // at one index of the outer axes, in one part
+  Divisor items_in_way;       // among those
+  Divisor axis_length[Rank];  // of the outer axes
 };
 
+// A launch's argument.
 template <class J, int Capacity>
 struct Table {
   J job[Capacity];
@@ -64,11 +66,11 @@ struct Place {
   u32 position, part, at[J::rank];
 
   __device__ __forceinline__ Place(const J& job, u32 item) : job(job) {
-    position = job.inner.peel(item);
-    part = item & job.split;
-    item >>= job.split;
+    position = job.inner_items.peel(item);
+    part = item & job.part_bits;
+    item >>= job.part_bits;
 #pragma unroll
-    for (int d = J::rank - 1; d > 0; --d) at[d] = job.axis[d].peel(item);
+    for (int d = J::rank - 1; d > 0; --d) at[d] = job.axis_length[d].peel(item);
     at[0] = item;
   }
 
@@ -92,12 +94,13 @@ struct Tuning {
   // At or past job.items, for a thread that has none.
   template <class J>
   static __device__ __forceinline__ u32 item(const J& job, int i) {
-    const u32 block = blockIdx.x - job.first_block, own = i * Threads + threadIdx.x;
-    if constexpr (InPlace) return own < job.share ? block * job.share + own : job.items;
-    else return block * Items * Threads + own;
+    const u32 block = blockIdx.x - job.first_block, in_block = i * Threads + threadIdx.x;
+    if constexpr (InPlace)
+      return in_block < job.items_in_block ? block * job.items_in_block + in_block : job.items;
+    else return block * Items * Threads + in_block;
   }
 
-  static __device__ __forceinline__ void all_loaded() {
+  static __device__ __forceinline__ void wait_until_all_loaded() {
     if constexpr (InPlace) __syncthreads();
   }
 };

@@ -1,23 +1,26 @@
-// line[p] = line[p % by * times + p / by * sign + add], in place, for long lines.
+// line[p] = line[p % modulus * remainder_factor + p / modulus * quotient_factor + addend], in place.
 //
 // The units are wide, so each 16-byte column follows the permutation's cycles by itself. The host
 // cuts whole cycles into 32 segments, and a block walks them all for a few columns. A segment ends
 // on the unit with which another starts, so that one is loaded before the barrier.
 
-// _cuda/cycles.py packs it. Its items are the columns, numbered as in `Job`.
+// Part of a cycle: so many places from `first` on. The last takes the unit at `next`.
+struct Segment {
+  u16 first, length, next;
+};
+
+// _cuda/cycles.py fills it in. Its items are the columns, numbered as in `FlatJob`.
 template <int Rank>
 struct CycleJob {
   static constexpr int rank = Rank;
-  static constexpr u32 split = 0;
+  static constexpr u32 part_bits = 0;
   i64 base[2];
   u32 first_block, items;
   Strides<Rank> strides[2];
-  Divisor inner, axis[Rank], by;
-  int times, sign, add;
-  u32 half;  // positions from `half` on lie in the second view
-  struct {
-    u16 first, count, next;
-  } segment[32];
+  Divisor inner_items, axis_length[Rank], modulus;
+  int remainder_factor, quotient_factor, addend;
+  u32 first_view_length;  // later places lie in the second view
+  Segment segment[32];
 };
 
 template <int Threads, int Items, class J>
@@ -28,16 +31,17 @@ __device__ __forceinline__ void follow_cycles(const J& job) {
   const i64 column = i64(place.position) * 16;
   const i64 lower = place.start(0, 0) + column, upper = place.start(1, 0) + column;
   const auto address = [&](u32 p) {
-    return p < job.half ? lower + p * job.strides[0].step
-                        : upper + (p - job.half) * job.strides[1].step;
+    return p < job.first_view_length ? lower + p * job.strides[0].step
+                                     : upper + (p - job.first_view_length) * job.strides[1].step;
   };
-  const auto segment = job.segment[threadIdx.x / Columns];
-  int left = item < job.items ? segment.count : 0;
+  const Segment segment = job.segment[threadIdx.x / Columns];
+  int left = item < job.items ? segment.length : 0;
   u32 last[4], p = segment.first;
   if (left) load<16>(last, address(segment.next));
   __syncthreads();
 
   if (!left) return;
+  // Each unit that is loaded goes to the place before it in the cycle.
   i64 to[Items + 1] = {address(p)};
   for (--left; left > 0; left -= Items) {
     u32 words[Items][4];
@@ -45,8 +49,8 @@ __device__ __forceinline__ void follow_cycles(const J& job) {
     for (int i = 0; i < Items; ++i) {
       to[i + 1] = to[i];
       if (i >= left) continue;
-      const u32 remainder = job.by.peel(p);
-      p = remainder * job.times + p * job.sign + job.add;
+      const u32 remainder = job.modulus.peel(p);
+      p = remainder * job.remainder_factor + p * job.quotient_factor + job.addend;
       load<16>(words[i], to[i + 1] = address(p));
     }
 #pragma unroll

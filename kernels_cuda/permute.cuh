@@ -2,12 +2,12 @@
 // An order says which input byte each output byte is.
 
 // The planes lie end to end, with `Plane` bytes for each way. Ways may take turns in one plane, as
-// the two Y of YUYV do: digit `way` of `Pattern` is the first way of its plane.
-template <int Unit, int Ways, u32 Pattern, int Plane>
+// the two Y of YUYV do: hex digit `way` of `FirstWays` is the first way of its plane.
+template <int Unit, int Ways, u32 FirstWays, int Plane>
 struct WeaveOrder {
   static constexpr int ways = Ways, plane = Plane, bytes = Ways * Plane;
 
-  static __device__ constexpr int first(int way) { return Pattern >> 4 * way & 15; }
+  static __device__ constexpr int first(int way) { return FirstWays >> 4 * way & 15; }
 
   // The ways in its plane, of those below `limit`.
   static __device__ constexpr int count(int way, int limit = Ways) {

@@ -45,7 +45,7 @@ struct TileView {
   i64 stride[Rank];
 };
 
-// _cuda/tile.py fills it in.
+// _cuda/tile_job.py fills it in.
 template <int Rank, int Views>
 struct TileJob {
   static constexpr int rank = Rank;

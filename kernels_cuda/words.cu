@@ -10,7 +10,7 @@ __device__ __forceinline__ void move_words(const J& job) {
   for (int i = 0; i < Tune::items; ++i) {
     const Place<J> place(job, min(Tune::item(job, i), job.items - 1));
     u32 way = place.position;
-    const i64 offset = i64(job.axis[0].peel(way)) * Word;
+    const i64 offset = i64(job.items_in_way.peel(way)) * Word;
     const i64 plane = place.plane(way) + offset, woven = place.woven(way) + offset;
     load<Word>(words[i], Weaving ? plane : woven);
     to[i] = Weaving ? woven : plane;

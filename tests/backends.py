@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._arrays import numpy_quick
-from gpu_interleave._cpu import executor, lines, numpy_loops
-from gpu_interleave._cpu.compiled import cells, loop_ir, loops
-from gpu_interleave._cpu.sweeps import Sizes
+from gpu_interleave import _cache
+from gpu_interleave._budget import Budget
+from gpu_interleave._cpu import executor, in_place, numpy_loops
+from gpu_interleave._cpu.compiled import cells, compiler, loops
+from gpu_interleave._cpu.grids import Sizes
 from gpu_interleave._cuda import launch
 
 from . import reference
@@ -63,15 +64,26 @@ class NumPy:
 
 
 @contextlib.contextmanager
-def cpu_with(no_jit, *patches):
-    """No program that was made under other settings is used inside, or kept afterwards."""
+def cpu_with(no_jit, *patches, earned=True):
+    """With every plan and loop `earned` at once, or with none ever; or with None, by the real rule.
+
+    No program that was made under other settings is used inside, or kept afterwards.
+    """
     with contextlib.ExitStack() as stack:
         for patch in (mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_JIT=no_jit), *patches):
             stack.enter_context(patch)
-        for clear in (executor.forget, numpy_quick.QUICK.clear):
-            clear()
-            stack.callback(clear)
+        if earned is not None:
+            stack.enter_context(mock.patch.object(Budget, "affords", lambda *_: earned))
+        _cache.clear()
+        stack.callback(_cache.clear)
         yield
+
+
+class Formula(NumPy):
+    """As a small call is at first."""
+
+    def active(self):
+        return cpu_with("1", earned=False)
 
 
 class Blocked(NumPy):
@@ -80,17 +92,20 @@ class Blocked(NumPy):
     no_jit = "1"
 
     def active(self):
-        limits = {"SHARED_BYTES": 1, "LARGE_BYTES": 1, "STREAMING_BYTES": 1, "TASK_BYTES": 16384}
-        sizes = Sizes(block=4096, straight=8192, slab=256, line=256, chunk=16)
+        limits = {"SHARED_BYTES": 1, "THREADED_BYTES": 1, "STREAMING_BYTES": 1, "TASK_BYTES": 16384}
+        sizes = Sizes(block=4096, straight_block=8192, slab=256, short_line=256, super_element=16)
         return cpu_with(
             self.no_jit,
             mock.patch.multiple(executor, **limits),
-            mock.patch.multiple(numpy_loops, SIZES=sizes, CLEVER_UNITS=2),
+            mock.patch.multiple(numpy_loops, SIZES=sizes, LEAST_UNITS_FOR_CASTS=2),
             mock.patch.object(loops, "SIZES", sizes),
-            mock.patch.object(lines, "STRIP_BYTES", 64),
-            mock.patch.object(cells, "STREAMED_ROW", 1),
-            mock.patch.object(loop_ir, "ALIGNED_CELLS", 2),
+            mock.patch.object(in_place, "STRIP_BYTES", 64),
+            mock.patch.multiple(cells, STREAMED_ROW_BYTES=1, LEAST_CELLS_TO_ALIGN=2),
+            *self.more_patches(),
         )
+
+    def more_patches(self):
+        return []
 
 
 class CompiledBlocked(Blocked):
@@ -99,16 +114,14 @@ class CompiledBlocked(Blocked):
     def __init__(self):
         pytest.importorskip("llvmlite")
 
+    def more_patches(self):
+        """The tests need more loops than a process may have, and must not fall back in silence."""
+        return [mock.patch.object(compiler, "MOST_LOOPS", 10_000)]
+
 
 class Compiled(CompiledBlocked):
-    """Every call is compiled at once, so its repeats go through the compiled checks."""
-
     def active(self):
-        return cpu_with("0", mock.patch.object(executor, "COMPILED_BYTES", 1))
-
-    def check(self, name, arrays, **options):
-        super().check(name, arrays, **options)
-        return super().check(name, arrays, **options)
+        return cpu_with("0", *self.more_patches())
 
 
 class Strict(NumPy):
@@ -146,7 +159,10 @@ class Staged(CudaOnHost):
 
         @contextlib.contextmanager
         def active():
-            with harness(falling=True), mock.patch.object(launch, "takes", lambda *_: False):
+            with (
+                harness(falling=True),
+                mock.patch.object(launch.Queue, "takes_one_pass", lambda *_: False),
+            ):
                 yield
 
         self.active = active
@@ -188,6 +204,9 @@ class Torch(NumPy):
     def __init__(self):
         self.torch = pytest.importorskip("torch")
 
+    def active(self):
+        return cpu_with("1")
+
     def takes(self, dtype):
         return dtype.isnative and hasattr(self.torch, dtype.name)
 
@@ -202,6 +221,10 @@ class Torch(NumPy):
     def get(self, x):
         carrier = getattr(self.torch, _carrier(x.element_size()))
         return x.view(carrier).cpu().numpy().view(str(x.dtype).removeprefix("torch."))
+
+
+class TorchFormula(Torch):
+    active = Formula.active
 
 
 class TorchGpu(Torch):
@@ -271,6 +294,7 @@ class Dask(NumPy):
 
 BACKENDS = {
     "numpy": NumPy,
+    "numpy_formula": Formula,
     "numpy_blocked": Blocked,
     "compiled": Compiled,
     "compiled_blocked": CompiledBlocked,
@@ -279,6 +303,7 @@ BACKENDS = {
     "cuda_staged": Staged,
     "gpu": Gpu,
     "torch": Torch,
+    "torch_formula": TorchFormula,
     "torch_gpu": TorchGpu,
     "jax": Jax,
     "dask": Dask,

@@ -19,9 +19,10 @@ from unittest import mock
 import cupy
 import numpy as np
 
+from gpu_interleave import _cache
 from gpu_interleave._cuda import device, launch
 from gpu_interleave._cuda.tuning import TUNINGS
-from gpu_interleave._plan.moves import extent
+from gpu_interleave._layouts import byte_bounds
 
 from .process import ROOT
 
@@ -88,17 +89,18 @@ def cuda_on_host(flags=(), falling=False, dry=False):
             mock.patch.object(device, "has_context", lambda index: True),
             mock.patch.object(launch, "tuning_of", lambda index: TUNING),
             # Kernels built in here must not be found outside, nor the other way round.
-            mock.patch.object(launch, "built", functools.cache(launch.built.__wrapped__)),
-            mock.patch.object(launch, "_ready", functools.cache(launch._ready.__wrapped__)),
+            mock.patch.object(launch, "load", functools.cache(launch.load.__wrapped__)),
         ):
+            _cache.clear()
             yield launches
     finally:
+        _cache.clear()
         cupy.cuda.set_allocator(allocator)
 
 
 def as_cupy(x, device=0):
     """A CuPy array over the memory of a NumPy array, with the same strides."""
-    low, high = extent(x.shape, x.strides, x.itemsize) if x.size else (0, 0)
+    low, high = byte_bounds(x.shape, x.strides, x.itemsize) if x.size else (0, 0)
     memory = cupy.cuda.UnownedMemory(x.ctypes.data + low, high - low, x, device)
     return cupy.ndarray(x.shape, x.dtype, cupy.cuda.MemoryPointer(memory, -low), x.strides)
 

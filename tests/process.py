@@ -24,8 +24,14 @@ def python(code, cwd=ROOT, **environment):
     return done.stdout
 
 
-# Defines `large()`, a checked call that uses threads, and `threads()`, which counts the system's.
-LARGE = """
+# Makes every plan and loop earned at once.
+EARNED = """
+    gi._budget.Budget.affords = lambda *_: True
+"""
+# With that, defines `large()`, a checked call that uses threads; and `threads()`, their count.
+LARGE = (
+    EARNED
+    + """
     import os
     def large():
         x = np.arange(1 << 22, dtype="i4")
@@ -33,6 +39,7 @@ LARGE = """
     def threads():
         return len(os.listdir("/proc/self/task"))
 """
+)
 
 
 def shell(script, cwd, **options):

@@ -65,8 +65,8 @@ def test_blocks_follow_the_work_when_one_pair_is_huge(launches):
 @pytest.mark.parametrize("layout", ["rows", "columns"])
 def test_overlap_checks_grow_linearly(monkeypatch, layout):
     compared = []
-    share = overlap._share
-    monkeypatch.setattr(overlap, "_share", lambda a, b: compared.append(1) or share(a, b))
+    share = overlap.share_a_byte
+    monkeypatch.setattr(overlap, "share_a_byte", lambda a, b: compared.append(1) or share(a, b))
     source = noise((2, 2000, 3, 4)) if layout == "rows" else noise((2, 3, 2000, 4)).swapaxes(1, 2)
     out = np.zeros_like(source)
     gi.interleave_batch(*source, out=tuple(out))

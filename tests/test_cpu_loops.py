@@ -1,6 +1,5 @@
 """The CPU's loops: each kind of cell, on each kind of processor; long lines; and boxes."""
 
-import functools
 import re
 from unittest import mock
 
@@ -8,15 +7,16 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor, lines
-from gpu_interleave._cpu.compiled import driver_ir, loop_ir, loops
+from gpu_interleave._cpu import executor, in_place
+from gpu_interleave._cpu.compiled import compiler, loops
+from gpu_interleave._layouts import Layout
 from gpu_interleave._ops.pair import Deinterleave
 from gpu_interleave._ops.regroup import ToPlanar
-from gpu_interleave._plan import boxes
-from gpu_interleave._plan.plans import Overlap, plan_new, plan_one_pass
+from gpu_interleave._plan.overlap import wholly_in_place
+from gpu_interleave._plan.plans import plan_new, plan_one_pass
 
 from .arrays import noise, several
-from .process import python
+from .process import EARNED, python
 from .test_out import check_in_buffer
 
 CPU = "numpy", "numpy_blocked", "compiled", "compiled_blocked"
@@ -51,36 +51,50 @@ def each_kind_of_cell(backend):
 @pytest.mark.backends("compiled_blocked")
 @pytest.mark.parametrize("width", [16, 32, 64])
 def test_vectors_of_every_width(backend, width):
+    from gpu_interleave._cpu.compiled import loop_ir
+
     with (
-        mock.patch.object(loop_ir, "_vector_bytes", return_value=width),
-        mock.patch.object(loops, "_compiled", functools.cache(loops._compiled.__wrapped__)),
+        mock.patch.object(loop_ir.Processor, "vector_bytes", return_value=width),
+        mock.patch.object(compiler, "_loops", {}),
     ):
         each_kind_of_cell(backend)
 
 
 @pytest.mark.backends("compiled_blocked")
 @pytest.mark.parametrize(
-    ("triple", "cpu", "features", "wanted", "unwanted"),
+    ("triple", "cpu", "features", "wanted", "unwanted", "fence"),
     [
-        ("aarch64-linux-gnu", "generic", "+neon", r"\b(zip1|st2)\b", r"\bz\d+\."),
-        ("x86_64-linux-gnu", "haswell", "+avx2", "%ymm", "%zmm"),
-        ("x86_64-linux-gnu", "x86-64", "+sse2", "punpck", "%[yz]mm"),
+        ("aarch64-linux-gnu", "generic", "+neon", r"\b(zip1|st2)\b", r"\bz\d+\.", "dmb"),
+        ("x86_64-linux-gnu", "haswell", "+avx2", "%ymm", "%zmm", "sfence"),
+        ("x86_64-linux-gnu", "x86-64", "+sse2", "punpck", "%[yz]mm", "sfence"),
     ],
 )
-def test_the_ir_compiles_for_other_processors(backend, triple, cpu, features, wanted, unwanted):
+def test_the_ir_compiles_for_other_processors(
+    backend, triple, cpu, features, wanted, unwanted, fence
+):
     from llvmlite import binding
 
-    with mock.patch.object(loops, "_compiled", wraps=loops._compiled) as compiled:
+    from gpu_interleave._cpu.compiled import driver_ir, loop_ir
+
+    with mock.patch.object(compiler, "loop_address", wraps=compiler.loop_address) as asked:
         each_kind_of_cell(backend)
-    forms = {call.args[0] for call in compiled.call_args_list}
-    assert {form.streamed for form in forms} == {0, 16, 64} and any(x.hinted for x in forms)
+    forms = {call.args[0] for call in asked.call_args_list}
+    assert {form.streaming_alignment for form in forms} == {0, 16, 64}
+    assert any(form.prefetches for form in forms)
     binding.initialize_all_targets(), binding.initialize_all_asmprinters()
     machine = binding.Target.from_triple(triple).create_target_machine(cpu, features)
-    code = ""
-    for source in (driver_ir.module, *(functools.partial(loop_ir.module, x) for x in forms)):
-        module = binding.parse_assembly(source("", [features]))
+
+    def assembly(text):
+        module = binding.parse_assembly(text)
         module.verify()
-        code += machine.emit_assembly(module)
+        return machine.emit_assembly(module)
+
+    code = assembly(driver_ir.module("run"))
+    for form in forms:
+        loop = assembly(loop_ir.module(form, loop_ir.Processor(triple, [features]), "loop"))
+        # Without it, another thread may not see non-temporal stores.
+        assert (fence in loop) == (form.streaming_alignment > 0)
+        code += loop
     assert re.search(wanted, code) and not re.search(unwanted, code)
 
 
@@ -115,8 +129,6 @@ def test_no_load_leaves_its_operand():
     pytest.importorskip("llvmlite")
     code = """
     import ctypes, mmap
-    from gpu_interleave._cpu import executor
-    executor.COMPILED_BYTES = 1
     page = mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, 3 * page), "u1")
     for start in (0, 2 * page):
@@ -130,7 +142,7 @@ def test_no_load_leaves_its_operand():
                 calls += len([gi.unweave(view, 3), gi.weave([view, view])])
     print(calls, "llvmlite" in sys.modules)
     """
-    assert python(code) == "60 True\n"
+    assert python(EARNED + code) == "60 True\n"
 
 
 @pytest.mark.backends(*CPU)
@@ -166,17 +178,18 @@ def test_a_pair_of_long_lines_in_place(backend, name, turn):
 
 @pytest.mark.parametrize("mib", [128, 512, 8192])
 def test_a_tall_array_in_place_is_passed_over_a_fixed_number_of_times(mib):
-    layout = (mib << 14, 16), (64, 4), 4
-    ((move,),) = plan_one_pass(ToPlanar(0), 1, Overlap(under=((0, 0),)), layout, layout).phases
-    ((steps, *_),) = lines.in_place(move, loops.SIZES)
-    assert sum(steps.moves[row[0]].nbytes for row in steps.script) < 3.2 * move.nbytes
-    assert steps.work + steps.script.nbytes < 8 << 20
+    layout = Layout((mib << 14, 16), (64, 4), 4)
+    (move,) = plan_one_pass(ToPlanar(0), [layout, layout], 1, wholly_in_place(1)).moves
+    (grid,) = in_place.grids_in_place(move, loops.SIZES)
+    moves, schedule, work_bytes = grid.work
+    assert sum(moves[number].nbytes for number in schedule["move"]) < 3.2 * move.nbytes
+    assert work_bytes + schedule.nbytes < 8 << 20
 
 
 @pytest.mark.parametrize(("rows", "box"), [(8, (8, 4096)), (4096, (128, 128))])
 def test_a_box_of_a_transpose_has_long_runs_on_both_sides(rows, box):
-    ((move,),) = plan_new(Deinterleave(-1), ((rows, 1 << 20), (4, 4 * rows), 4)).phases
-    assert boxes.within(move, 256 << 10) == box
+    (move,) = plan_new(Deinterleave(-1), [Layout((rows, 1 << 20), (4, 4 * rows), 4)]).moves
+    assert move.box_within(256 << 10) == box
 
 
 @pytest.mark.backends("numpy", "compiled")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _dispatch
+from gpu_interleave._libraries import numpy as adapter
 
 from . import reference
 from .arrays import assert_same, several
@@ -21,13 +21,13 @@ def chunked(hosts):
 
 @pytest.mark.parametrize(("name", "count", "options"), CALLS)
 def test_lazy_and_never_gathers_the_axis(name, count, options, monkeypatch):
-    lengths = []
+    lengths, run = [], adapter.run
 
-    def spy(op, chunks):
-        lengths.append(max(x.shape[-1] for x in chunks))
-        return _dispatch.call(op, chunks)
+    def spy(entries):
+        lengths.append(max(x.shape[-1] for x in entries[0].inputs))
+        return run(entries)
 
-    monkeypatch.setattr("gpu_interleave._arrays.dask.call", spy)
+    monkeypatch.setattr(adapter, "run", spy)
     hosts = several(count, (5, 24 * 25), "i2")
     with dask.config.set(scheduler=lambda *_, **__: pytest.fail("computed too soon")):
         results = call(name, chunked(hosts), **options)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .process import LARGE, python
+from .process import EARNED, LARGE, python
 
 pytest.importorskip("llvmlite")
 
@@ -74,9 +74,9 @@ def test_fork_after_threads_have_started(no_jit):
 
 def test_a_call_writes_no_file_and_imports_only_where_fork_waits():
     code = """
-    from gpu_interleave._forks import HELD_OFF
+    from gpu_interleave._forks import FORK_LOCK
     def watch(event, arguments):
-        if event == "import" and not HELD_OFF._is_owned():
+        if event == "import" and not FORK_LOCK._is_owned():
             print("imports", arguments[0])
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
             print("writes", arguments[0])
@@ -141,7 +141,7 @@ def test_nothing_is_written_once_a_call_has_raised(no_jit):
         signal.setitimer(signal.ITIMER_REAL, 0)
     print(cut > 0, gi.weave(x, out=out).all())
     """
-    assert python(code, GPU_INTERLEAVE_NO_JIT=no_jit) == "True True\n"
+    assert python(EARNED + code, GPU_INTERLEAVE_NO_JIT=no_jit) == "True True\n"
 
 
 WARNED = """
@@ -172,5 +172,5 @@ def test_a_tight_limit_on_address_space(mib, loaded):
 
 def test_a_compiler_that_cannot_be_loaded(tmp_path):
     (tmp_path / "llvmlite.py").write_text("raise OSError('no such library\\nsecond line')")
-    (line,) = python(ARRAYS + WARNED, PYTHONPATH=str(tmp_path)).splitlines()
+    (line,) = python(EARNED + ARRAYS + WARNED, PYTHONPATH=str(tmp_path)).splitlines()
     assert "(OSError: no such library)" in line and "GPU_INTERLEAVE_NO_JIT=1" in line

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cuda import choose, device, kernels, launch, tables
+from gpu_interleave._cuda import choose, device, launch, structs
 from gpu_interleave._cuda.tuning import TUNINGS, Tuning
 
 from . import reference
@@ -116,19 +116,16 @@ def test_cupys_own_packer_takes_our_arguments(launches):
 
 def test_moves_past_the_counters_become_several_jobs(launches, monkeypatch):
     monkeypatch.setattr(choose, "COUNTER_LIMIT", 500)
-    tables.plan_jobs.cache_clear()
     for shape, axis in [((9984,), 0), ((3000, 66), 1), ((2, 4001), 0), ((6, 4096), 0)]:
         for name in ("interleave", "deinterleave"):
             CudaOnHost().check(name, several(2, shape), axis=axis)
             assert any(made.name.endswith("_batch") for made in launches)
             launches.clear()
-    tables.plan_jobs.cache_clear()
 
 
 @pytest.mark.parametrize("by", [1, 2, 3, 7, 641, 65537, 2**30 - 1, 2**30])
 def test_division_by_multiplying(by):
-    _, magic, shift = kernels.divisor(by)
-    assert magic < 2**32
+    magic, shift = structs.divisor(by).magic, structs.divisor(by).shift
     last = (2**31 - 1) // by * by
     for n in (0, by - 1, by, last - 1, last, 2**31 - 1):
         assert (2 * n * magic >> 32) >> shift == n // by

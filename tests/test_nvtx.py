@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from .process import ROOT, python
+from .process import EARNED, ROOT, python
 
 pytest.importorskip("nvtx")
 
@@ -75,20 +75,23 @@ def test_nvtx_disable_silences_them(recorded):
     assert recorded("print(gi.to_planar([1, 2]))", NVTX_DISABLE="1") == ["[1 2]"]
 
 
-def test_a_profiler_sees_the_same_path_for_small_calls(recorded):
-    assert recorded("""
-        gi._dispatch.checked = None  # with which the general path would fail
-        x = np.arange(4, dtype="u1")
-        gi.to_planar(x), gi.interleave_batch([x], [x])
-    """) == ranges("to_planar 8", "interleave_batch 16")
+def test_compiling_a_cpu_loop_has_a_range(recorded):
+    pytest.importorskip("llvmlite")
+    code = "    for _ in range(2): gi.to_planar(np.zeros(64, 'u1'))"
+    assert recorded(EARNED + code) == [
+        "push gpu_interleave to_planar 128",
+        *ranges("compile -1"),
+        POP,
+        *ranges("to_planar 128"),
+    ]
 
 
 def test_a_backward_pass_has_a_range(recorded):
     pytest.importorskip("torch")
     assert recorded("""
         import torch
-        gi.to_planar(torch.zeros(6, requires_grad=True)).sum().backward()
-    """) == ranges("to_planar 48", "to_planar_backward 48")
+        gi.to_planar(torch.zeros(1 << 20, requires_grad=True)).sum().backward()
+    """) == ranges("to_planar 8388608", "to_planar_backward 8388608")
 
 
 def test_a_file_command_has_a_range(recorded, tmp_path):

@@ -1,15 +1,16 @@
 """`out=`: guard bytes, overlap and work in place."""
 
 import tracemalloc
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._arrays import library_of, portable
 from gpu_interleave._cpu import executor
 from gpu_interleave._plan import plans
+from gpu_interleave._run import by_formula
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -37,7 +38,7 @@ def check_in_buffer(backend, buffer, name, inputs, outs, **options):
 @pytest.fixture
 def little_scratch(monkeypatch):
     monkeypatch.setattr(plans, "SCRATCH_BYTES", 256)
-    monkeypatch.setattr(portable, "SLAB_ELEMENTS", 128)
+    monkeypatch.setattr(by_formula, "SLAB_ELEMENTS", 128)
 
 
 @pytest.mark.parametrize("start", [0, 1, 8])
@@ -144,7 +145,8 @@ def test_in_place_scratch_is_bounded(backend, case):
     assert 0 < peak <= 64 << 20
 
 
-def test_running_out_of_memory_on_a_cpu_leaves_the_data_whole(monkeypatch):
+@pytest.mark.backends("numpy")
+def test_running_out_of_memory_on_a_cpu_leaves_the_data_whole(backend, monkeypatch):
     buffer = noise((2, 5, 400))
     before, (a, b) = buffer.copy(), map(list, buffer)
     monkeypatch.setattr(executor.np, "empty", mock.Mock(side_effect=MemoryError))
@@ -160,8 +162,9 @@ def test_running_out_of_memory_leaves_the_data_whole(backend, little_scratch, mo
     def fail(size, like):
         raise MemoryError
 
-    adapter = library_of(backend.put(noise(1)))
-    monkeypatch.setattr(adapter, "MEMORY", adapter.MEMORY._replace(scratch=fail))
+    from gpu_interleave._libraries import cupy as adapter
+
+    monkeypatch.setattr(adapter, "MEMORY", replace(adapter.MEMORY, scratch=fail))
     buffer = noise((2, 5, 40_000))
     before = buffer.copy()
     a, b = ([backend.put(x) for x in side] for side in buffer)

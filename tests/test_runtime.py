@@ -20,11 +20,13 @@ from .process import LARGE, ROOT, python
 
 def test_a_few_small_calls_load_no_library_and_start_no_thread():
     code = """
+    import os
+    threads = lambda: len(os.listdir("/proc/self/task"))
     before, x = threads(), np.zeros((64, 1024), "i4")
     gi.interleave(x, x), gi.to_planar(x, out=x)
     print({"cupy", "torch", "jax", "dask", "llvmlite"} & set(sys.modules), threads() - before)
     """
-    assert python(LARGE + code) == "set() 0\n"
+    assert python(code) == "set() 0\n"
 
 
 @pytest.mark.parametrize("switch", ["GPU_INTERLEAVE_NO_JIT", "GPU_INTERLEAVE_NO_NUMBA"])

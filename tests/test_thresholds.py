@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor, lines, threads
-from gpu_interleave._cpu.compiled import loops
+from gpu_interleave._cpu import executor, in_place, threads
+from gpu_interleave._cpu.compiled import compiler
 from gpu_interleave._plan import plans
 
 from .arrays import assert_same, noise, several
@@ -34,50 +34,40 @@ both_sides = pytest.mark.parametrize("past", [False, True])
 def forms():
     """Those that programs have asked for."""
     pytest.importorskip("llvmlite")
-    with cpu_with("0"), mock.patch.object(loops, "_compiled", wraps=loops._compiled) as compiled:
-        yield lambda: [call.args[0] for call in compiled.call_args_list]
-
-
-@both_sides
-def test_compiling_at_the_first_call(past, forms):
-    round_trip(executor.COMPILED_BYTES - 32 * ROW * (not past))
-    assert bool(forms()) == past
-
-
-def test_a_small_call_is_compiled_once_it_keeps_coming(forms):
-    planes = several(2, 64)
-    for count in range(200):
-        assert_same(gi.weave(planes), np.stack(planes, -1).ravel())
-        assert not forms() or count > 50
-    assert len(forms()) == 1
+    with (
+        cpu_with("0"),
+        mock.patch.object(compiler, "loop_address", wraps=compiler.loop_address) as asked,
+    ):
+        yield lambda: [call.args[0] for call in asked.call_args_list]
 
 
 @both_sides
 @pytest.mark.backends("numpy", "compiled")
 def test_threads(past, backend):
     with mock.patch.object(threads, "count", return_value=3) as count:
-        round_trip(executor.LARGE_BYTES - 2 * ROW * (not past))
+        round_trip(executor.THREADED_BYTES - 2 * ROW * (not past))
     assert count.called == past
 
 
 @both_sides
 def test_stores_that_bypass_the_cache(past, forms):
     round_trip(executor.STREAMING_BYTES - 2 * ROW * (not past))
-    assert {form.streamed for form in forms()} == ({16, 64} if past else {0})
+    assert {form.streaming_alignment for form in forms()} == ({16, 64} if past else {0})
 
 
 @pytest.mark.parametrize("spare", [-2, 0, 2])
 def test_a_pair_of_lines_that_just_fills_the_scratch(spare):
     a, b = several(2, plans.SCRATCH_BYTES // 2 + spare)
     woven = np.stack([a, b], -1).ravel()
-    with mock.patch.object(lines, "takes", return_value=False):
+    with mock.patch.object(in_place, "takes", return_value=False):
         gi.interleave(a, b, out=(b, a))
     assert_same(np.concatenate([b, a]), woven)
 
 
+@pytest.mark.backends("compiled")
 @pytest.mark.parametrize("offset", [0, 16, 48])
 @pytest.mark.parametrize("order", [(0, 1, 0, 2), (0, 0, 0, 1), (0, 1, 0, 0, 0)], ids=str)
-def test_shared_planes_past_the_cache(order, offset):
+def test_shared_planes_past_the_cache(backend, order, offset):
     x = noise((1 + executor.STREAMING_BYTES // 7680, 7680))
     wanted = [x[:, np.resize(order, 7680) == way] for way in range(max(order) + 1)]
     out = [noise(plane.shape, offset=offset) for plane in wanted]

@@ -192,7 +192,7 @@ def fail_to_compile(*arguments, **options):
     ],
 )
 def test_cuda_tensors_without_a_working_cupy_warn_once(launches, monkeypatch, spoil, cause):
-    from gpu_interleave._arrays.torch import _has_kernels, _warn_once
+    from gpu_interleave._libraries.torch.eager import _has_kernels, _warn_once
 
     spoil(monkeypatch)
     _has_kernels.cache_clear(), _warn_once.cache_clear()

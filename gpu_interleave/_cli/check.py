@@ -7,18 +7,18 @@ from math import prod
 
 import numpy as np
 
+from .._addresses import opaque_dtype
 from .._types import DType, HostArray, Shape
-from .._views import opaque
 from . import streams
+from .file_array import FileArray, errors_about
 from .files import STREAM, Files, Raw, is_npy
-from .stored import Stored, naming
 
 Region = tuple[int, int] | None
 
 
 def dump(
     path: str, files: Files, dtype: DType, shape: Shape, offset: int | None, region: Region
-) -> Stored:
+) -> FileArray:
     """A file to compare with a result of this dtype and shape."""
     if is_npy(path):
         x = files.read(path, Raw(None, None, None))
@@ -26,12 +26,12 @@ def dump(
             raise TypeError(f"{path}: holds {x.dtype}, but the result is {dtype}; convert it")
         # As with `out`, tiles may have any shape that holds the region.
         held = region and x.shape[:-2] == shape[:-2] and len(x.shape) == len(shape)
-        if x.shape != shape and not (held and x.region(region).shape[-2:] == region):
+        if x.shape != shape and not (held and x.corner_of(region).shape[-2:] == region):
             raise ValueError(f"{path}: has shape {x.shape}, but the result has shape {shape}")
         return x
     if path == STREAM:
-        return streams.Input(Raw(dtype, shape, None)).whole(files)
-    with naming(path):
+        return streams.Input(Raw(dtype, shape, None)).read_whole(files)
+    with errors_about(path):
         wanted, size = prod(shape) * dtype.itemsize, os.path.getsize(path)
     # Its size tells whether it has the inputs' header too.
     offset = offset if size == wanted + (offset or 0) else None
@@ -44,28 +44,28 @@ def dump(
 
 
 def compare(
-    pieces: Iterable[tuple[Stored, HostArray]], dumps: Sequence[Stored], region: Region
+    pieces: Iterable[tuple[FileArray, HostArray]], dumps: Sequence[FileArray], region: Region
 ) -> tuple[str, int]:
     """The verdict, and the exit status."""
     wrong, first = 0, None
     order = {x.opened: index for index, x in enumerate(dumps)}
     for window, result in pieces:
-        kind = opaque(result.itemsize)
+        kind = opaque_dtype(result.itemsize)
         # Masked cells are read too, since going round them would take a system call for each row.
         lengths = [*window.shape]
         for axis, end in zip((-2, -1), region or ()):
-            lengths[axis] = min(lengths[axis], max(0, end - window.corner[axis]))
+            lengths[axis] = min(lengths[axis], max(0, end - window.origin[axis]))
         expected, found = (
             x[tuple(map(slice, lengths))].view(kind) for x in (result, window.read())
         )
         if count := np.count_nonzero(differs := expected != found):
             wrong += int(count)
             at = np.unravel_index(differs.argmax(), differs.shape)
-            cell = [int(index) + start for index, start in zip(at, window.corner)]
+            cell = [int(index) + start for index, start in zip(at, window.origin)]
             bits = [_bits(x[at].tobytes(), result.dtype) for x in (expected, found)]
             here = order[window.opened], cell, bits
             first = min(first or here, here)
-    total = sum([prod(x.region(region).shape) for x in dumps])
+    total = sum([prod(x.corner_of(region).shape) for x in dumps])
     if first is None:
         return f"All {total} cells match.", 0
     index, cell, bits = first

@@ -1,4 +1,4 @@
-"""The file commands: read the inputs, and write or check the results, a stretch at a time."""
+"""The file commands: read the inputs, and write or check the results, a portion at a time."""
 
 import argparse
 import contextlib
@@ -9,13 +9,14 @@ from functools import partial
 from tqdm import tqdm
 
 from .. import _nvtx
-from .._plan.ops import Op
+from .._ops.axis import AxisOp
+from .._plan.masks import filled_corner
 from .._types import DType, HostArray
-from . import check, parser, pieces, replace, streams, stretches
-from .drafts import Draft
+from . import check, parser, pieces, portions, replace, streams
+from .file_array import FileArray
 from .files import STREAM, Files, Raw, is_npy
-from .stored import Stored
-from .stretches import Source
+from .outputs import OutputFile
+from .portions import Source
 
 
 def run(args: argparse.Namespace) -> int:
@@ -31,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         _check_description(paths, sources, raw)
         replace.targets(named)  # before a stream is used up
         flowing = STREAM in paths + outputs and not dumps
-        cut, total = stretches.cut(op, sources, files, flowing)
+        cut, total = portions.split(op, sources, files, flowing)
         progress = tqdm(total=total, unit="B", unit_scale=True, disable=None, delay=1)
         with progress, _nvtx.named_range(op.name, 2 * (total or 0)):
             job = _Job(op, sources[0].dtype, cut, files, progress.update)
@@ -45,39 +46,42 @@ def run(args: argparse.Namespace) -> int:
 
 @dataclass
 class _Job:
-    op: Op
+    op: AxisOp
     dtype: DType
-    cut: Iterable[Sequence[Stored]]
+    cut: Iterable[Sequence[FileArray]]
     files: Files
     advance: Callable[[int], object]
 
-    def write(self, outputs: Sequence[str], drafts: Sequence[str]) -> None:
-        paths = iter(drafts)
+    def write(self, outputs: Sequence[str], temporaries: Sequence[str]) -> None:
+        paths = iter(temporaries)
         sinks = [
             streams.Output(self.dtype)
             if x == STREAM
-            else Draft(x, next(paths), self.dtype, self.files)
+            else OutputFile(x, next(paths), self.dtype, self.files)
             for x in outputs
         ]
         for inputs in self.cut:
-            shapes = stretches.result_shapes(self.op, inputs)
+            shapes = portions.result_shapes(self.op, inputs)
             with contextlib.ExitStack() as stack:
-                targets = [stack.enter_context(x.stretch(n)) for x, n in zip(sinks, shapes)]
+                targets = [stack.enter_context(x.portion(n)) for x, n in zip(sinks, shapes)]
                 for window, result in self._results(inputs, targets):
                     window.write(result)
         self.files.close()  # Windows will not rename an open file
 
     def check(self, paths: Sequence[str], offset: int | None) -> tuple[str, int]:
         (inputs,) = self.cut
-        region, shapes = self.op.filled(len(inputs)), stretches.result_shapes(self.op, inputs)
+        region, shapes = (
+            filled_corner(self.op, len(inputs)),
+            portions.result_shapes(self.op, inputs),
+        )
         dumps = [
             check.dump(x, self.files, self.dtype, n, offset, region) for x, n in zip(paths, shapes)
         ]
         return check.compare(self._results(inputs, dumps), dumps, region)
 
     def _results(
-        self, inputs: Sequence[Stored], targets: Sequence[Stored]
-    ) -> Iterator[tuple[Stored, HostArray]]:
+        self, inputs: Sequence[FileArray], targets: Sequence[FileArray]
+    ) -> Iterator[tuple[FileArray, HostArray]]:
         for window, result in pieces.results(self.op, inputs, targets):
             yield window, result
             self.advance(result.nbytes)

@@ -6,7 +6,7 @@ import warnings
 
 import numpy as np
 
-from .._arguments import vendor_dtype
+from .._arguments import numpy_dtype_name
 from .._types import DType
 
 # NumPy counts these in bytes or characters; most who type them mean bits, as in the second name.
@@ -23,7 +23,7 @@ _IN_BITS = re.compile(
 
 
 def parse(text: str) -> DType:
-    dtype = _numpy(vendor_dtype(text))
+    dtype = _numpy(numpy_dtype_name(text))
     if dtype is not None and text in _TRAPS:
         named = f"a string of {dtype.itemsize} bytes" if dtype.kind in "SU" else dtype.name
         warnings.warn(
@@ -32,7 +32,7 @@ def parse(text: str) -> DType:
             stacklevel=1,
         )
     if dtype is None:
-        dtype = _spelled(vendor_dtype(text.lower()))
+        dtype = _spelled(numpy_dtype_name(text.lower()))
     if dtype is None:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a fixed-size dtype; pass one such as uint8, int16, float32, bf16, "

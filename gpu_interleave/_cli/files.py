@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.format import open_memmap
 
 from .._types import DType, Shape
-from .stored import Opener, Stored, naming
+from .file_array import FileArray, Opener, errors_about
 
 STREAM = "-"
 # With more files than this, each is opened for every piece, so no limit on open files is reached.
@@ -130,8 +130,8 @@ class Files(contextlib.ExitStack):
             raise ValueError("is not a regular file; name one, or pass - to read standard input")
         return self.opener(path, "rb"), status.st_size
 
-    def read(self, path: str, raw: Raw) -> Stored:
-        with naming(path):
+    def read(self, path: str, raw: Raw) -> FileArray:
+        with errors_about(path):
             opened, size = self.existing(path)
             if not size:
                 raise ValueError("is empty")
@@ -145,10 +145,10 @@ class Files(contextlib.ExitStack):
             with opened() as file:
                 raw.check_head(file.read(HEAD_BYTES))
             offset = raw.offset or 0
-            return Stored.whole(path, opened, *raw.fitted(size - offset), offset)
+            return FileArray.whole(path, opened, *raw.fitted(size - offset), offset)
 
 
-def _npy(path: str, opened: Opener, size: int) -> Stored:
+def _npy(path: str, opened: Opener, size: int) -> FileArray:
     try:
         with np.errstate(over="raise"), warnings.catch_warnings(record=True) as noted:
             array: np.memmap[Any, Any] = open_memmap(path, "r")  # only for its header
@@ -164,5 +164,5 @@ def _npy(path: str, opened: Opener, size: int) -> Stored:
         warnings.warn(f"{path}: {note.message}", stacklevel=1)
     if extra := size - array.offset - array.nbytes:
         raise ValueError(f"holds {extra} bytes more than its header claims; save one array in it")
-    stored = Stored.whole(path, opened, array.dtype, array.shape, array.offset)
+    stored = FileArray.whole(path, opened, array.dtype, array.shape, array.offset)
     return stored if array.flags.c_contiguous else replace(stored, strides=array.strides)

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._arguments import MAX_WAYS, integer
+from .._arguments import MAX_WAYS, read_integer
+from .._ops.axis import AxisOp
 from .._ops.pair import Deinterleave, Interleave
 from .._ops.regroup import ToInterleaved, ToPlanar
 from .._ops.rounds import read_round
 from .._ops.ways import Unweave, Weave
-from .._plan.ops import Op
 from .._startup import PROGRAM
 from . import dtypes
 
@@ -86,14 +86,15 @@ def inputs(args: argparse.Namespace) -> list[str]:
     return [path for path in (args.first, args.second, *args.rest) if path is not None]
 
 
-def operation(args: argparse.Namespace) -> Op:
+def operation(args: argparse.Namespace) -> AxisOp:
     kind = _COMMANDS[args.command][0]
     if "valid" in args:
-        return kind.of(args.axis, args.valid)  # type: ignore[no-any-return]
+        return kind.read(args.axis, args.valid)  # type: ignore[no-any-return]
     if "span" in args:
-        return kind.of(args.axis, args.ways, args.block, args.order, args.span)  # type: ignore[no-any-return]
+        span = None if args.span is None else read_integer("span", args.span, 1)
+        return kind(*read_round(args.axis, args.ways, args.block, args.order), span)  # type: ignore[no-any-return]
     count = max(len(inputs(args)), len(args.output or args.check))
-    ways = integer("the number of files", count, 2, MAX_WAYS)
+    ways = read_integer("the number of files", count, 2, MAX_WAYS)
     return kind(*read_round(args.axis, ways, args.block, args.order))  # type: ignore[no-any-return]
 
 

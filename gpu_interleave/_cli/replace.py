@@ -9,14 +9,14 @@ import warnings
 from collections.abc import Callable, Sequence
 
 from . import files, signals
-from .stored import naming
+from .file_array import errors_about
 
 
 def targets(paths: Sequence[str]) -> list[str]:
     """The files that `paths` lead to; or a refusal of any that should not be written."""
     found: dict[str, None] = {}
     for path in paths:
-        with naming(path):
+        with errors_about(path):
             if kind := files.container(path):
                 raise ValueError(
                     f"would be taken for {kind[0]}, but would hold raw data; "
@@ -41,63 +41,65 @@ def targets(paths: Sequence[str]) -> list[str]:
 def replace(paths: Sequence[str], fill: Callable[[list[str]], None]) -> None:
     """Give `fill` a new, empty file beside each path, and then put them all in place."""
     places = targets(paths)
-    drafts: list[str] = []
+    temporaries: list[str] = []
     try:
         for path, target in zip(paths, places):
-            with naming(path):
-                drafts.append(_beside(target, "tmp"))
-                _create(drafts[-1], target, path)
-        fill(drafts)
-        for path, target, draft in zip(paths, places, drafts):
+            with errors_about(path):
+                temporaries.append(_beside(target, "tmp"))
+                _create(temporaries[-1], target, path)
+        fill(temporaries)
+        for path, target, temporary in zip(paths, places, temporaries):
             # An old file may be the only other copy, so its successor reaches the disk first.
             if os.path.exists(target):
-                with naming(path), open(draft, "r+b") as file:
+                with errors_about(path), open(temporary, "r+b") as file:
                     os.fsync(file.fileno())
         with signals.put_off():
-            _rename_all(paths, places, drafts)
+            _rename_all(paths, places, temporaries)
     finally:
         # Only one signal ever raises, so one of these two runs to its end.
         try:
-            _remove(drafts)
+            _remove(temporaries)
         finally:
-            _remove(drafts)
+            _remove(temporaries)
 
 
 def _beside(target: str, suffix: str) -> str:
     return os.path.join(os.path.dirname(target), f".gpu-interleave-{secrets.token_hex(8)}.{suffix}")
 
 
-def _create(draft: str, target: str, name: str) -> None:
+def _create(temporary: str, target: str, name: str) -> None:
     """With the owner, group and permissions of the file that it replaces, as far as is allowed."""
     replacing = os.path.exists(target)
-    os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if replacing else 0o666))
+    os.close(
+        os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if replacing else 0o666)
+    )
     if not replacing:
         return
     old = os.stat(target)
     for owner, group in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
         with contextlib.suppress(OSError):
-            os.chown(draft, owner, group)
+            os.chown(temporary, owner, group)
     with contextlib.suppress(PermissionError):  # a file system may have no permissions
-        shutil.copystat(target, draft)  # which takes in access control lists
-        os.utime(draft)
+        shutil.copystat(target, temporary)  # which takes in access control lists
+        os.utime(temporary)
     special = (old.st_mode >> 3 ^ old.st_mode) & stat.S_IRWXO
-    if special and os.stat(draft).st_gid != old.st_gid:
+    if special and os.stat(temporary).st_gid != old.st_gid:
         warnings.warn(f"{name}: loses its group ({old.st_gid}), as you are not in it", stacklevel=1)
 
 
-def _rename_all(paths: Sequence[str], places: Sequence[str], drafts: Sequence[str]) -> None:
+def _rename_all(paths: Sequence[str], places: Sequence[str], temporaries: Sequence[str]) -> None:
     """Old files step aside until the last rename has succeeded, and come back if one fails."""
     kept: dict[str, str] = {}
     new = []
     try:
-        for path, target, draft in zip(paths, places, drafts):
-            with naming(path):
+        for path, target, temporary in zip(paths, places, temporaries):
+            with errors_about(path):
                 old = os.path.exists(target)
                 # A hard link in place of this could not be removed again from a sticky folder.
                 if old and target != places[-1]:
                     os.replace(target, aside := _beside(target, "old"))
                     kept[target] = aside
-                os.replace(draft, target)
+                os.replace(temporary, target)
                 new += [target] * (not old)
     except OSError as error:
         _remove(new)

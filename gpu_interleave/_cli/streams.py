@@ -1,4 +1,4 @@
-"""Standard input and output. Each stretch of a stream is held as a small file of its own."""
+"""Standard input and output. Each portion of a stream is held as a small file of its own."""
 
 import contextlib
 import io
@@ -13,8 +13,8 @@ from typing import IO
 
 from .._types import DType, Shape
 from . import pieces
+from .file_array import FileArray, errors_about
 from .files import HEAD_BYTES, STREAM, Raw
-from .stored import Stored, naming
 
 _CHUNK_BYTES = 1 << 20
 # A live stream is passed on after this long, however little of it has come.
@@ -35,40 +35,42 @@ def _descriptor(stream: IO[str]) -> int:
     return stream.fileno()
 
 
-def _stored(file: IO[bytes], dtype: DType, shape: Shape) -> Stored:
-    return Stored.whole(STREAM, lambda: contextlib.nullcontext(file), dtype, shape)
+def _as_array(file: IO[bytes], dtype: DType, shape: Shape) -> FileArray:
+    return FileArray.whole(STREAM, lambda: contextlib.nullcontext(file), dtype, shape)
 
 
 class Input:
+    name = STREAM
+
     def __init__(self, raw: Raw) -> None:
-        with naming(STREAM):
+        with errors_about(STREAM):
             self.dtype, self.shape = raw.checked()
             if sys.stdin is None:
                 raise ValueError("standard input is closed; pipe the data in")
         self._raw, self._descriptor = raw, _descriptor(sys.stdin)
 
-    def whole(self, stack: contextlib.ExitStack) -> Stored:
-        with naming(STREAM):
+    def read_whole(self, stack: contextlib.ExitStack) -> FileArray:
+        with errors_about(STREAM):
             file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             file.write(self._start())
             while chunk := self._read(_CHUNK_BYTES):
                 file.write(chunk)
                 if -1 not in self.shape and file.tell() > prod(self.shape) * self.dtype.itemsize:
                     raise ValueError(f"holds more than {self.dtype} of shape {self.shape} does")
-            return _stored(file, *self._raw.fitted(file.tell()))
+            return _as_array(file, *self._raw.fitted(file.tell()))
 
-    def stretches(self, period: int) -> Iterator[Stored]:
+    def portions(self, period: int) -> Iterator[FileArray]:
         """Each is a multiple of `period` long on axis 0, and lasts until the next is asked for."""
         row = prod(self.shape[1:]) * self.dtype.itemsize
         size, total = period * row, 0
         most = max(1, pieces.PIECE_BYTES // size) * size
-        with naming(STREAM):
+        with errors_about(STREAM):
             rest, ended = self._start(), False
         while not ended:
-            with naming(STREAM):
+            with errors_about(STREAM):
                 file = _holder(most)
             with file:
-                with naming(STREAM):
+                with errors_about(STREAM):
                     file.write(rest)
                     ended = self._gather(file, size, most)
                     whole = file.tell() // size * size
@@ -83,7 +85,7 @@ class Input:
                     file.seek(whole)
                     rest = file.read()
                 if whole:
-                    yield _stored(file, self.dtype, (whole // row, *self.shape[1:]))
+                    yield _as_array(file, self.dtype, (whole // row, *self.shape[1:]))
 
     def _gather(self, file: IO[bytes], least: int, most: int) -> bool:
         """Gives whether the stream has ended."""
@@ -122,17 +124,17 @@ class Output:
         self._dtype, self._descriptor = dtype, _descriptor(sys.stdout)
 
     @contextlib.contextmanager
-    def stretch(self, shape: Shape) -> Iterator[Stored]:
+    def portion(self, shape: Shape) -> Iterator[FileArray]:
         """The next one along axis 0. It starts as zeros, and is sent when the block ends."""
         size = prod(shape) * self._dtype.itemsize
-        with naming(STREAM):
+        with errors_about(STREAM):
             file = _holder(size)
         with file:
-            with naming(STREAM):
+            with errors_about(STREAM):
                 file.seek(max(0, size - 1))
                 file.write(bytes(size > 0))
-            yield _stored(file, self._dtype, shape)
-            with naming(STREAM):
+            yield _as_array(file, self._dtype, shape)
+            with errors_about(STREAM):
                 file.seek(0)
                 while chunk := file.read(_CHUNK_BYTES):
                     self._write(memoryview(chunk))

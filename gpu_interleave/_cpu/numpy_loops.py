@@ -4,175 +4,213 @@ Python between assignments holds the GIL, so it must be brief for threads to gai
 """
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 from operator import mul, setitem
-from typing import NamedTuple
 
 import numpy as np
 from numpy import ndarray
 
-from .._plan.moves import Move, Ref, dense_strides
-from .._plan.staging import rounded
+from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, opaque_dtype
+from .._layouts import dense_strides
+from .._plan.moves import Move, View
+from .._plan.staging import align_scratch
 from .._types import DType, HostArray, Shape
-from .._views import EVERYTHING, opaque
-from .sweeps import Sizes, Sweep, straightened
+from .grids import FEW_WAYS, BlockGrid, Sizes, straighten
 
 # Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
 # over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
-SIZES = Sizes(block=2 << 20, straight=2 << 20, slab=1 << 20, line=4 << 20, chunk=64 << 10)
+SIZES = Sizes(
+    block=2 << 20, straight_block=2 << 20, slab=1 << 20, short_line=4 << 20, super_element=64 << 10
+)
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
-_SHORT_ROW = 128
-# With fewer units in a way than this, the plainest steps are quickest.
-CLEVER_UNITS = 4096
+_SHORT_ROW_BYTES = 128
+# NumPy keeps the GIL for up to 500 elements, however wide they are. Wider units go as bytes.
+_WIDE_UNIT_BYTES = 1024
+# With fewer units in a way than this, packing and casts cost more than they save.
+LEAST_UNITS_FOR_CASTS = 4096
 
 
-def _zero(target: HostArray, _: object, source: HostArray) -> None:
+def _write_zeros(target: HostArray, _: object, source: HostArray) -> None:
     target[...] = np.zeros((), target.dtype)
 
 
-def _merge(target: HostArray, _: object, source: HostArray) -> None:
+def _write_or(target: HostArray, _: object, source: HostArray) -> None:
     np.bitwise_or(target, source, out=target)
 
 
-class Step(NamedTuple):
-    """write(target, ..., source)"""
-
+@dataclass(slots=True)
+class _Assignment:
     shape: Shape
-    target: Ref
-    target_dtype: DType
-    source: Ref
+    source: View
     source_dtype: DType
-    write: Callable[..., None] = setitem
+    target: View
+    target_dtype: DType
+    write: Callable[..., None] = setitem  # called as (target, ..., source)
 
 
 class NumPyLoop:
-    def __init__(self, sweep: Sweep) -> None:
-        (moves, script, self.work), self.blocks, self.nbytes = sweep.steps, *sweep[-2:]
-        self._counts = [*zip(dense_strides(sweep.counts, 1), sweep.counts)]
-        self._frames = sweep.frames
-        area = Ref(len(sweep.frames) - 1, rounded(self.work), ())
-        made = [_steps(move, None if script is not None else area) for move in moves]
-        self.work = max([self.work, *(area.offset + size for _, size in made if size)])
-        rows = [(k, 0, 0) for k in range(len(moves))] if script is None else script.tolist()
-        # One block has no frames to move, so its steps name the operands themselves.
-        operands = range(len(sweep.frames)) if sweep.counts else [x.operand for x in sweep.frames]
-        # Plain tuples unpack several times as fast; and the address space starts at 1.
-        self._steps = [
-            (
-                step.shape,
-                *(operands[step.target.operand], step.target.offset + to - 1, step.target.strides),
-                *(operands[step.source.operand], step.source.offset + of - 1, step.source.strides),
-                *(step.target_dtype, step.source_dtype, step.write),
-            )
-            for index, of, to, *_ in rows
-            for step in made[index][0]
-        ]
+    def __init__(self, grid: BlockGrid) -> None:
+        moves, self._schedule, self.work_bytes = grid.work
+        self.blocks, self.nbytes, self._cursors = prod(grid.counts), grid.nbytes, grid.cursors
+        self._axes = [*zip(dense_strides(grid.counts, 1), grid.counts)]
+        # A schedule's offsets would shift the packed rows too, so its moves pack none.
+        spare = View(len(grid.cursors) - 1, align_scratch(self.work_bytes), ())
+        self._moves = []
+        for move in map(straighten, moves):
+            if self._schedule is None and _has_short_rows(move):
+                self._moves.append(_by_packing(move, spare))
+                self.work_bytes = max(self.work_bytes, spare.offset + 2 * move.nbytes)
+            else:
+                self._moves.append(_by_casts(move) if _is_narrow(move) else _by_turns(move))
 
-    def run(self, addresses: Sequence[int], work: int, first: int, last: int) -> None:
-        if not self._counts:
-            return self._replay([*addresses, work] if self.work else addresses)
-        operands = [*addresses, work]
-        for block in range(first, last):
-            corner = [block // inner % count for inner, count in self._counts]
-            self._replay([operands[k] + sum(map(mul, corner, x)) for k, _, x, _ in self._frames])
+    def cached_bytes(self) -> int:
+        schedule = 0 if self._schedule is None else self._schedule.nbytes
+        return 800 + 200 * len(self._cursors) + 600 * sum(map(len, self._moves)) + schedule
 
-    def _replay(self, starts: Sequence[int]) -> None:
-        for shape, to, at, strides, of, offset, pitches, dtype, kind, write in self._steps:
-            source = ndarray(shape, kind, EVERYTHING, starts[of] + offset, pitches)
-            write(ndarray(shape, dtype, EVERYTHING, starts[to] + at, strides), ..., source)
-
-
-def _steps(move: Move, area: Ref | None) -> tuple[list[Step], int]:
-    """The steps of a move, and how many bytes they use of the work area, if they may."""
-    move = straightened(move)
-    if move.unit >= 1024:  # NumPy keeps the GIL for up to 500 elements, however wide they are
-        return _strided(move.bytewise()), 0
-    narrow = 2 <= move.ways <= 8 and move.unit <= 8 and prod(move.shape) >= CLEVER_UNITS
-    if not narrow or move.firsts != tuple(range(move.ways)):
-        return _strided(move), 0
-    if area and len(move.shape) > 1 and move.shape[-1] * move.unit < _SHORT_ROW:
-        return _packed(move, area), 2 * move.nbytes
-    return _widened(move), 0
+    def run(self, addresses: Sequence[int], work_area: int, first: int, end: int) -> None:
+        operands = [*addresses, work_area]
+        starts = [operands[cursor.operand] for cursor in self._cursors]
+        for block in range(first, end):
+            places = starts
+            if block:
+                index = [block // inner % count for inner, count in self._axes]
+                places = [
+                    at + sum(map(mul, index, x.strides)) for at, x in zip(starts, self._cursors)
+                ]
+            if self._schedule is None:
+                for assignments in self._moves:
+                    _assign(assignments, places, -FIRST_ADDRESS, -FIRST_ADDRESS)
+                continue
+            steps = self._schedule[["move", "source_offset", "target_offset"]].tolist()
+            for move, source, target in steps:
+                _assign(self._moves[move], places, source - FIRST_ADDRESS, target - FIRST_ADDRESS)
 
 
-def _copies(move: Move) -> Iterator[Move]:
-    """The strided copies that a move is made of, each from its plane to its woven view."""
+def _assign(
+    assignments: Sequence[_Assignment], places: Sequence[int], source_shift: int, target_shift: int
+) -> None:
+    for x in assignments:
+        source, target = x.source, x.target
+        read_at = places[source.operand] + source.offset + source_shift
+        write_at = places[target.operand] + target.offset + target_shift
+        x.write(
+            ndarray(x.shape, x.target_dtype, ADDRESS_SPACE, write_at, target.strides),
+            ...,
+            ndarray(x.shape, x.source_dtype, ADDRESS_SPACE, read_at, source.strides),
+        )
+
+
+def _is_narrow(move: Move) -> bool:
+    """Whether it weaves a few planes of narrow, adjacent units."""
+    if not (2 <= move.ways <= FEW_WAYS and move.unit <= 8):
+        return False
+    return prod(move.shape) >= LEAST_UNITS_FOR_CASTS and move.first_ways() == (*range(move.ways),)
+
+
+def _has_short_rows(move: Move) -> bool:
+    return (
+        len(move.shape) > 1 and move.shape[-1] * move.unit < _SHORT_ROW_BYTES and _is_narrow(move)
+    )
+
+
+def _copy(shape: Shape, unit: int, source: View, target: View) -> _Assignment:
+    if unit >= _WIDE_UNIT_BYTES:
+        source, target = (view.with_strides((*view.strides, 1)) for view in (source, target))
+        shape, unit = (*shape, unit), 1
+    return _Assignment(shape, source, opaque_dtype(unit), target, opaque_dtype(unit))
+
+
+def _by_ways(move: Move) -> list[_Assignment]:
+    """One for each part and way, in that order."""
+    assignments = []
     for part, woven in enumerate(move.woven):
         for way, plane in enumerate(move.planes):
-            here, there = plane.stepped(part), woven.stepped(way)
+            here, there = plane.advance(part), woven.advance(way)
             source, target = (here, there) if move.weaving else (there, here)
-            yield Move(True, move.shape, move.unit, (source,), (target,))
+            assignments.append(_copy(move.shape, move.unit, source, target))
+    return assignments
 
 
-def _strided(move: Move) -> list[Step]:
-    dtype = opaque(move.unit)
+def _by_turns(move: Move) -> list[_Assignment]:
+    """Ways that are neighbours on both sides, as those of one long turn are, move as one unit."""
     if not move.planes:
-        return [Step(move.shape, ref, dtype, ref, dtype, _zero) for ref in move.woven]
-    return [Step(move.shape, copy.woven[0], dtype, copy.planes[0], dtype) for copy in _copies(move)]
+        return [replace(_copy(move.shape, move.unit, x, x), write=_write_zeros) for x in move.woven]
+    adjacent = all(view.step == move.unit for view in move.woven)
+    assignments, first = [], 0
+    for way, plane in enumerate(move.planes):
+        following = plane._replace(offset=plane.offset + move.unit)
+        if not (adjacent and move.planes[way + 1 : way + 2] == (following,)):
+            woven = tuple([view.advance(first) for view in move.woven])
+            unit = move.unit * (way + 1 - first)
+            assignments += _by_ways(
+                Move(move.weaving, move.shape, unit, (move.planes[first],), woven)
+            )
+            first = way + 1
+    return assignments
 
 
-def _packed(move: Move, area: Ref) -> list[Step]:
-    """Short rows: copy them whole to or from the work area, where they form one long row."""
-    ways, parts, unit = move.ways, len(move.woven), move.unit
-    outer, run = move.shape[:-1], move.shape[-1] * unit
-    strides = dense_strides((*outer, parts), run)
-    size, (work, start) = move.nbytes // ways, area[:2]
+def _by_packing(move: Move, spare: View) -> list[_Assignment]:
+    """Short rows: copy them whole to or from spare work area, where they form one long row."""
+    ways, unit, outer = move.ways, move.unit, move.shape[:-1]
+    row_bytes, plane_bytes = move.shape[-1] * unit, move.nbytes // ways
+    strides = dense_strides((*outer, move.parts), row_bytes)
 
-    def copy(length: int, inner: Ref, home: Ref, shape: Shape) -> Move:
-        return Move(True, shape, length, (home,), (inner,)).simplified()
-
-    gather, planes = [], []
-    for way, ref in enumerate(move.planes):
-        home = Ref(ref.operand, ref.offset, (*ref.strides[:-1], ref.step))
-        step = copy(run, Ref(work, start + way * size, strides), home, (*outer, parts))
-        if step.unit == size:  # already one long row
-            planes.append(Ref(ref.operand, ref.offset, (unit,)))
+    plane_copies, planes = [], []  # from the operands to the work area
+    for way, plane in enumerate(move.planes):
+        home = plane.with_strides((*plane.strides[:-1], plane.step))
+        packed = View(spare.operand, spare.offset + way * plane_bytes, strides)
+        copy = Move.copy((*outer, move.parts), row_bytes, home, packed).simplify()
+        if copy.unit == plane_bytes:  # already one long row
+            packed = plane
         else:
-            planes.append(Ref(work, start + way * size, (unit,)))
-            gather.append(step)
-    scatter = [
-        copy(
-            run * ways,
-            Ref(
-                work, start + move.nbytes + part * run * ways, tuple(s * ways for s in strides[:-1])
-            ),
-            Ref(ref.operand, ref.offset, ref.strides[:-1]),
-            outer,
-        )
-        for part, ref in enumerate(move.woven)
-    ]
-    woven = Ref(work, start + move.nbytes, (ways * unit,), unit)
-    before, after = (gather, scatter) if move.weaving else (scatter, gather)
+            plane_copies.append(copy)
+        planes.append(View(packed.operand, packed.offset, (unit,)))
+    woven_start, woven_copies = spare.offset + move.nbytes, []
+    for part, view in enumerate(move.woven):
+        woven_strides = tuple(stride * ways for stride in strides[:-1])
+        packed = View(spare.operand, woven_start + part * row_bytes * ways, woven_strides)
+        home = view.with_strides(view.strides[:-1])
+        woven_copies.append(Move.copy(outer, row_bytes * ways, home, packed).simplify())
+
+    woven = View(spare.operand, woven_start, (ways * unit,), unit)
+    packing, unpacking = (
+        (plane_copies, woven_copies) if move.weaving else (woven_copies, plane_copies)
+    )
     return [
-        *(step for copied in before for step in _strided(copied)),
-        *_widened(Move(move.weaving, (size // unit,), unit, tuple(planes), (woven,))),
-        *(step for copied in after for step in _strided(copied.inverse())),
+        *(x for copy in packing for x in _by_ways(copy)),
+        *_by_casts(Move(move.weaving, (plane_bytes // unit,), unit, tuple(planes), (woven,))),
+        *(x for copy in unpacking for x in _by_ways(copy.inverse())),
     ]
 
 
-def _widened(move: Move) -> list[Step]:
+def _by_casts(move: Move) -> list[_Assignment]:
     """Long rows. NumPy vectorizes casts between integer widths, but not strided assignment."""
     if move.ways * move.unit not in (2, 4, 8) or sys.byteorder != "little":
-        return _strided(move)
-    wide = opaque(move.ways * move.unit)
-
-    def columns(start: int, stop: int) -> list[Step]:
-        return _strided(move.cut([*(slice(0, n) for n in outer), slice(start, stop)]))
-
-    # A wide integer that starts at a later way's unit would run past the end of a row, so the last
-    # column goes by itself.
+        return _by_ways(move)
+    whole_round = opaque_dtype(move.ways * move.unit)
     *outer, length = move.shape
-    most, last = columns(0, length - 1), columns(length - 1, length)
-    if not move.weaving:  # it narrows to that unit
-        return [step._replace(source_dtype=wide) for step in most] + last
-    if wide.itemsize == 2:
-        # The odd bytes clear the even ones after them, which are then merged in. Measured: twice as
-        # fast as storing every other byte.
-        merged = [step._replace(write=_merge) for step in columns(1, length)[::2]]
-        widened = [step._replace(target_dtype=wide) for step in most[1::2] + merged]
-        return columns(0, 1)[::2] + last[1::2] + widened
-    # The first way fills whole groups, and the others are written over its zeros.
-    steps = _strided(move)
-    steps[:: move.ways] = [step._replace(target_dtype=wide) for step in steps[:: move.ways]]
-    return steps
+
+    def columns(start: int, stop: int) -> list[_Assignment]:
+        return _by_ways(move.crop([*(slice(0, n) for n in outer), slice(start, stop)]))
+
+    # A round-wide integer that starts at a later way's unit would run past the end of a row, so
+    # the last column goes by itself.
+    if not move.weaving:  # narrowing keeps the unit that the integer starts with
+        narrowed = [replace(x, source_dtype=whole_round) for x in columns(0, length - 1)]
+        return narrowed + columns(length - 1, length)
+    if whole_round.itemsize == 2:
+        # Widened, the odd bytes clear the even ones after them, which are then merged in.
+        # Measured: twice as fast as storing every other byte.
+        even, odd = slice(0, None, 2), slice(1, None, 2)
+        merged = [replace(x, write=_write_or) for x in columns(1, length)[even]]
+        widened = [
+            replace(x, target_dtype=whole_round) for x in columns(0, length - 1)[odd] + merged
+        ]
+        return columns(0, 1)[even] + columns(length - 1, length)[odd] + widened
+    # The first way fills whole rounds, and the others are written over its zeros.
+    assignments = _by_ways(move)
+    for first_way in assignments[:: move.ways]:
+        first_way.target_dtype = whole_round
+    return assignments

@@ -11,11 +11,14 @@ from itertools import pairwise
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from .._forks import FORK_LOCK
+
 T = TypeVar("T")
 _Job = Callable[[], object]
 
 # Not measured past two cores. A few cores' loads in flight fill the memory bus of most machines.
 _DEFAULT_MOST = 8
+_STACK_BYTES = 8 << 20
 
 
 def count() -> int:
@@ -26,6 +29,16 @@ def count() -> int:
     if not cap.isdecimal() or int(cap) < 1:
         raise ValueError(f"GPU_INTERLEAVE_THREADS={cap!r} is not a count; set it to 1 or more")
     return min(cores, int(cap))
+
+
+def _start_thread(function: _Job) -> None:
+    """With a stack that LLVM fits in, however small the program wants its own threads' to be."""
+    with FORK_LOCK:  # which also keeps two callers from taking each other's size for the program's
+        theirs = _thread.stack_size(_STACK_BYTES)
+        try:
+            _thread.start_new_thread(function, ())
+        finally:
+            _thread.stack_size(theirs)
 
 
 class _Pool:
@@ -42,7 +55,7 @@ class _Pool:
         # If no more threads can start, or Python is exiting, those that are running do it all.
         with contextlib.suppress(RuntimeError):
             while self.size < len(jobs):
-                _thread.start_new_thread(self._serve, ())
+                _start_thread(self._serve)
                 self.size += 1
         for job in jobs[: self.size]:
             self.jobs.put(job)
@@ -60,7 +73,7 @@ if hasattr(os, "register_at_fork"):
 def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> None:
     """Call `do(task, thread number)` for every task. The caller is thread 0.
 
-    Each thread has a stretch of its own, so that two do not fault in the same huge page. When that
+    Each thread has a range of its own, so that two do not fault in the same huge page. When that
     is done, it takes from the far ends of the others.
     """
     if threads == 1:
@@ -86,8 +99,8 @@ def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> Non
     _with_helpers([partial(work, n) for n in range(1, threads)], lead, [q.clear for q in queues])
 
 
-def unbroken(function: Callable[[], T]) -> T:
-    """Call `function` on a passing thread, where no signal can raise. Ctrl-C waits for it."""
+def run_uninterrupted(function: Callable[[], T]) -> T:
+    """Call `function` on a thread of its own, where no signal can raise. Ctrl-C waits for it."""
     begun, results = _thread.allocate_lock(), []
     begun.acquire()
 
@@ -97,7 +110,7 @@ def unbroken(function: Callable[[], T]) -> T:
 
     def lead(helpers: Sequence[_Job]) -> None:
         with contextlib.suppress(RuntimeError):
-            _thread.start_new_thread(helpers[0], ())
+            _start_thread(helpers[0])
             begun.acquire(timeout=1)  # short of memory, a thread can die before it begins
 
     _with_helpers([job], lead, [])
@@ -108,10 +121,11 @@ def _with_helpers(
     jobs: Sequence[_Job], lead: Callable[[Sequence[_Job]], None], stops: Sequence[_Job]
 ) -> None:
     """`lead` starts the jobs. Then come the `stops`, and each job has ended or never begins."""
+    # A job runs while it holds its gate. The ending takes every gate, and keeps it.
     gates: list[Any] = [_thread.RLock() for _ in jobs]
     errors: list[BaseException] = []
 
-    def gated(job: _Job, gate: Any) -> None:
+    def run_if_open(job: _Job, gate: Any) -> None:
         if gate.acquire(False):
             try:
                 job()
@@ -125,7 +139,7 @@ def _with_helpers(
     waits = [partial(gate._acquire_restore, (1, _thread.get_ident())) for gate in gates]
     ending = map(operator.methodcaller("__call__"), [*stops, *waits])
     try:
-        lead([partial(gated, *both) for both in zip(jobs, gates)])
+        lead([partial(run_if_open, job, gate) for job, gate in zip(jobs, gates)])
     finally:
         deque(ending, 0)
     if errors:

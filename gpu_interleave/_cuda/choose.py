@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
+from .._integers import ceil_div
 from .cycles import CYCLES
-from .family import Site
+from .family import PlacedMove
 from .flat import ALIGNED, WORDS, ZEROS
 from .kernels import Job
-from .tile import TILE, view_room
+from .tile import TILE, most_views
 
 # The first that fits is taken. The last fits any move that is not in place.
 FAMILIES = (ZEROS, ALIGNED, CYCLES, TILE, WORDS)
@@ -15,29 +16,29 @@ FAMILIES = (ZEROS, ALIGNED, CYCLES, TILE, WORDS)
 COUNTER_LIMIT = 1 << 30
 
 
-def jobs(site: Site) -> Iterator[Job]:
+def jobs(placed: PlacedMove) -> Iterator[Job]:
     """None at all, if the move is in place and no kernel can do that."""
-    move = site.move
+    move = placed.move
     if move.line:
-        yield from _bounded(site)
+        yield from _jobs_within_counters(placed)
         return
-    move = move.folded() if move.ways > 4 else move
-    # A tile's job is the largest. It has an axis for the ways and one for the unit.
-    room = max(2, (view_room(len(move.shape) + 2) - 2) // 8 * 8)
-    for first in range(0, move.ways, room):
-        woven = tuple(ref._replace(offset=ref.offset + first * ref.step) for ref in move.woven)
-        some = move._replace(planes=move.planes[first : first + room], woven=woven)
-        yield from _bounded(site._replace(move=some))
+    if move.ways > 4:
+        move = move.fold()
+    # A tile's job is the largest. It has an axis for the ways and one for the unit, and two woven
+    # views. Kernels have room for planes in multiples of 8.
+    most_ways = max(2, (most_views(len(move.shape) + 2) - 2) // 8 * 8)
+    for some_ways in move.split_ways(most_ways):
+        yield from _jobs_within_counters(placed._replace(move=some_ways))
 
 
-def _bounded(site: Site) -> Iterator[Job]:
-    move = site.move
-    for files, find, in_place in FAMILIES:
-        if (in_place or not move.line) and (fit := find(site)):
-            excess = -(-fit.counted(move) // COUNTER_LIMIT)
-            if excess == 1:
-                yield from fit.jobs(site, files)
+def _jobs_within_counters(placed: PlacedMove) -> Iterator[Job]:
+    move = placed.move
+    for family in FAMILIES:
+        if (family.in_place or not move.line) and (fit := family.fit(placed)):
+            pieces = ceil_div(fit.highest_count(move), COUNTER_LIMIT)
+            if pieces == 1:
+                yield from fit.jobs(placed, family.files)
             elif not move.line:
-                for piece in move.pieces(move.nbytes // excess):
-                    yield from _bounded(site._replace(move=piece))
+                for piece in move.split(move.nbytes // pieces):
+                    yield from _jobs_within_counters(placed._replace(move=piece))
             return

@@ -1,96 +1,111 @@
-"""The cycles family: long lines of wide units, in place; and its `CycleJob` as bytes."""
+"""The cycles family: long lines of wide units, in place."""
 
-import functools
-import struct
 from collections.abc import Iterator
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from .. import _cache
+from .._integers import ceil_div
 from .._plan.moves import Move
-from .family import Family, Site
-from .kernels import Job, Kernel, divisor
+from .._plan.permutations import cycles
+from . import structs
+from .family import VECTOR_BYTES, Family, PlacedMove
+from .kernels import Job, Kernel
+from .structs import CYCLE_SEGMENTS, Segment, divisor
 
-_SEGMENTS = 32
-_LARGE_BYTES = 1 << 19
-_TILE_LINE = 1024  # units that a tile surely holds, in narrow strips
+_LEAST_UNIT_BYTES = 128
+_MOST_LINE_UNITS = (1 << 16) - 1  # a segment's fields have 16 bits
+_LEAST_SEGMENT_UNITS = 16
+# A smaller move takes a tile if that can hold its line, since a tile is one job however many
+# cycles there are. It surely holds so many units, in narrow strips.
+_LARGE_BYTES, _TILE_LINE_UNITS = 1 << 19, 1024
+
+
+class _Transposition(NamedTuple):
+    """Place p takes the unit at `source(p)`, which the kernel works out in the same way."""
+
+    modulus: int
+    remainder_factor: int
+    quotient_factor: int = 1
+    addend: int = 0
+
+    def source(self, place: int) -> int:
+        quotient, remainder = divmod(place, self.modulus)
+        return remainder * self.remainder_factor + quotient * self.quotient_factor + self.addend
 
 
 class Cycles(NamedTuple):
-    columns: int
-    formula: tuple[int, int, int, int]  # by, times, sign, add
+    columns: int  # of one vector each, in all lines
+    transposition: _Transposition
 
-    def counted(self, move: Move) -> int:
+    def highest_count(self, move: Move) -> int:
         return self.columns
 
-    def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]:
-        move, threads = site.move, site.tuning.cycle_threads
+    def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
+        move, threads, formula = placed.move, placed.tuning.cycle_threads, self.transposition
         *batch, rounds = move.shape
-        by, *terms = self.formula
-        views, rank = (move.woven * 2)[:2], len(batch)
-        strides = [n for ref in views for n in (ref.step, *ref.strides[:-1])]
-        divisors = [n for each in (move.unit // 16, *batch, by) for n in divisor(each)]
-        head = 0, 0, 0, self.columns, *strides, *divisors, *terms, move.ways * rounds
-        job = struct.Struct(f"2q 2I {2 + 2 * rank}q {6 + 3 * rank}I 3i I {3 * _SEGMENTS}H 0q")
-        function = f"follow_cycles<{threads}, {site.tuning.cycle_items}>"
-        kernel = Kernel(
-            f"cycles_rank{rank}", files, function, f"CycleJob<{rank}>", job.size, threads
-        )
-        blocks = -(-self.columns * _SEGMENTS // threads)
-        for segments in _segments(*self.formula):
-            padding = [0] * (3 * _SEGMENTS - len(segments))
-            yield Job(kernel, views, blocks, job.pack(*head, *segments, *padding))
+        views, rank = (move.woven[0], move.woven[-1]), len(batch)
+        struct, strides = structs.cycle_job(rank), structs.strides(rank)
+        function = f"follow_cycles<{threads}, {placed.tuning.cycle_items}>"
+        kernel = Kernel(f"cycles_rank{rank}", files, function, struct, threads)
+        for segments in _segments_by_job(formula):
+            job = struct(
+                items=self.columns,
+                strides=tuple([strides(step=x.step, stride=x.strides[:-1]) for x in views]),
+                inner_items=divisor(move.unit // VECTOR_BYTES),
+                axis_length=tuple(map(divisor, batch)),
+                modulus=divisor(formula.modulus),
+                remainder_factor=formula.remainder_factor,
+                quotient_factor=formula.quotient_factor,
+                addend=formula.addend,
+                first_view_length=move.ways * rounds,
+                segment=tuple(segments),
+            )
+            yield Job(kernel, views, ceil_div(self.columns * CYCLE_SEGMENTS, threads), bytes(job))
 
 
-@functools.lru_cache(64)
-def _segments(by: int, times: int, sign: int, add: int) -> list[list[int]]:
-    """For each job, the (first, count, next) of its segments, end to end."""
-    cycles, seen = [], set()
-    for position in range(by * abs(times)):
-        cycle = []
-        while position not in seen:
-            seen.add(position)
-            cycle.append(position)
-            position = position % by * times + position // by * sign + add
-        if len(cycle) > 1:
-            cycles.append(cycle)
-    cycles.sort(key=len, reverse=True)
-    jobs: list[list[int]] = []
-    for cycle in cycles:
-        size = max(16, -(-len(cycles[0]) // _SEGMENTS))
-        own = []
-        for at in range(0, len(cycle), size):
-            count = min(size, len(cycle) - at)
-            own += [cycle[at], count, cycle[(at + count) % len(cycle)]]
-        if not jobs or len(jobs[-1]) + len(own) > 3 * _SEGMENTS:
+@_cache.cached(lambda jobs: 500 + 200 * sum(map(len, jobs)))
+def _segments_by_job(formula: _Transposition) -> list[list[Any]]:
+    """Cycles cut into segments of about one length. A cycle's segments are all in one job."""
+    places = range(formula.modulus * abs(formula.remainder_factor))
+    longest_first = sorted(cycles([*map(formula.source, places)]), key=len, reverse=True)
+    size = max(_LEAST_SEGMENT_UNITS, ceil_div(len(longest_first[0]), CYCLE_SEGMENTS))
+    jobs: list[list[Any]] = [[]]
+    for cycle in longest_first:
+        segments = []
+        for start in range(0, len(cycle), size):
+            length = min(size, len(cycle) - start)
+            following = cycle[(start + length) % len(cycle)]
+            segments.append(Segment(first=cycle[start], length=length, next=following))
+        if len(jobs[-1]) + len(segments) > CYCLE_SEGMENTS:
             jobs.append([])
-        jobs[-1] += own
+        jobs[-1] += segments
     return jobs
 
 
-def _fit(site: Site) -> Cycles | None:
-    move, ways = site.move, site.move.ways
-    if not move.line or site.word < 16 or move.unit < 128:
+def _fit(placed: PlacedMove) -> Cycles | None:
+    move, ways = placed.move, placed.move.ways
+    if not move.line or placed.word_bytes < VECTOR_BYTES or move.unit < _LEAST_UNIT_BYTES:
         return None
-    rounds, woven = move.shape[-1] * len(move.woven), move.woven[0]
-    # A small move takes a tile, which is one job however many cycles there are.
-    shortest = site.tuning.cycle_line if move.nbytes >= _LARGE_BYTES else _TILE_LINE
-    if min(ways, rounds) < 2 or not shortest < ways * rounds < 1 << 16:
+    rounds = move.shape[-1] * move.parts
+    shortest = placed.tuning.cycle_line if move.nbytes >= _LARGE_BYTES else _TILE_LINE_UNITS
+    if min(ways, rounds) < 2 or not shortest < ways * rounds <= _MOST_LINE_UNITS:
         return None
-    places = [(ref.operand, ref.offset, ref.strides[-1]) for ref in move.planes]
-    # Where the planes would start if they lay end to end in the woven views.
-    ends = [(ref.operand, ref.offset, ref.step) for ref in move.woven]
-    if len(ends) == 1:
-        ends = [
-            (woven.operand, woven.offset + k * rounds * woven.step, woven.step) for k in range(ways)
-        ]
-    if places == ends:
-        formula = (ways, rounds, 1, 0) if move.weaving else (rounds, ways, 1, 0)
-    elif places == ends[::-1]:
-        last = ways - 1
-        formula = (ways, -rounds, 1, last * rounds) if move.weaving else (rounds, ways, -1, last)
+    # The planes must lie end to end in the woven views, forwards or backwards.
+    planes = [(view.operand, view.offset, view.strides[-1]) for view in move.planes]
+    in_woven = (
+        move.woven if move.parts > 1 else [move.woven[0].advance(k * rounds) for k in range(ways)]
+    )
+    end_to_end = [(view.operand, view.offset, view.step) for view in in_woven]
+    if planes == end_to_end:
+        formula = _Transposition(ways, rounds) if move.weaving else _Transposition(rounds, ways)
+    elif planes != end_to_end[::-1]:
+        return None
+    elif move.weaving:
+        formula = _Transposition(ways, -rounds, addend=(ways - 1) * rounds)
     else:
-        return None
-    return Cycles(prod(move.shape[:-1]) * move.unit // 16, formula)
+        formula = _Transposition(rounds, ways, quotient_factor=-1, addend=ways - 1)
+    return Cycles(prod(move.shape[:-1]) * move.unit // VECTOR_BYTES, formula)
 
 
 CYCLES = Family(("cycles.cu",), _fit, in_place=True)

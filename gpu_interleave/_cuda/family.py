@@ -4,19 +4,22 @@ from collections.abc import Callable, Iterator, Sequence
 from math import gcd
 from typing import NamedTuple, Protocol
 
-from .._plan.moves import Move, Ref
+from .._integers import ceil_div
+from .._plan.moves import Move, View
 from .kernels import Job
 from .tuning import Tuning
 
-# No access is wider, so an address matters only modulo this.
-WIDEST = 32
+# A vector is so many aligned bytes: the widest access that every GPU has.
+VECTOR_BYTES = 16
+# No access is wider on any, so an address matters only modulo this.
+WIDEST_ACCESS = 32
 
 
-class Site(NamedTuple):
+class PlacedMove(NamedTuple):
     """A move, and all else that the choice of a kernel rests on."""
 
     move: Move
-    residues: Sequence[int]  # each operand's address modulo WIDEST
+    residues: Sequence[int]  # each operand's address modulo WIDEST_ACCESS
     tuning: Tuning
 
     @property
@@ -24,34 +27,34 @@ class Site(NamedTuple):
         return "weave" if self.move.weaving else "unweave"
 
     @property
-    def word(self) -> int:
+    def word_bytes(self) -> int:
         """The widest access that every unit is made of."""
-        return gcd(16, self.move.unit, self.alignment(self.move.planes + self.move.woven))
+        return gcd(VECTOR_BYTES, self.move.unit, self.alignment(self.move.views))
 
-    def alignment(self, refs: Sequence[Ref], axes: int | None = None, steps: bool = True) -> int:
+    def alignment(self, views: Sequence[View], axes: int | None = None, steps: bool = True) -> int:
         """What divides every address in these views, along their first `axes`."""
-        found = WIDEST
-        for ref in refs:
-            start = self.residues[ref.operand] + ref.offset
-            found = gcd(found, start, ref.step * steps, *ref.strides[:axes])
+        found = WIDEST_ACCESS
+        for view in views:
+            start = self.residues[view.operand] + view.offset
+            found = gcd(found, start, view.step if steps else 0, *view.strides[:axes])
         return found
 
 
 class Fit(Protocol):
     """How one family would carry out a move."""
 
-    def counted(self, move: Move) -> int:
-        """The most that the kernel would have to count."""
+    def highest_count(self, move: Move) -> int:
+        """That any counter in the kernel would reach."""
 
-    def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]: ...
+    def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]: ...
 
 
 class Family(NamedTuple):
     files: tuple[str, ...]  # in kernels_cuda/, in the order that they are joined
-    fit: Callable[[Site], Fit | None]
+    fit: Callable[[PlacedMove], Fit | None]
     in_place: bool = False  # whether it is offered moves with a `line`
 
 
-def chunks(length: int, aligned: int) -> int:
-    """The most chunks that a run of this length and alignment touches."""
-    return (length + max(0, 16 - aligned) + 15) // 16
+def vectors_touched(run_bytes: int, alignment: int) -> int:
+    """The most, by a run of this length and alignment."""
+    return ceil_div(run_bytes + max(0, VECTOR_BYTES - alignment), VECTOR_BYTES)

@@ -1,95 +1,156 @@
-"""The families whose threads work alone, on one flat index; and their `Job` as bytes."""
+"""The families whose threads work alone, on one flat index over all rows."""
 
-import struct
 from collections.abc import Iterator
 from math import gcd, prod
 from typing import NamedTuple
 
-from .._plan.moves import Move, digits
+from .._integers import ceil_div, round_up
+from .._plan.moves import Move
 from .._types import Shape
-from .family import Family, Site, chunks
-from .kernels import Job, Kernel, divisor
+from . import structs
+from .family import VECTOR_BYTES, Family, PlacedMove, vectors_touched
+from .kernels import Job, Kernel
+from .structs import divisor
+
+# In place, a thread keeps at most so many bytes in registers until its block's barrier.
+_MOST_THREAD_BYTES = 128
+# Weaving shared planes stores through shared memory, a vector for each way of each thread.
+_MOST_SHARED_BYTES = 32 << 10
 
 
 class Flat(NamedTuple):
     label: str  # what it does, as Nsight shows it
     function: str
     parameters: tuple[int, ...]  # the function's template arguments after its Tuning
-    items: int  # for each thread
-    room: int  # for planes
+    items_per_thread: int
+    plane_slots: int  # in its job
     outer: Shape  # the axes that the kernel takes apart
-    inner: int  # items at one index of those, in one part
-    way: int = 1  # of which so many are of one way
-    run: int = 0  # the bytes of a unit that is zeroed
+    inner_items: int  # at one index of those, in one part
+    items_in_way: int = 1  # of which so many are of one way
+    zeroed_bytes: int = 0  # of a unit
 
-    def counted(self, move: Move) -> int:
-        return max(prod(self.outer) * len(move.woven) * self.inner, self.run)
+    def count_items(self, move: Move) -> int:
+        return prod(self.outer) * move.parts * self.inner_items
 
-    def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]:
-        move, threads, rank = site.move, site.tuning.threads, max(1, len(self.outer))
+    def highest_count(self, move: Move) -> int:
+        return max(self.count_items(move), self.zeroed_bytes)
+
+    def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
+        move, threads, rank = placed.move, placed.tuning.threads, max(1, len(self.outer))
         # Slots that no thread reads repeat a view, so that every job has the same form.
-        views = (move.woven * 2)[:2] + move.planes + move.woven[:1] * (self.room - len(move.planes))
-        strides = [n for x in views for n in (x.step, *(x.strides[: len(self.outer)] or (0,)))]
-        items = prod(self.outer) * len(move.woven) * self.inner
-        divisors = [n for by in (self.inner, self.way, *self.outer[1:]) for n in divisor(by)]
-        line = len(move.woven) * self.inner if move.line else 1
-        share = threads * self.items // line * line
-        counts = len(move.woven) - 1, self.run, share, *divisors
-        form = f"{len(views)}q 2I {len(strides)}q {len(counts)}I 0q"  # `Job`, field by field
-        packed = struct.pack(form, *[0] * (len(views) + 1), items, *strides, *counts)
-        arguments = [
-            f"Tuning<{threads}, {self.items}, {bool(move.line):d}>",
-            *(f"{n:d}" for n in self.parameters),
-        ]
-        function, job = f"{self.function}<{', '.join(arguments)}>", f"Job<{rank}, {self.room}>"
-        label = f"{self.label}{'_inplace' * bool(move.line)}_rank{rank}"
-        kernel = Kernel(label, files, function, job, len(packed), threads)
-        yield Job(kernel, views, -(-items // share), packed)
+        unused = (move.woven[0],) * (self.plane_slots - len(move.planes))
+        views = move.woven[0], move.woven[-1], *move.planes, *unused
+        items_in_line = move.parts * self.inner_items if move.line else 1
+        items_in_block = threads * self.items_per_thread // items_in_line * items_in_line
+        struct, strides = structs.flat_job(rank, self.plane_slots), structs.strides(rank)
+        job = struct(
+            items=self.count_items(move),
+            strides=tuple(
+                [strides(step=x.step, stride=x.strides[: len(self.outer)]) for x in views]
+            ),
+            part_bits=move.parts - 1,
+            zeroed_bytes=self.zeroed_bytes,
+            items_in_block=items_in_block,
+            inner_items=divisor(self.inner_items),
+            items_in_way=divisor(self.items_in_way),
+            axis_length=tuple(map(divisor, self.outer)),
+        )
+        in_place, suffix = ("true", "_inplace") if move.line else ("false", "")
+        tuning = f"Tuning<{threads}, {self.items_per_thread}, {in_place}>"
+        function = f"{self.function}<{', '.join([tuning, *(f'{n:d}' for n in self.parameters)])}>"
+        kernel = Kernel(f"{self.label}{suffix}_rank{rank}", files, function, struct, threads)
+        yield Job(kernel, views, ceil_div(job.items, items_in_block), bytes(job))
 
 
-def _zeros(site: Site) -> Flat | None:
-    move, items = site.move, site.tuning.thread_bytes // 16
-    inner = chunks(move.unit, site.alignment(move.woven))
-    fit = Flat("zero_masked", "write_zeros", (), items, 0, move.shape, inner, run=move.unit)
-    return None if move.planes else fit
-
-
-def _aligned(site: Site) -> Flat | None:
-    move, _, tuning = site
-    unit, ways = move.unit, move.ways
-    firsts = move.firsts if 2 <= ways <= 8 and unit in (1, 2, 4, 8) else None
-    if not firsts:
+def _fit_zeros(placed: PlacedMove) -> Flat | None:
+    move = placed.move
+    if move.planes:
         return None
-    length, woven_at = move.shape[-1] * unit, site.alignment(move.woven, -1, steps=False)
-    planes = [(site.alignment([move.planes[way]], -1), firsts.count(way)) for way in {*firsts}]
-    best = tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes)
+    return Flat(
+        label="zero_masked",
+        function="write_zeros",
+        parameters=(),
+        items_per_thread=placed.tuning.thread_bytes // VECTOR_BYTES,
+        plane_slots=0,
+        outer=move.shape,
+        inner_items=vectors_touched(move.unit, placed.alignment(move.woven)),
+        zeroed_bytes=move.unit,
+    )
+
+
+class _Widths(NamedTuple):
+    """In bytes, of an item of the aligned family."""
+
+    way: int  # what it takes of each way
+    woven_access: int
+
+
+def _aligned_widths(placed: PlacedMove, shares_planes: bool) -> list[_Widths]:
+    """The best first."""
+    ways, tuning = placed.move.ways, placed.tuning
+    if ways == 2:
+        best = _Widths(tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes))
+        return [best, _Widths(8, 16), _Widths(4, 8)]
+    if ways == 4:
+        return [_Widths(4, 16)]
     # More ways take a tile, which needs no kernel for each count; but it has no shared planes.
-    shared = len(planes) < ways and ways * tuning.threads <= 2048
-    widths = {2: [best, (8, 16), (4, 8)], 3: [(16, 16)], 4: [(4, 16)]}
-    for plane, access in widths.get(ways, [(16, 16)] * shared):
-        aligned = all(start % gcd(16, count * plane) == 0 for start, count in planes)
-        if aligned and plane % unit == length % plane == woven_at % access == 0:
-            kind = f"_{''.join(map(str, firsts))}" if len(planes) < ways else ways
-            names = f"{site.verb}{kind}_aligned{access}_unit{unit}", f"{site.verb}_aligned"
-            items, inner = -(-tuning.thread_bytes // (ways * plane)), length // plane
-            if move.line:  # a block holds whole lines, in at most 128 bytes for each thread
-                line, most = len(move.woven) * inner, 128 // (ways * plane)
-                if line > most * tuning.threads:
-                    return None
-                items = most if line > most // 2 * tuning.threads else max(1, most // 2)
-            sizes = unit, ways, digits(firsts), plane, access
-            return Flat(*names, sizes, items, ways, move.shape[:-1], inner)
-    return None
+    fits_shared_memory = ways * tuning.threads * VECTOR_BYTES <= _MOST_SHARED_BYTES
+    return [_Widths(16, 16)] if ways == 3 or (shares_planes and fits_shared_memory) else []
 
 
-def _words(site: Site) -> Flat:
-    move, word = site.move, site.word
-    names, way = (f"{site.verb}_words{word}", "move_words"), move.unit // word
-    items = 8 if word < 16 else site.tuning.thread_bytes // 16
-    room = 2 if move.ways <= 2 else -(-move.ways // 8) * 8
-    return Flat(*names, (move.weaving, word), items, room, move.shape, move.ways * way, way)
+def _fit_aligned(placed: PlacedMove) -> Flat | None:
+    move, _, tuning = placed
+    unit, ways = move.unit, move.ways
+    first_ways = move.first_ways() if 2 <= ways <= 8 and unit in (1, 2, 4, 8) else None
+    if not first_ways:
+        return None
+    shares_planes, row_bytes = len(set(first_ways)) < ways, move.shape[-1] * unit
+
+    def is_aligned(widths: _Widths) -> bool:
+        for way in set(first_ways):
+            access = gcd(VECTOR_BYTES, first_ways.count(way) * widths.way)
+            if placed.alignment([move.planes[way]], axes=-1) % access:
+                return False
+        woven = placed.alignment(move.woven, axes=-1, steps=False)
+        return not (widths.way % unit or row_bytes % widths.way or woven % widths.woven_access)
+
+    widths = next(filter(is_aligned, _aligned_widths(placed, shares_planes)), None)
+    if widths is None:
+        return None
+    item_bytes, inner_items = ways * widths.way, row_bytes // widths.way
+    items = ceil_div(tuning.thread_bytes, item_bytes)
+    if move.line:  # a block holds whole lines
+        items_in_line, most = move.parts * inner_items, _MOST_THREAD_BYTES // item_bytes
+        if items_in_line > most * tuning.threads:
+            return None
+        items = most if items_in_line > most // 2 * tuning.threads else max(1, most // 2)
+    kind = f"_{''.join(map(str, first_ways))}" if shares_planes else ways
+    first_ways_as_digits = sum(first << (4 * way) for way, first in enumerate(first_ways))
+    return Flat(
+        label=f"{placed.verb}{kind}_aligned{widths.woven_access}_unit{unit}",
+        function=f"{placed.verb}_aligned",
+        parameters=(unit, ways, first_ways_as_digits, widths.way, widths.woven_access),
+        items_per_thread=items,
+        plane_slots=ways,
+        outer=move.shape[:-1],
+        inner_items=inner_items,
+    )
 
 
-ZEROS = Family(("edges.cuh", "zeros.cu"), _zeros)
-ALIGNED = Family(("permute.cuh", "aligned.cu"), _aligned, in_place=True)
-WORDS = Family(("words.cu",), _words)
+def _fit_words(placed: PlacedMove) -> Flat:
+    move, word = placed.move, placed.word_bytes
+    return Flat(
+        label=f"{placed.verb}_words{word}",
+        function="move_words",
+        parameters=(move.weaving, word),
+        items_per_thread=8 if word < VECTOR_BYTES else placed.tuning.thread_bytes // VECTOR_BYTES,
+        plane_slots=2 if move.ways <= 2 else round_up(move.ways, 8),
+        outer=move.shape,
+        inner_items=move.ways * move.unit // word,
+        items_in_way=move.unit // word,
+    )
+
+
+ZEROS = Family(("edges.cuh", "zeros.cu"), _fit_zeros)
+ALIGNED = Family(("permute.cuh", "aligned.cu"), _fit_aligned, in_place=True)
+WORDS = Family(("words.cu",), _fit_words)

@@ -1,10 +1,12 @@
 """One specialization of a kernel template, and one job for it."""
 
 import functools
+from ctypes import sizeof
 from pathlib import Path
 from typing import NamedTuple
 
-from .._plan.moves import Ref
+from .._plan.moves import View
+from .structs import Struct
 
 # CUDA's limit on a kernel's parameters before Volta and 12.1; it holds everywhere.
 ARGUMENT_BYTES = 4096
@@ -22,25 +24,26 @@ class Kernel(NamedTuple):
     label: str  # what it does, as Nsight shows it
     files: tuple[str, ...]
     function: str  # with its template arguments
-    job: str  # the type of its argument
-    job_bytes: int
+    job_struct: Struct
     threads: int
-    resident: int = 1  # blocks that must fit a multiprocessor, which bounds the registers
+    resident_blocks: int = 1  # that must fit a multiprocessor, which bounds the registers
 
     @property
     def capacity(self) -> int:
         """The jobs in a full table."""
-        return min(_MOST_JOBS, ARGUMENT_BYTES // self.job_bytes)
+        return min(_MOST_JOBS, ARGUMENT_BYTES // sizeof(self.job_struct))
 
     def name(self, jobs: int) -> str:
-        return self.label + "_batch" * (jobs > 1)
+        return f"{self.label}_batch" if jobs > 1 else self.label
 
     def source(self, jobs: int) -> str:
         """The whole program for a table of `jobs`. CuPy's disk cache would miss an #include."""
+        table, size = f"Table<{self.job_struct.__name__}, {jobs}>", jobs * sizeof(self.job_struct)
+        bounds = f"__launch_bounds__({self.threads}, {self.resident_blocks})"
         entry = (
-            f'extern "C" __global__ void __launch_bounds__({self.threads}, {self.resident})\n'
-            f"{self.name(jobs)}(const __grid_constant__ Table<{self.job}, {jobs}> table) {{\n"
-            f'  static_assert(sizeof(table) == {jobs * self.job_bytes}, "packed differently");\n'
+            f'extern "C" __global__ void {bounds}\n'
+            f"{self.name(jobs)}(const __grid_constant__ {table} table) {{\n"
+            f'  static_assert(sizeof(table) == {size}, "packed differently");\n'
             f"  {self.function}(table.mine());\n"
             "}\n"
         )
@@ -49,15 +52,9 @@ class Kernel(NamedTuple):
 
 class Job(NamedTuple):
     kernel: Kernel
-    views: tuple[Ref, ...]
+    views: tuple[View, ...]  # whose addresses are to go into its `base`
     blocks: int
-    packed: bytes  # it starts with each view's address and its first block, all left at zero
-
-
-def divisor(by: int) -> tuple[int, int, int]:
-    """(by, magic, shift) such that n // by == (n * magic) >> (31 + shift) for n below 2^31."""
-    shift = (by - 1).bit_length()
-    return by, -(-(1 << 31 + shift) // by), shift
+    packed: bytes  # its struct, with `base` and `first_block` left at zero
 
 
 @functools.cache

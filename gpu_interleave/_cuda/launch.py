@@ -2,23 +2,60 @@
 
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from ctypes import sizeof
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import _nvtx
-from .._plan.plans import CACHED_PLANS, Bound, Plan
-from .family import WIDEST
+from .. import _cache, _nvtx
+from .._plan import plans
+from .._plan.plans import PlacedPlan, Plan
+from .family import WIDEST_ACCESS
 from .kernels import Kernel
-from .tables import Launch, Placed, launches, plan_jobs
+from .tables import AlignedPlan, Launch, jobs_by_phase, launches
 from .tuning import TUNINGS, Tuning
 
 if TYPE_CHECKING:
     import cupy
 
-# Where work on a GPU goes: the current device, and a stream of it.
-Queue = tuple[int, "cupy.cuda.Stream"]
-_Built = tuple["cupy.RawKernel", np.dtype[np.void]]
+
+class LoadedKernel(NamedTuple):
+    function: "cupy.RawKernel"
+    table_dtype: np.dtype[np.void]  # CuPy passes one record by value
+
+
+class Queue:
+    """The executor for one stream of the current device."""
+
+    def __init__(self, device: int, stream: "cupy.cuda.Stream") -> None:
+        self.device, self.stream = device, stream
+
+    def slab_bytes(self) -> int:
+        return min(plans.SCRATCH_BYTES, tuning_of(self.device).scratch_bytes)
+
+    def takes_one_pass(self, plan: Plan, addresses: Sequence[int]) -> bool:
+        residues = [address % WIDEST_ACCESS for address in addresses]
+        return any(jobs_by_phase(tuning_of(self.device), plan, *residues))
+
+    def run(self, groups: Sequence[Sequence[PlacedPlan]]) -> None:
+        # Everything is compiled first, so that a failure there leaves data whole.
+        queued, tuning = [], tuning_of(self.device)
+        for group in groups:
+            aligned: list[Any] = []
+            for plan, addresses in group:
+                aligned.append((plan, *[address % WIDEST_ACCESS for address in addresses]))
+            prepare = _prepare_cached if len(group) == 1 else _prepare  # a batch seldom comes again
+            queued.append((group, prepare(tuning, self.device, *aligned)))
+        for group, prepared in queued:
+            for loaded, launch in prepared:
+                table = b""
+                for entry, bases, after_bases in launch.rows:
+                    addresses = group[entry][1]
+                    table += launch.bases.pack(*[addresses[k] + offset for k, offset in bases])
+                    table += after_bases
+                argument = np.frombuffer(table + launch.unused_rows, loaded.table_dtype)
+                grid, block = (launch.blocks,), (launch.kernel.threads,)
+                loaded.function(grid, block, (argument,), stream=self.stream)
 
 
 @functools.cache
@@ -30,39 +67,26 @@ def tuning_of(device: int) -> Tuning:
     return tuning._replace(multiprocessors=card.attributes["MultiProcessorCount"])
 
 
-def takes(plan: Plan, addresses: Sequence[int], device: int) -> bool:
-    """Whether there is a kernel for a plan that works in place with no scratch."""
-    return bool(plan_jobs(tuning_of(device), plan, *[address % WIDEST for address in addresses]))
+def _prepare(
+    tuning: Tuning, device: int, *entries: AlignedPlan
+) -> list[tuple[LoadedKernel, Launch]]:
+    return [(load(x.kernel, x.capacity, device), x) for x in launches(entries, tuning)]
 
 
-def run(waves: Sequence[Sequence[Bound]], device: int, stream: "cupy.cuda.Stream") -> None:
-    # Everything is compiled first, so that a failure there leaves data whole.
-    queue = []
-    for wave in waves:
-        keys = [(plan, *[address % WIDEST for address in addresses]) for plan, addresses in wave]
-        ready = _ready if len(keys) == 1 else _ready.__wrapped__  # a batch seldom comes again
-        queue.append((wave, ready(tuning_of(device), device, *keys)))
-    for wave, steps in queue:
-        for (function, by_value), (kernel, _, blocks, slots, padding) in steps:
-            table = b""
-            for entry, pack, bases, rest in slots:
-                addresses = wave[entry][1]
-                table += pack(*[addresses[operand] + offset for operand, offset in bases]) + rest
-            argument = np.frombuffer(table + padding, by_value)
-            function((blocks,), (kernel.threads,), (argument,), stream=stream)
+def _cached_bytes(prepared: list[tuple[LoadedKernel, Launch]]) -> int:
+    return 400 + sum([800 + 4 * loaded.table_dtype.itemsize for loaded, _ in prepared])
 
 
-@functools.lru_cache(CACHED_PLANS)
-def _ready(tuning: Tuning, device: int, *entries: Placed) -> list[tuple[_Built, Launch]]:
-    return [(built(made.kernel, made.jobs, device), made) for made in launches(entries, tuning)]
+_prepare_cached = _cache.cached(_cached_bytes)(_prepare)
 
 
 @functools.cache
-def built(kernel: Kernel, jobs: int, device: int) -> _Built:
-    """A kernel loaded on the current `device`, and the dtype that passes its table by value."""
+def load(kernel: Kernel, capacity: int, device: int) -> LoadedKernel:
+    """For a table of so many jobs, on the current `device`."""
     import cupy
 
     with _nvtx.named_range("compile"):
-        function = cupy.RawKernel(kernel.source(jobs), kernel.name(jobs), options=("--std=c++17",))
+        source, name = kernel.source(capacity), kernel.name(capacity)
+        function = cupy.RawKernel(source, name, options=("--std=c++17",))
         function.compile()
-    return function, np.dtype([("table", f"V{jobs * kernel.job_bytes}")])
+    return LoadedKernel(function, np.dtype([("table", f"V{capacity * sizeof(kernel.job_struct)}")]))

@@ -4,11 +4,11 @@ from types import ModuleType
 
 from numpy.lib import NumpyVersion
 
-from .._plan.moves import Move, Ref
+from .._plan.moves import Move, View
 from . import launch
 from .choose import jobs
 from .device import driver, on_device
-from .family import Site
+from .family import PlacedMove
 from .tuning import Tuning
 
 OLDEST_CUPY = "14.0.1"
@@ -16,7 +16,7 @@ OLDEST_CAPABILITY = 75
 
 _EXTRA = "the [cuda12] or [cuda13] extra that matches your driver"
 # The commonest move. An empty kernel would compile even where ours do not.
-_MOVE = Move(True, (8,), 2, (Ref(0, 0, (2,)), Ref(0, 16, (2,))), (Ref(1, 0, (4,), 2),))
+_MOVE = Move(True, (8,), 2, (View(0, 0, (2,)), View(0, 16, (2,))), (View(1, 0, (4,), 2),))
 
 
 def find_gpu() -> ModuleType:
@@ -28,7 +28,7 @@ def find_gpu() -> ModuleType:
             device = cupy.cuda.runtime.getDevice()
         except Exception as error:
             raise RuntimeError(
-                f"CUDA finds no usable GPU ({_brief(error)}); check nvidia-smi and "
+                f"CUDA finds no usable GPU ({_summarize(error)}); check nvidia-smi and "
                 "CUDA_VISIBLE_DEVICES, and that the NVIDIA driver is as new as CuPy's CUDA"
             ) from error
     except RuntimeError:
@@ -48,7 +48,7 @@ def usable_cupy(extra: str = _EXTRA) -> ModuleType:
     try:
         import cupy
     except Exception as error:  # a CuPy built for another NumPy or CUDA fails in many ways
-        raise RuntimeError(f"CuPy cannot be imported ({_brief(error)}); {cure}") from error
+        raise RuntimeError(f"CuPy cannot be imported ({_summarize(error)}); {cure}") from error
     if NumpyVersion(cupy.__version__) < OLDEST_CUPY:
         raise RuntimeError(f"CuPy {cupy.__version__} is older than {OLDEST_CUPY}; {cure}")
     return cupy  # type: ignore[no-any-return]
@@ -56,14 +56,15 @@ def usable_cupy(extra: str = _EXTRA) -> ModuleType:
 
 def load_kernel(cupy: ModuleType, device: int, extra: str = _EXTRA) -> None:
     try:
-        on_device(device, launch.built, next(jobs(Site(_MOVE, (0, 0), Tuning()))).kernel, 1, device)
+        (job,) = jobs(PlacedMove(_MOVE, (0, 0), Tuning()))
+        on_device(device, launch.load, job.kernel, 1, device)
     except Exception as error:
         raise RuntimeError(
-            f"CuPy cannot build our kernels ({_brief(error)}); they need a GPU of compute "
+            f"CuPy cannot build our kernels ({_summarize(error)}); they need a GPU of compute "
             f"capability {OLDEST_CAPABILITY / 10} or later, and gpu_interleave installed with "
             f"{extra}, in an environment that holds no other version of CUDA"
         ) from error
 
 
-def _brief(error: Exception) -> str:
+def _summarize(error: Exception) -> str:
     return " ".join(str(error).split())[:200]

@@ -1,172 +1,139 @@
-"""The tile family: a move as axes with a source and a target, and its `TileJob` as bytes."""
+"""The tile family: whether a move suits it, seen as axes between a source and a target."""
 
-import struct
-from collections import Counter
-from collections.abc import Iterator
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from ctypes import sizeof
 from math import gcd
-from operator import mul
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-import numpy as np
-
-from .._plan.moves import Move, Ref, extent
+from .._plan.moves import Move, View
 from .._types import Shape
-from .family import Family, Site
-from .kernels import ARGUMENT_BYTES, Job, Kernel, divisor
-from .tiling import LEVELS, SHARED_OUT, Runs, Search, Side, Tiling
+from . import structs, tile_job
+from .family import VECTOR_BYTES, Family, PlacedMove
+from .kernels import ARGUMENT_BYTES, Job, Kernel
+from .tiling import MOST_HELD_SLICES, SECTOR_BYTES, Geometry, Side, Tiling, best_tiling
 
 # Fewer axes are padded to so many, and views to one of these counts, so that kernels are few.
-_RANK = 4
-_ROOMS = (2, 4, 10, 18)
-# An odd number of words, so that filling shared memory has no conflicts either.
-_PADDINGS = (4, 12, 20, 28)
+_USUAL_RANK = 4
+_VIEW_SLOTS = (2, 4, 10, 18)
+_WIDEST_WORD = 4  # a bank of shared memory
+
+
+class _Axis(NamedTuple):
+    length: int
+    source_strides: Shape  # in each view
+    target_strides: Shape
+    in_line: bool = False
+    picks_view_of: Literal["source", "target", None] = None
 
 
 class Tile(NamedTuple):
-    views: tuple[Ref, ...]  # the source's, then the target's
-    search: Search
+    sources: Sequence[View]  # with a stride for each of the geometry's axes
+    targets: Sequence[View]
+    geometry: Geometry
     tiling: Tiling
 
-    def counted(self, move: Move) -> int:
-        return max(*self.search.lengths, self.tiling.blocks)
+    def highest_count(self, move: Move) -> int:
+        return max(*self.geometry.lengths, self.tiling.blocks)
 
-    def jobs(self, site: Site, files: tuple[str, ...]) -> Iterator[Job]:
-        views, search, (_, extents, along, slices, stagger, tiles, turns, runs) = self
-        lengths, word, rank = search.lengths, search.word, len(extents)
-        most = view_room(rank)
-        room = next((n for n in _ROOMS if len(views) <= n <= most), most)
-        described = [
-            (*extent(lengths, strides, word), *strides)
-            for side in search.sides
-            for strides in zip(*side.strides)
-        ]
-        pitches = _pitches(search, extents, runs[0])
-        step = stagger * extents[along]
-        fields = [
-            [0] * (room + 1),
-            [along],
-            *described,
-            *described[:1] * (room - len(views)),
-            [step, extents[along]],
-            *map(divisor, (turns, *tiles[:-1])),
-            lengths,
-            [*extents[:along], slices * step, *extents[along + 1 :]],
-            *_gather([(extents[axis], pitches[axis]) for axis in runs[1].axes]),
-            pitches,
-            [slices, runs[0].alignment % 16 > 0, _padding(extents, pitches, runs[1], word)],
-        ]
-        sources = len(search.sides[0].strides[0])
-        ranges = (0, sources - 1), (sources, len(views) - 1)
-        for side, own, ends in zip(search.sides, runs, ranges):
-            across = [1 if axis in own.axes else n for axis, n in enumerate(extents)]
-            weights = [own.nbytes] * rank
-            for axis in own.axes[-1:]:
-                weights[axis] //= extents[axis]
-            fields.append([by | -(-(2**20) // by) << 11 for by in (own.chunks, *across)])
-            fields += divisor(step * weights[along]), weights, [own.nbytes]
-            fields += [axis == side.picks for axis in range(rank)], ends
-        packed = _job(rank, room).pack(*(n for field in fields for n in field))
-        once = along in search.line and slices > 1
-        held = SHARED_OUT if once else search.held
-        kernel = Kernel(
-            f"tile{held}_word{word}_views{room}_rank{rank}",
-            files,
-            f"move_tile<{search.threads}, {held}, {once:d}, {word}>",
-            f"TileJob<{rank}, {room}>",
-            len(packed),
-            search.threads,
-            # More axes or slices take more registers.
-            max(1, site.tuning.tile_resident // search.threads - (rank > _RANK or once)),
+    def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
+        geometry, tiling, views = self.geometry, self.tiling, (*self.sources, *self.targets)
+        rank, word, threads = len(geometry.lengths), geometry.word_bytes, placed.tuning.tile_threads
+        slots = next(
+            (n for n in _VIEW_SLOTS if len(views) <= n <= most_views(rank)), most_views(rank)
         )
-        yield Job(kernel, views + views[:1] * (room - len(views)), self.tiling.blocks, packed)
+        struct = structs.tile_job(rank, slots)
+        # A line that is spread over several slices must be loaded whole before any is stored.
+        all_at_once = tiling.slice_axis in geometry.line and tiling.slice_count > 1
+        held = MOST_HELD_SLICES if all_at_once else geometry.held_slices
+        resident_blocks = placed.tuning.tile_resident // threads
+        if rank > _USUAL_RANK or all_at_once:  # which take more registers
+            resident_blocks -= 1
+        kernel = Kernel(
+            label=f"tile{held}_word{word}_views{slots}_rank{rank}",
+            files=files,
+            function=f"move_tile<{threads}, {held}, {str(all_at_once).lower()}, {word}>",
+            job_struct=struct,
+            threads=threads,
+            resident_blocks=max(1, resident_blocks),
+        )
+        packed = tile_job.pack(struct, self.sources, self.targets, geometry, tiling)
+        yield Job(kernel, views + (views[0],) * (slots - len(views)), tiling.blocks, packed)
 
 
-def _job(rank: int, views: int) -> struct.Struct:
-    """`TileJob`, field by field."""
-    side = f"{4 + rank}I {rank + 1}H {rank + 2}B 0I"
-    shared = f"{5 + 5 * rank}I 4h {rank}H 3B"
-    return struct.Struct(f"{views}q 2I {views * (2 + rank)}q {shared} {side} {side} 0q")
-
-
-def view_room(rank: int) -> int:
-    """The most views that fit one kernel argument."""
-    none, one = (_job(max(_RANK, rank), views).size for views in (0, 1))
+def most_views(rank: int) -> int:
+    """That fit one kernel argument."""
+    none, one = (sizeof(structs.tile_job(max(_USUAL_RANK, rank), views)) for views in (0, 1))
     return (ARGUMENT_BYTES - none) // (one - none)
 
 
-def _pitches(search: Search, extents: Shape, runs: Runs) -> list[int]:
-    """The strides of a slice in shared memory, where its source runs lie one after another."""
-    pitches, covered = [], 16 * runs.chunks
-    for axis, count in enumerate(extents):
-        inside = axis in runs.axes
-        pitches.append(search.sides[0].strides[axis][0] if inside else covered)
-        covered *= 1 if inside else count
-    return pitches
+def _axes(move: Move, word: int) -> list[_Axis]:
+    """The unit's words, the ways, the parts and the move's own axes, innermost in the target first.
 
-
-def _padding(extents: Shape, pitches: list[int], runs: Runs, word: int) -> int:
-    """The one with which a sample of the gather has the fewest bank conflicts."""
-    order = [*runs.axes, *(axis for axis in range(len(extents)) if axis not in runs.axes)]
-    run, chunk = np.divmod(np.arange(64), runs.chunks)
-    index = (run * runs.nbytes + np.minimum(16 * chunk + [[0], [8]], runs.nbytes - 1)) // word
-    places = np.zeros_like(index)
-    for axis in order:
-        index, digit = np.divmod(index, extents[axis])
-        places += digit * pitches[axis]
-
-    def conflicts(padding: int) -> int:
-        warps = ((places + places // 128 * padding) // 4).reshape(-1, 32).tolist()
-        return sum(max(Counter(word % 32 for word in set(warp)).values()) for warp in warps)
-
-    return min(_PADDINGS, key=conflicts)
-
-
-def _gather(levels: list[tuple[int, int]]) -> tuple[list[int], list[int]]:
-    """`reciprocal` and `carry`, from the extent and the pitch of each axis in a target run."""
-    levels = [level for level in levels if level[0] > 1]
-    sizes = accumulate((count for count, _ in levels[:-1]), mul)
-    spanned = [0, *(count * pitch for count, pitch in levels)]
-    carries = [pitch - before for (_, pitch), before in zip(levels, spanned)]
-    reciprocals = [-(-(2**32) // size) for size in sizes]
-    return (reciprocals + [0] * LEVELS)[: LEVELS - 1], (carries + [0] * LEVELS)[:LEVELS]
-
-
-def _fit(site: Site) -> Tile | None:
-    move, word = site.move.folded(), gcd(4, site.word)
-    planes, woven = move.planes, move.woven
-    # (length, whether in a line, strides in the planes, in the woven views, the side it picks on)
+    So blocks and threads run forwards through the target.
+    """
+    sources, targets = move.sources, move.targets
     axes = [
-        (move.unit // word, False, [word] * len(planes), [word] * len(woven), None),
-        (len(planes), True, [0] * len(planes), [ref.step for ref in woven], planes),
-        (len(woven), True, [ref.step for ref in planes], [0] * len(woven), woven),
+        _Axis(move.unit // word, (word,) * len(sources), (word,) * len(targets)),
+        # Ways and parts each pick the view on one side, and are a step on the other.
+        _Axis(len(sources), (0,) * len(sources), tuple([x.step for x in targets]), True, "source"),
+        _Axis(len(targets), tuple([x.step for x in sources]), (0,) * len(targets), True, "target"),
     ]
     for axis, length in enumerate(move.shape):
-        strides = ([ref.strides[axis] for ref in refs] for refs in (planes, woven))
-        axes.append((length, axis in move.line, next(strides), next(strides), None))
-    # Blocks and threads run forwards through the target.
-    axes = [x for x in axes if x[0] > 1]
-    axes.sort(key=lambda x: abs((x[3] if move.weaving else x[2])[0]))
-    axes += [(1, False, [0] * len(planes), [0] * len(woven), None)] * (_RANK - len(axes))
-    lengths, lined, *both, picked = zip(*axes)
-    sides = [
-        Side(
-            [*map(tuple, strides)],
-            next((axis for axis, side in enumerate(picked) if side is refs), None),
-            site.alignment(refs, 0, steps=False),
+        strides = (tuple([view.strides[axis] for view in side]) for side in (sources, targets))
+        axes.append(_Axis(length, next(strides), next(strides), axis in move.line))
+    axes = sorted([x for x in axes if x.length > 1], key=lambda x: abs(x.target_strides[0]))
+    unused = _Axis(1, (0,) * len(sources), (0,) * len(targets))
+    return axes + [unused] * (_USUAL_RANK - len(axes))
+
+
+def _dense_axes(lengths: Shape, strides: Sequence[Shape], word: int) -> Shape:
+    dense, covered = [], word
+    for axis in sorted(range(len(lengths)), key=strides.__getitem__):
+        if lengths[axis] > 1 and set(strides[axis]) == {covered}:
+            dense.append(axis)
+            covered *= lengths[axis]
+    return tuple(dense)
+
+
+def _fit(placed: PlacedMove) -> Tile | None:
+    move = placed.move.fold()
+    # Aligned units that fill sectors need no tile.
+    if not move.line and placed.word_bytes == VECTOR_BYTES and move.unit >= SECTOR_BYTES:
+        return None
+    word = gcd(_WIDEST_WORD, placed.word_bytes)
+    axes = _axes(move, word)
+    if len(move.views) > most_views(len(axes)):
+        return None
+    lengths = tuple([axis.length for axis in axes])
+    source_strides, target_strides = (
+        [x.source_strides for x in axes],
+        [x.target_strides for x in axes],
+    )
+
+    def side(name: str, views: Sequence[View], strides: Sequence[Shape], most: int) -> Side:
+        return Side(
+            dense_axes=_dense_axes(lengths, strides, word)[:most],
+            alignments=tuple([gcd(SECTOR_BYTES, *in_views) for in_views in strides]),
+            start_alignment=placed.alignment(views, axes=0, steps=False),
+            view_axis=next((k for k, x in enumerate(axes) if x.picks_view_of == name), None),
         )
-        for refs, strides in zip((planes, woven), both)
-    ][:: 1 if move.weaving else -1]
-    line = tuple(axis for axis, inside in enumerate(lined) if inside and move.line)
-    search = Search(lengths, sides, word, line, site.tuning)
-    # Units that fill sectors need no tile, and a chunk for every element gains nothing.
-    longest = [min(16, search.longest(side)) for side in (0, 1)]
-    if not move.line and (min(longest) < 16 or (site.word == 16 and move.unit >= 32)):
+
+    source = side("source", move.sources, source_strides, len(axes))
+    target = side("target", move.targets, target_strides, structs.GATHER_AXES)
+    line = tuple([k for k, axis in enumerate(axes) if axis.in_line]) if move.line else ()
+    geometry = Geometry(lengths, source, target, word, line, placed.tuning)
+    # A vector for every element gains nothing, but in place nothing else would do.
+    source_needs, target_needs = (
+        min(VECTOR_BYTES, geometry.longest_run(x)) for x in (source, target)
+    )
+    if not move.line and min(source_needs, target_needs) < VECTOR_BYTES:
         return None
-    tiling = search.best() if len(planes + woven) <= view_room(len(lengths)) else None
-    if not tiling or any(runs.nbytes < most for runs, most in zip(tiling.runs, longest)):
+    tiling = best_tiling(geometry)
+    if not tiling or tiling.source.nbytes < source_needs or tiling.target.nbytes < target_needs:
         return None
-    return Tile(planes + woven if move.weaving else woven + planes, search, tiling)
+    sources = [*map(View.with_strides, move.sources, zip(*source_strides))]
+    targets = [*map(View.with_strides, move.targets, zip(*target_strides))]
+    return Tile(sources, targets, geometry, tiling)
 
 
 TILE = Family(("edges.cuh", "tile.cu"), _fit, in_place=True)

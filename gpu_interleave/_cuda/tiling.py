@@ -1,167 +1,234 @@
-"""The shape of a tile: which box of a move one slice holds, and along which axis slices lie."""
+"""The shape of a tile: which box of a move one slice holds, and along which axis slices lie.
+
+Axes are numbered from the target's innermost. Lengths on the unit's own axis are in words.
+"""
 
 from collections.abc import Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
+from .. import _cache
+from .._integers import ceil_div, round_up
+from .._layouts import replace_axis
 from .._types import Shape
-from .family import chunks
+from .family import VECTOR_BYTES, vectors_touched
 from .tuning import Tuning
 
-# The kernel takes a target run apart into so many axes at most.
-LEVELS = 4
-# The most slices that shared memory holds at once, and so that a line may be shared out between.
-SHARED_OUT = 8
-_SECTOR = 32
-# Setting a tile up takes as many instructions as moving about so many slices.
-_SETUP = 8
+# The most slices that shared memory holds at once, and so that one line may be spread over.
+MOST_HELD_SLICES = 8
+SECTOR_BYTES = 32
+# From this length, the outermost axis is rounded down to a power of two for the search. A new
+# number of rows then finds its slice in the cache.
+_LEAST_ROUNDED_LENGTH = 64
+# Up to so many waves of blocks, the last, part-empty wave is worth avoiding.
+_FEW_WAVES = 4
+
+# The cost of a tiling is a guess at its time, in passes over the data, fitted on a simulator
+# (GPGPU-Sim) and not on a card. First the threads' work:
+_SETUP_SLICES = 8  # working out a tile's addresses takes as long as moving so many slices
+_THREAD_WORK = 0.25  # a slice's instructions, against the time of its bytes if every thread is busy
+# Then, in bytes for each run, what its two ends waste besides the unused parts of their sectors:
+_RUN_START_BYTES = 8  # a new request
+_NEW_ROW_BYTES = 16  # a new DRAM row, which runs that follow on from slice to slice share
+_STORE_WEIGHT = 2  # part of a sector that is written must also be read
+# Last, stores that end inside a vector, which hold up their whole warp:
+_EDGE_STORES = 0.2  # if every warp has some
+_EDGES_IN_EVERY_WARP_BYTES = 1024  # as it has with runs up to this long: two ends, 512 bytes a warp
 
 
 class Side(NamedTuple):
-    """The source or the target."""
+    """All that the search needs to know of the source or the target."""
 
-    strides: list[Shape]  # for each axis, in each view
-    picks: int | None  # the axis that picks the view
-    start: int  # what divides every view's address
+    dense_axes: Shape  # along which its bytes are adjacent, innermost first
+    alignments: Shape  # for each axis, what divides its strides, up to a sector
+    start_alignment: int  # what divides every view's address
+    view_axis: int | None  # whose index picks the view
 
 
 class Runs(NamedTuple):
     """One side of a slice."""
 
-    axes: Shape  # those that a run covers, innermost first; only the last may be cut
+    axes: Shape  # those that a run covers, innermost first; only the last may be cut short
     nbytes: int
     alignment: int
-    chunks: int  # for each run
+    vectors: int  # for each run
 
 
 class Tiling(NamedTuple):
     cost: float
     extents: Shape  # of a slice
-    along: int
-    slices: int  # in a tile
-    stagger: int  # a tile's slices lie so many extents apart
-    tiles: Shape  # on each axis, staggered ones counted as one
-    turns: int  # tiles that are staggered together
-    runs: tuple[Runs, ...]  # of each side
+    slice_axis: int
+    slice_count: int  # in a tile
+    stagger: int  # a tile's slices lie so many extents apart, to be aligned alike
+    tiles_along: Shape  # each axis, with staggered ones counted as one
+    staggered_tiles: int  # that fill each other's gaps
+    source: Runs
+    target: Runs
 
     @property
     def blocks(self) -> int:
-        return self.turns * prod(self.tiles)
+        return self.staggered_tiles * prod(self.tiles_along)
 
 
-class Search:
-    """A tile holds all of each axis in `line`. Lengths are in words on the unit's own axis."""
+class Geometry(NamedTuple):
+    """A move as the tile kernel sees it. A tile holds all of each axis in `line`."""
 
-    def __init__(
-        self, lengths: Shape, sides: Sequence[Side], word: int, line: Shape, tuning: Tuning
-    ) -> None:
-        self.lengths, self.sides, self.word, self.line = lengths, sides, word, line
-        self.threads, self.tuning = tuning.tile_threads, tuning
-        self.held = tuning.held if word > 1 else tuning.held_of_bytes
-        self.grains = [[gcd(_SECTOR, *strides) for strides in side.strides] for side in sides]
-        self.chains = self._chain(sides[0]), self._chain(sides[1])[:LEVELS]
+    lengths: Shape
+    source: Side
+    target: Side
+    word_bytes: int
+    line: Shape
+    tuning: Tuning
 
-    def _chain(self, side: Side) -> Shape:
-        """The axes along which a side is contiguous, innermost first."""
-        chain, covered = [], self.word
-        for axis in sorted(range(len(self.lengths)), key=side.strides.__getitem__):
-            if self.lengths[axis] > 1 and {*side.strides[axis]} == {covered}:
-                chain.append(axis)
-                covered *= self.lengths[axis]
-        return tuple(chain)
+    @property
+    def held_slices(self) -> int:
+        return self.tuning.held if self.word_bytes > 1 else self.tuning.held_of_bytes
 
-    def longest(self, side: int) -> int:
-        return self.word * prod(self.lengths[axis] for axis in self.chains[side])
+    def longest_run(self, side: Side) -> int:
+        return self.word_bytes * prod([self.lengths[axis] for axis in side.dense_axes])
 
-    def best(self) -> Tiling | None:
-        first = [n if axis in self.line else 1 for axis, n in enumerate(self.lengths)]
-        starts = [first]
-        for axis in self.line:  # or the slices may share out a line between them
-            step = 16 // gcd(16, *(grains[axis] for grains in self.grains))
-            share = -(-first[axis] // (SHARED_OUT * step)) * step
-            starts.append([*first[:axis], min(share, first[axis]), *first[axis + 1 :]])
-        best = min(filter(None, map(self._grown, starts)), default=None)
-        return best and self._in_waves(best)
-
-    def _in_waves(self, tiling: Tiling) -> Tiling:
-        """Where there are few tiles, the length at which they keep the whole card busy."""
-        wave = self.tuning.multiprocessors * self.tuning.tile_resident // self.threads
-        if tiling.along in self.line or tiling.blocks > 4 * wave:
-            return tiling
-        lengths = range(self.held, 3 * self.tuning.slices // 2 + 1, self.held)
-        tried = (self._along(tiling.extents, tiling.runs, tiling.along, most) for most in lengths)
-        return min(tried, key=lambda own: -(-own.blocks // wave) * (_SETUP + own.slices))
-
-    def _grown(self, extents: list[int]) -> Tiling | None:
-        """Double whichever axis lengthens the shorter run; then try extents between the doubles."""
-        free = [a for a, n in enumerate(self.lengths) if n > 1 and a not in self.line]
-        while True:
-            ends = sorted((runs.nbytes, runs.axes[-1:]) for runs in self._runs(extents))
-            wanted = [axis for _, last in ends for axis in last if axis in free]
-            for axis in wanted + free:
-                wider = [*extents]
-                wider[axis] = min(2 * extents[axis], self.lengths[axis])
-                if wider != extents and self._fits(wider, self._runs(wider)):
-                    extents = wider
-                    break
-            else:
+    def runs(self, side: Side, extents: Sequence[int]) -> Runs:
+        axes, nbytes, alignment = [], self.word_bytes, side.start_alignment
+        for axis in side.dense_axes:
+            axes.append(axis)
+            nbytes *= extents[axis]
+            if extents[axis] < self.lengths[axis]:  # so the next slice's run starts at its end
+                alignment = gcd(alignment, nbytes)
                 break
-        best = self._scored(extents)
-        for axis in dict.fromkeys(wanted + free):
-            length, size = self.lengths[axis], extents[axis]
-            if best and size < length:
-                step = max(1, size // 8)
-                for other in range(5 * step, min(2 * size, length + step), step):
-                    tried = [*best.extents[:axis], min(other, length), *best.extents[axis + 1 :]]
-                    best = min(best, self._scored(tried) or best)
-        return best
+        alignment = gcd(alignment, *[n for k, n in enumerate(side.alignments) if k not in axes])
+        return Runs(tuple(axes), nbytes, alignment, vectors_touched(nbytes, alignment))
 
-    def _runs(self, extents: Sequence[int]) -> tuple[Runs, ...]:
-        found = []
-        for side, chain, grains in zip(self.sides, self.chains, self.grains):
-            cut = [k for k, axis in enumerate(chain) if extents[axis] < self.lengths[axis]]
-            axes = chain[: cut[0] + 1] if cut else chain
-            nbytes = self.word * prod(extents[axis] for axis in axes)
-            others = (grain for axis, grain in enumerate(grains) if axis not in axes)
-            alignment = gcd(side.start, nbytes * bool(cut), *others)
-            found.append(Runs(axes, nbytes, alignment, chunks(nbytes, alignment)))
-        return tuple(found)
+    def runs_if_they_fit(self, extents: Sequence[int]) -> tuple[Runs, Runs] | None:
+        """Of the source and the target, if a block has a thread for each vector of such a slice."""
+        both = self.runs(self.source, extents), self.runs(self.target, extents)
+        slice_bytes = self.word_bytes * prod(extents)
+        vectors = max([slice_bytes // runs.nbytes * runs.vectors for runs in both])
+        return both if vectors <= self.tuning.tile_threads else None
 
-    def _fits(self, extents: Sequence[int], sides: Sequence[Runs]) -> bool:
-        nbytes = self.word * prod(extents)
-        return all(nbytes // runs.nbytes * runs.chunks <= self.threads for runs in sides)
+    def aligning_count(self, axis: int, extent: int) -> int:
+        """The fewest steps of `extent` along an axis that keep both sides' alignment."""
+        steps = (extent * side.alignments[axis] for side in (self.source, self.target))
+        return VECTOR_BYTES // gcd(VECTOR_BYTES, *steps)
 
-    def _scored(self, extents: Sequence[int]) -> Tiling | None:
-        """With the best axis for the slices, if there is one."""
-        sides = self._runs(extents)
-        if not self._fits(extents, sides):
-            return None
-        found = []
-        for along, (length, extent) in enumerate(zip(self.lengths, extents)):
-            most = SHARED_OUT if along in self.line else self.tuning.slices
-            tiling = self._along(extents, sides, along, most)
-            one_view = extent == length or all(side.picks != along for side in self.sides)
-            turns = tiling.turns if along in self.line else 1
-            if one_view and turns * prod(tiling.tiles[axis] for axis in self.line) == 1:
-                found.append(tiling)
-        return min(found, default=None)
 
-    def _along(
-        self, extents: Sequence[int], sides: tuple[Runs, ...], along: int, most: int
-    ) -> Tiling:
-        """The cost is a guess, in passes over the data: the threads' work, and the ends of runs."""
-        tiles = [-(-length // extent) for length, extent in zip(self.lengths, extents)]
-        stagger = 16 // gcd(16, *(extents[along] * grains[along] for grains in self.grains))
-        count, turns = tiles[along], min(stagger, tiles[along])
-        tiles[along] = -(-count // (most * stagger))
-        slices = -(-count // (tiles[along] * stagger))
-        work = turns * prod(tiles) * (_SETUP + -(-slices // self.held) * self.held)
-        cost = 0.25 * work * self.threads * 16 / (self.word * prod(self.lengths))
-        for runs, weight in zip(sides, (1, 2)):
-            joined = slices if stagger == 1 and runs.axes[-1:] == (along,) else 1
-            cost += (
-                weight * (8 + 16 / joined + _SECTOR - gcd(runs.alignment, _SECTOR)) / runs.nbytes
-            )
-        if gcd(sides[1].alignment, sides[1].nbytes) % 16:  # warps that have edges to store
-            cost += 0.2 * min(1, 1024 / sides[1].nbytes)
-        return Tiling(cost, tuple(extents), along, slices, stagger, tuple(tiles), turns, sides)
+def best_tiling(geometry: Geometry) -> Tiling | None:
+    tiling = _from_rounded_length(geometry) or _search(geometry)
+    return tiling and _fit_waves(geometry, tiling)
+
+
+def _from_rounded_length(geometry: Geometry) -> Tiling | None:
+    lengths = geometry.lengths
+    axis = max([k for k, length in enumerate(lengths) if length > 1], default=0)
+    fixed = *geometry.line, geometry.source.view_axis, geometry.target.view_axis
+    if axis in fixed or lengths[axis] < _LEAST_ROUNDED_LENGTH:
+        return None
+    rounded = 1 << (lengths[axis].bit_length() - 1)
+    similar = _search(geometry._replace(lengths=replace_axis(lengths, axis, rounded)))
+    # A slice that takes all of the rounded axis has other runs than it would have in the real one.
+    if similar is None or similar.extents[axis] == rounded:
+        return None
+    return _arrange(geometry, similar.extents, (similar.source, similar.target), similar.slice_axis)
+
+
+@_cache.cached(lambda _: 3000)
+def _search(geometry: Geometry) -> Tiling | None:
+    """From the smallest slice that holds a whole line, and from those that hold a share of one."""
+    lengths, line = geometry.lengths, geometry.line
+    whole_line = tuple([length if axis in line else 1 for axis, length in enumerate(lengths)])
+    starts = [whole_line]
+    for axis in line:
+        share = round_up(
+            ceil_div(lengths[axis], MOST_HELD_SLICES), geometry.aligning_count(axis, 1)
+        )
+        starts.append(replace_axis(whole_line, axis, min(share, lengths[axis])))
+    return min(filter(None, [_grow(geometry, extents) for extents in starts]), default=None)
+
+
+def _grow(geometry: Geometry, extents: Shape) -> Tiling | None:
+    """Double whichever axis lengthens the shorter run; then try extents between the doubles."""
+    lengths = geometry.lengths
+    free = [axis for axis, length in enumerate(lengths) if length > 1 and axis not in geometry.line]
+    while True:
+        sides = [geometry.runs(side, extents) for side in (geometry.source, geometry.target)]
+        sides.sort(key=lambda runs: (runs.nbytes, runs.axes[-1:]))
+        preferred = [axis for runs in sides for axis in runs.axes[-1:] if axis in free] + free
+        doubles = (replace_axis(extents, k, min(2 * extents[k], lengths[k])) for k in preferred)
+        wider = next((x for x in doubles if x != extents and geometry.runs_if_they_fit(x)), None)
+        if wider is None:
+            break
+        extents = wider
+    best = _best_slice_axis(geometry, extents)
+    for axis in dict.fromkeys(preferred):
+        length, extent = lengths[axis], extents[axis]
+        if best and extent < length:
+            eighth = max(1, extent // 8)
+            for other in range(5 * eighth, min(2 * extent, length + eighth), eighth):
+                tried = replace_axis(best.extents, axis, min(other, length))
+                best = min(best, _best_slice_axis(geometry, tried) or best)
+    return best
+
+
+def _best_slice_axis(geometry: Geometry, extents: Shape) -> Tiling | None:
+    if not (runs := geometry.runs_if_they_fit(extents)):
+        return None
+    possible = []
+    for axis, (length, extent) in enumerate(zip(geometry.lengths, extents)):
+        # A thread keeps to one view in all its slices.
+        if extent < length and axis in (geometry.source.view_axis, geometry.target.view_axis):
+            continue
+        tiling = _arrange(geometry, extents, runs, axis)
+        tiles_in_line = prod([tiling.tiles_along[k] for k in geometry.line])
+        if tiles_in_line == 1 and (tiling.staggered_tiles == 1 or axis not in geometry.line):
+            possible.append(tiling)
+    return min(possible, default=None)
+
+
+def _fit_waves(geometry: Geometry, tiling: Tiling) -> Tiling:
+    """Where there are few tiles, the count of slices at which they keep the whole card busy."""
+    tuning, held = geometry.tuning, geometry.held_slices
+    wave = tuning.multiprocessors * tuning.tile_resident // tuning.tile_threads
+    if tiling.slice_axis in geometry.line or tiling.blocks > _FEW_WAVES * wave:
+        return tiling
+    axis, best_time, best_most = tiling.slice_axis, None, 0
+    steps = ceil_div(geometry.lengths[axis], tiling.extents[axis])
+    blocks_across = tiling.blocks // tiling.tiles_along[axis]
+    for most in range(held, 3 * tuning.slices // 2 + 1, held):
+        tiles, slices = _share_steps(steps, tiling.stagger, most)
+        time = ceil_div(blocks_across * tiles, wave) * (_SETUP_SLICES + slices)
+        if best_time is None or time < best_time:
+            best_time, best_most = time, most
+    return _arrange(geometry, tiling.extents, (tiling.source, tiling.target), axis, best_most)
+
+
+def _share_steps(steps: int, stagger: int, most_slices: int) -> tuple[int, int]:
+    """The fewest tiles for so many steps along the slices' axis, and the slices in each."""
+    tiles = ceil_div(steps, most_slices * stagger)
+    return tiles, ceil_div(steps, tiles * stagger)
+
+
+def _arrange(
+    geometry: Geometry, extents: Shape, runs: tuple[Runs, Runs], axis: int, most_slices: int = 0
+) -> Tiling:
+    """The tiles whose slices lie along `axis`, and their cost."""
+    most_slices = most_slices or (
+        MOST_HELD_SLICES if axis in geometry.line else geometry.tuning.slices
+    )
+    steps = tuple(map(ceil_div, geometry.lengths, extents))
+    stagger = geometry.aligning_count(axis, extents[axis])
+    tiles, slices = _share_steps(steps[axis], stagger, most_slices)
+    tiles_along, staggered = replace_axis(steps, axis, tiles), min(stagger, steps[axis])
+
+    slices_of_work = _SETUP_SLICES + round_up(slices, geometry.held_slices)
+    thread_bytes = staggered * prod(tiles_along) * slices_of_work * geometry.tuning.tile_threads
+    cost = (
+        _THREAD_WORK * thread_bytes * VECTOR_BYTES / (geometry.word_bytes * prod(geometry.lengths))
+    )
+    source, target = runs
+    for side, weight in ((source, 1), (target, _STORE_WEIGHT)):
+        runs_in_a_row = slices if stagger == 1 and side.axes[-1:] == (axis,) else 1
+        unused_in_sectors = SECTOR_BYTES - gcd(side.alignment, SECTOR_BYTES)
+        wasted = _RUN_START_BYTES + _NEW_ROW_BYTES / runs_in_a_row + unused_in_sectors
+        cost += weight * wasted / side.nbytes
+    if gcd(target.alignment, target.nbytes) % VECTOR_BYTES:
+        cost += _EDGE_STORES * min(1, _EDGES_IN_EVERY_WARP_BYTES / target.nbytes)
+    return Tiling(cost, extents, axis, slices, stagger, tiles_along, staggered, source, target)

@@ -1,6 +1,7 @@
 """The free choices, by compute capability. `python -m benchmarks --sweep` tries others.
 
-"Simulator" means chosen on GPGPU-Sim, not on a card. docs/results.md has the cards' sweeps.
+"Simulator" means chosen on GPGPU-Sim, not on a card. The cards' sweeps are in
+benchmarks/results/.
 """
 
 from typing import NamedTuple
@@ -13,7 +14,7 @@ class Tuning(NamedTuple):
     thread_bytes: int = 64  # simulator: loaded by a thread before it stores
     plane_bytes: int = 8  # H100: of each of two planes in an item; 16 was slower
     woven_bytes: int = 16  # not measured: 32 is one instruction from sm_100 on
-    # Simulator: a slice is a chunk for each. The ninth warp makes room for 4 KiB at any alignment.
+    # Simulator: a slice is a vector for each. The ninth warp makes room for 4 KiB at any alignment.
     tile_threads: int = 288
     tile_resident: int = 864  # simulator: threads on a multiprocessor, so 72 registers each
     held: int = 4  # simulator: slices in shared memory at once; even

@@ -3,19 +3,27 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, overload
 
-from .._arguments import listed, prefixed
-from .._dispatch import Request, call_batch
+from .._arguments import add_prefix, read_arrays
+from .._dispatch import call_batch
 from .._plan.ops import Entry, Op
 from .._types import A, Numbers
 from .pair import Deinterleave, Interleave, deinterleave, interleave
-from .regroup import to_interleaved, to_planar
-from .ways import unweave, weave
+from .regroup import ToInterleaved, ToPlanar, to_interleaved, to_planar
+from .ways import Unweave, Weave, unweave, weave
 
 X = TypeVar("X")
 Y = TypeVar("Y")
 R = TypeVar("R")
 
-_FUNCTIONS = interleave, deinterleave, weave, unweave, to_interleaved, to_planar
+# For each function, what takes the same arguments and returns its entry without running it.
+ENTRY_MAKERS: dict[Callable[..., Any], Callable[..., Entry]] = {
+    interleave: Interleave.entry,
+    deinterleave: Deinterleave.entry,
+    weave: Weave.entry,
+    unweave: Unweave.entry,
+    to_interleaved: ToInterleaved.entry,
+    to_planar: ToPlanar.entry,
+}
 
 
 @overload
@@ -50,7 +58,7 @@ def batch(
 
     Parameters
     ----------
-    function : one of the six functions that move data
+    function : one of the functions that move data
     columns : sequence of array
         In one library on one device. Shapes and dtypes may differ from entry to entry.
     out : sequence, optional
@@ -68,22 +76,26 @@ def batch(
     >>> batch(to_planar, [[0, 1, 2, 3, 4, 5], [0, 1, 2, 3]])
     [array([0, 2, 4, 1, 3, 5]), array([0, 2, 1, 3])]
     """
-    if function not in _FUNCTIONS:
-        names = ", ".join([known.__name__ for known in _FUNCTIONS])
+    if function not in list(ENTRY_MAKERS):  # which takes what cannot be hashed
+        names = ", ".join([known.__name__ for known in ENTRY_MAKERS])
         raise TypeError(f"function={function!r} cannot be batched; pass one of {names}")
     if not columns:
         raise TypeError("there is no column; pass a sequence for each of the function's arrays")
     given = {f"column {index}": column for index, column in enumerate(columns)}
-    requests, count = [], len(columns)
-    for index, row in enumerate(zip(*_columns(given if out is None else {**given, "out": out}))):
-        requests.append(Request(*row[count:]))
+    if out is not None:
+        given["out"] = out
+    make_entry, entries, count = ENTRY_MAKERS[function], [], len(columns)
+    for index, row in enumerate(zip(*_columns(given))):
         try:
-            function(*row[:count], **options, out=requests[-1])
+            entries.append(
+                make_entry(*row[:count], **options, out=None if out is None else row[-1])
+            )
         except (TypeError, ValueError) as error:
-            raise prefixed(f"entry {index}: ", error) from None
-    results = call_batch([request.entry for request in requests]) if requests else []
-    several = requests and "{}" in requests[0].entry.op.output_name
-    return [tuple(made) if several else made[0] for made in results]
+            raise add_prefix(f"entry {index}: ", error) from None
+    return [
+        tuple(arrays) if entry.op.tuple_length else arrays[0]
+        for entry, arrays in zip(entries, call_batch(entries))
+    ]
 
 
 def interleave_batch(
@@ -113,7 +125,7 @@ def interleave_batch(
     >>> interleave_batch([[1, 2], [1, 2, 3, 4]], [[3, 4], [5, 6, 7, 8]])
     ([array([1, 3]), array([1, 5, 2, 6])], [array([2, 4]), array([3, 7, 4, 8])])
     """
-    return _pairs(Interleave.of(axis), src0s, src1s, out)
+    return _pairs(Interleave.read(axis), src0s, src1s, out)
 
 
 def deinterleave_batch(
@@ -131,7 +143,7 @@ def deinterleave_batch(
     >>> deinterleave_batch([[1, 5, 2, 6]], [[3, 7, 4, 8]])
     ([array([1, 2, 3, 4])], [array([5, 6, 7, 8])])
     """
-    return _pairs(Deinterleave.of(axis), src0s, src1s, out)
+    return _pairs(Deinterleave.read(axis), src0s, src1s, out)
 
 
 def _pairs(
@@ -142,16 +154,16 @@ def _pairs(
 ) -> tuple[list[A], list[A]]:
     given = {"src0s": src0s, "src1s": src1s}
     if out is not None:
-        if len(out := listed("out", out)) != 2:
+        if len(out := read_arrays("out", out)) != 2:
             raise ValueError(f"out holds {len(out)} sequence(s); pass (dst0s, dst1s)")
         given["out[0]"], given["out[1]"] = out
     entries = [Entry(op, row[:2], row[2:]) for row in zip(*_columns(given))]
-    results = call_batch(entries) if entries else []
+    results = call_batch(entries)
     return [pair[0] for pair in results], [pair[1] for pair in results]
 
 
 def _columns(given: dict[str, Iterable[Any]]) -> list[list[Any]]:
-    columns = [listed(label, column) for label, column in given.items()]
+    columns = [read_arrays(label, column) for label, column in given.items()]
     for label, column in zip(given, columns):
         if len(column) != len(columns[0]):
             raise ValueError(

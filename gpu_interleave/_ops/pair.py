@@ -1,17 +1,18 @@
 """The Atlas instruction: two arrays become the halves of their woven stream, and back."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from math import inf
+from typing import Self
 
-import numpy as np
-
-from .._arguments import integer, valid_region
-from .._arrays.formulas import Formulas, along
+from .._arguments import read_integer, read_out, read_valid
 from .._dispatch import call
-from .._plan.lowering import Operands
-from .._plan.moves import Move, resized
-from .._plan.ops import Op, Part, Shortcut
-from .._types import A, Array, HostArray, Layout, Numbers, Shape
-from .ways import Unweave, Weave
+from .._layouts import Layout, replace_axis
+from .._plan.moves import Move
+from .._plan.ops import Entry, Op, Range, Section
+from .._plan.primitives import Primitives, along
+from .._types import A, Array, Numbers, Shape
+from .axis import AxisOp, Operands
+from .ways import Unweave, Weave, deal
 
 
 def interleave(
@@ -46,7 +47,7 @@ def interleave(
     >>> interleave([1, 2, 3, 4], [5, 6, 7, 8])
     (array([1, 5, 2, 6]), array([3, 7, 4, 8]))
     """
-    dst0, dst1 = call(Interleave.of(axis, valid), (src0, src1), out)
+    dst0, dst1 = call(Interleave.entry(src0, src1, axis=axis, valid=valid, out=out))
     return dst0, dst1
 
 
@@ -80,22 +81,24 @@ def deinterleave(
     >>> deinterleave([1, 2, 3, 4, 5, 6])
     (array([1, 3, 5]), array([2, 4, 6]))
     """
-    arrays = (src0,) if src1 is None else (src0, src1)
-    even, odd = call(Deinterleave.of(axis, valid), arrays, out)
+    even, odd = call(Deinterleave.entry(src0, src1, axis=axis, valid=valid, out=out))
     return even, odd
 
 
-class _Pair(Op):
+class _Pair(AxisOp):
     input_name, output_name, entry_name = "src{}", "out[{}]", "pair"
 
     @classmethod
-    def of(cls, axis: int, valid: tuple[int, int] | None = None) -> Op:
-        if valid is None and type(axis) is int and axis == -1:
-            return _PLAIN[cls.name]
-        return cls(integer("axis", axis), valid=None if valid is None else valid_region(valid))
+    def read(cls, axis: int, valid: tuple[int, int] | None = None) -> Self:
+        return cls(read_integer("axis", axis), valid=None if valid is None else read_valid(valid))
 
-    def shapes(self, inputs: Sequence[Shape], axis: int) -> list[Shape]:
+    @property
+    def tuple_length(self) -> int:
+        return 2
+
+    def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         shape, valid = inputs[0], self.valid
+        axis = self.checked_axis(shape)
         if inputs[-1] != shape:
             raise ValueError(
                 f"src0 has shape {shape} but src1 has shape {inputs[-1]}; pass equal shapes, "
@@ -115,60 +118,89 @@ class _Pair(Op):
                 f"{what} has odd length {length}, which has no halves; make it even, "
                 "or use weave and unweave, which take any length"
             )
-        return [shape if len(inputs) == 2 else resized(shape, axis, shape[axis] // 2)] * 2
+        return [shape if len(inputs) == 2 else replace_axis(shape, axis, shape[axis] // 2)] * 2
 
-    def parts(self, lengths: Sequence[int], least: int) -> Iterable[Part] | None:
-        op, length = (Weave if self.weaving else Unweave)(self.axis), lengths[0]
-        halves = [
-            (part, part * length // 2, (part + 1) * length // 2) for part in range(len(lengths))
-        ]
-        return [(op, [(0, a, b), (1, a, b)], (part, 0, length)) for part, a, b in halves]
-
-    def lower(self, operands: Operands) -> list[Move]:
+    def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
+        operands = Operands(self, inputs, outputs)
         # The second woven part takes up each plane where the first left off.
         rounds = operands.length // 2
-        planes = [operands.ref(x, 0, 1, rounds) for x in operands.planes]
+        planes = [operands.view(x, 0, 1, step=rounds) for x in operands.planes]
         return [operands.move(planes, (1, rounds, 1), 2)]
+
+    def sections(
+        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
+    ) -> Iterator[Section]:
+        """A long line is a two-way weave for each half of the stream."""
+        axis = self.axis % len(inputs[0])
+        if len(inputs) == 1 and not self.valid:
+            yield self.whole_section(inputs, (2,), (1, 1))
+        elif self.valid or inputs[0][axis] <= longest:
+            yield self.whole_section(inputs)
+        else:
+            length = inputs[0][axis]
+            two_ways = Weave(self.axis) if self.weaving else Unweave(self.axis)
+            (section,) = two_ways.sections(inputs if self.weaving else inputs[:1])
+            for part in range(2):
+                start, stop = part * length // 2, (part + 1) * length // 2
+                planes = [Range(way, axis, start, stop) for way in range(2)]
+                woven = [Range(part)]
+                sources, targets = (planes, woven) if self.weaving else (woven, planes)
+                yield section._replace(inputs=sources, outputs=targets)
 
 
 class Interleave(_Pair):
     name, weaving = "interleave", True
 
-    def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
-        length = arrays[0].shape[axis]
-        cuts = slice(0, length // 2), slice(length // 2, length)
-        halves = [[along(x, axis, cut) for x in arrays] for cut in cuts]
-        return [steps.compute(Weave(axis), half, axis)[0] for half in halves]
+    @classmethod
+    def entry(
+        cls,
+        src0: object,
+        src1: object,
+        /,
+        *,
+        axis: int = -1,
+        valid: tuple[int, int] | None = None,
+        out: object = None,
+    ) -> Entry:
+        return Entry(cls.read(axis, valid), (src0, src1), read_out(out))
 
-    def inverse(self, inputs: int) -> Op:
+    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        shape = tuple(arrays[0].shape)
+        axis = self.axis % len(shape)
+        halves = slice(0, shape[axis] // 2), slice(shape[axis] // 2, shape[axis])
+        return [
+            xp.stack([along(x, axis, half) for x in arrays], axis + 1, shape) for half in halves
+        ]
+
+    def inverse(self, inputs: Sequence[Shape]) -> Op:
         return Deinterleave(self.axis, valid=self.valid)
 
 
 class Deinterleave(_Pair):
     name, weaving = "deinterleave", False
 
-    def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
-        planes = [steps.compute(Unweave(axis), [x], axis) for x in arrays]
-        return planes[0] if len(planes) == 1 else [steps.concat(two, axis) for two in zip(*planes)]
+    @classmethod
+    def entry(
+        cls,
+        src0: object,
+        src1: object = None,
+        /,
+        *,
+        axis: int = -1,
+        valid: tuple[int, int] | None = None,
+        out: object = None,
+    ) -> Entry:
+        return Entry(
+            cls.read(axis, valid), (src0,) if src1 is None else (src0, src1), read_out(out)
+        )
 
-    def inverse(self, inputs: int) -> Op:
-        return Interleave(self.axis, valid=self.valid) if inputs == 2 else Weave(self.axis)
+    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        axis = self.axis % arrays[0].ndim
+        if len(arrays) == 1:
+            return deal(xp, arrays[0], axis, 2)
+        shape = tuple(arrays[0].shape)
+        ways = [slice(way, None, 2) if shape[axis] else slice(0, 0) for way in range(2)]
+        return [xp.concat([along(x, axis, way) for x in arrays], axis, shape) for way in ways]
 
-    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
-        return [2] if len(lengths) == 1 else lengths
-
-    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
-        deal = None if self.valid else Unweave(self.axis).shortcut(inputs)
-        if not deal or len(inputs) == 1:
-            return deal
-
-        def joined(arrays: Sequence[HostArray], _: None) -> Sequence[HostArray] | None:
-            a, b = arrays
-            alike = type(b) is np.ndarray and b.shape == a.shape and b.dtype is a.dtype
-            return deal([np.concatenate(arrays, self.axis)], None) if alike else None
-
-        return joined
-
-
-# Making an Op is a third of a small call, so the commonest are kept.
-_PLAIN = {op.name: op for op in (Interleave(-1), Deinterleave(-1))}
+    def inverse(self, inputs: Sequence[Shape]) -> Op:
+        return Interleave(self.axis, valid=self.valid) if len(inputs) == 2 else Weave(self.axis)

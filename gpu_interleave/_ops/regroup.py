@@ -3,14 +3,16 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from math import inf
 
-from .._arguments import integer
-from .._arrays.formulas import Formulas, along
+from .._arguments import read_integer, read_out
 from .._dispatch import call
-from .._plan.lowering import Operands
-from .._plan.moves import Move, resized
-from .._plan.ops import Op, Part, Shortcut
-from .._types import A, Array, Layout, Numbers, Shape
+from .._layouts import Layout, replace_axis
+from .._plan.moves import Move
+from .._plan.ops import Entry, Op, Range, Section
+from .._plan.primitives import Primitives, along
+from .._types import A, Array, Numbers, Shape
+from .axis import Operands
 from .rounds import Blocks, Rounds, read_round
 from .ways import Unweave, Weave
 
@@ -43,8 +45,9 @@ def to_interleaved(
     >>> to_interleaved([0, 1, 2, 3, 4, 5])
     array([0, 3, 1, 4, 2, 5])
     """
-    results: Sequence[A] = call(ToInterleaved.of(axis, ways, block, order, span), (x,), out)
-    return results[0]
+    entry = ToInterleaved.entry(x, ways, axis=axis, block=block, order=order, span=span, out=out)
+    result: A = call(entry)[0]
+    return result
 
 
 def to_planar(
@@ -65,8 +68,9 @@ def to_planar(
     >>> to_planar([0, 1, 2, 3, 4, 5])
     array([0, 2, 4, 1, 3, 5])
     """
-    results: Sequence[A] = call(ToPlanar.of(axis, ways, block, order, span), (x,), out)
-    return results[0]
+    entry = ToPlanar.entry(x, ways, axis=axis, block=block, order=order, span=span, out=out)
+    result: A = call(entry)[0]
+    return result
 
 
 @dataclass(unsafe_hash=True)
@@ -74,98 +78,96 @@ class _Regroup(Rounds):
     span: int | None = None
 
     @classmethod
-    def of(
+    def entry(
         cls,
-        axis: int,
-        ways: int | None,
-        block: Blocks,
-        order: Sequence[int] | None,
-        span: int | None,
-    ) -> Op:
-        usual = type(axis) is type(block) is int and (axis, block) == (-1, 1)
-        if usual and ways is None and order is None and span is None:
-            return _PLAIN[cls.name]
-        return cls(
-            *read_round(axis, ways, block, order),
-            None if span is None else integer("span", span, 1),
-        )
+        x: object,
+        /,
+        ways: int | None = None,
+        *,
+        axis: int = -1,
+        block: Blocks = 1,
+        order: Sequence[int] | None = None,
+        span: int | None = None,
+        out: object = None,
+    ) -> Entry:
+        fields = read_round(axis, ways, block, order)
+        op = cls(*fields, None if span is None else read_integer("span", span, 1))
+        return Entry(op, (x,), read_out(out))
 
-    def shapes(self, inputs: Sequence[Shape], axis: int) -> list[Shape]:
+    def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
+        (shape,) = inputs
+        axis = self.checked_axis(shape)
         if self.span is None:
-            self.check_rounds(inputs[0])
-        else:
-            self.check_divides(inputs[0], f"span={self.span}", self.span)
-            if self.span % (pitch := sum(self.shares)):
-                raise ValueError(
-                    f"span={self.span} is not a multiple of {self.round_named.rstrip(',')}; "
-                    f"pass a multiple of {pitch}"
-                )
-        return [inputs[0]]
-
-    def lower(self, operands: Operands) -> list[Move]:
-        span = self.span or operands.length
-        starts = self.starts(span // sum(self.shares))
-        return self.moves(operands, [(operands.planes[0], start) for start in starts], span)
-
-    def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
-        shape = tuple(arrays[0].shape)
-        span = self.span or shape[axis]
-        if self.pattern:
-            spans = steps.xp.reshape(
-                arrays[0], resized(shape, axis, shape[axis] // max(1, span), span)
+            self.check_whole_rounds(shape)
+        elif shape[axis] % self.span:
+            raise self.indivisible(shape, f"span={self.span}", self.span)
+        elif self.span % (pitch := sum(self.shares)):
+            raise ValueError(
+                f"span={self.span} is not a multiple of {self.describe_round().rstrip(',')}; "
+                f"pass a multiple of {pitch}"
             )
-            pieces = self._one_span(steps, spans, axis + 1)
-            return [steps.xp.reshape(steps.concat(pieces, axis + 1), shape)]
-        swapped = steps.swapped(steps.xp.reshape(arrays[0], self._split(shape, axis)), axis + 1)
-        return [steps.xp.reshape(steps.copy(swapped), shape)]
+        return [shape]
 
-    def parts(self, lengths: Sequence[int], least: int) -> Iterator[Part]:
-        op = (Weave if self.weaving else Unweave)(self.axis, self.ways, self.block, self.pattern)
-        span = self.span or lengths[0]
-        ends = [*pairwise(self.starts(span // sum(self.shares)))]
-        for at in range(0, lengths[0], span):
-            yield op, [(0, at + start, at + stop) for start, stop in ends], (0, at, at + span)
+    def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
+        operands = Operands(self, inputs, outputs)
+        span = self.span or operands.length
+        starts = self.plane_edges(span // sum(self.shares))
+        return self.round_moves(operands, [operands.planes[0]] * self.ways, starts, span)
 
-    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
-        shape = inputs[0][0]
-        if self.pattern or len(shape) > 32:  # the split has more axes, and NumPy has a limit
-            return None
+    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        if self.has_long_order:
+            return self.formula_by_gather(xp, arrays)
+        (x,), shape = arrays, tuple(arrays[0].shape)
         axis = self.axis % len(shape)
-        split = self._split(shape, axis)
-        return lambda x, _: [x[0].reshape(split).swapaxes(axis + 1, axis + 2).copy().reshape(shape)]
-
-    def _split(self, shape: Shape, axis: int) -> Shape:
-        """The input's, with the axis as (span, way and round in the order that it has, block)."""
         span = self.span or shape[axis]
-        rounds = span // (self.ways * self.block)
-        inner = (self.ways, rounds) if self.weaving else (rounds, self.ways)
-        return resized(shape, axis, shape[axis] // max(1, span), *inner, self.block)
-
-    def inverse(self, inputs: int) -> Op:
-        kind = ToPlanar if self.weaving else ToInterleaved
-        return kind(self.axis, self.ways, self.block, self.pattern, self.span)
-
-    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
-        return [self.span or lengths[0]]
-
-    def in_pieces(
-        self, steps: Formulas, arrays: Sequence[Array], axis: int, chunk: int
-    ) -> list[Array] | None:
-        (x,), length = arrays, arrays[0].shape[axis]
-        span, pieces = self.span or length, []
-        if min(span, length) <= chunk:
-            return None
-        for start in range(0, length, span):
-            pieces += self._one_span(steps, along(x, axis, slice(start, start + span)), axis)
-        return [steps.concat(pieces, axis)]
-
-    def _one_span(self, steps: Formulas, x: Array, axis: int) -> list[Array]:
-        """The result in pieces, by weaving or unweaving."""
+        spans, rounds = shape[axis] // max(1, span), span // sum(self.shares)
+        if block := self.even_block:  # a transposition of ways and rounds
+            pair = (self.ways, rounds) if self.weaving else (rounds, self.ways)
+            x = xp.reshape(x, replace_axis(shape, axis, spans, *pair, block))
+            axes = *range(axis + 1), axis + 2, axis + 1, *range(axis + 3, x.ndim)
+            return [xp.copy(xp.permute(x, axes), shape)]
+        x = xp.reshape(x, replace_axis(shape, axis, spans, span))
+        within_span = self._on_separate_planes(axis + 1)
         if not self.weaving:
-            return steps.compute(Unweave(axis, self.ways, self.block, self.pattern), [x], axis)
-        starts = self.starts(x.shape[axis] // sum(self.shares))
-        planes = [along(x, axis, slice(*ends)) for ends in pairwise(starts)]
-        return steps.compute(Weave(axis, self.ways, self.block, self.pattern), planes, axis)
+            return [xp.concat(within_span.formula(xp, [x]), axis + 1, shape)]
+        planes = [along(x, axis + 1, slice(*ends)) for ends in pairwise(self.plane_edges(rounds))]
+        return [xp.finish(within_span.formula(xp, planes)[0], shape)]
+
+    def inverse(self, inputs: Sequence[Shape]) -> Op:
+        kind = ToPlanar if self.weaving else ToInterleaved
+        return kind(self.axis, self.ways, self.block, self.order, self.span)
+
+    def sections(
+        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
+    ) -> Iterator[Section]:
+        """A long span is a weave of its planes."""
+        (shape,), axis = inputs, self.axis % len(inputs[0])
+        span = self.span or shape[axis]
+        if min(span, shape[axis]) <= longest:
+            periods = (self.span,) if self.span else ()
+            yield self.whole_section(inputs, periods, periods)
+            return
+        edges = self.plane_edges(span // sum(self.shares))
+        lengths = [stop - start for start, stop in pairwise(edges)] if self.weaving else [span]
+        shapes, op = [replace_axis(shape, axis, n) for n in lengths], self._on_separate_planes(axis)
+        for first in range(0, shape[axis], span):
+
+            def in_plane(part: Range, first: int = first) -> Range:
+                start = first + edges[part.array]
+                stop = first + edges[part.array + 1] if part.stop is None else start + part.stop
+                return Range(0, axis, start + part.start, stop)
+
+            def in_woven(part: Range, first: int = first) -> Range:
+                stop = span if part.stop is None else part.stop
+                return Range(0, axis, first + part.start, first + stop)
+
+            source, target = (in_plane, in_woven) if self.weaving else (in_woven, in_plane)
+            for section in op.sections(shapes, longest, shortest):
+                sources, targets = map(source, section.inputs), map(target, section.outputs)
+                yield section._replace(inputs=[*sources], outputs=[*targets])
+
+    def _on_separate_planes(self, axis: int) -> Op:
+        return (Weave if self.weaving else Unweave)(axis, self.ways, self.block, self.order)
 
 
 class ToInterleaved(_Regroup):
@@ -174,7 +176,3 @@ class ToInterleaved(_Regroup):
 
 class ToPlanar(_Regroup):
     name, weaving = "to_planar", False
-
-
-# Making an Op is a third of a small call, so the commonest are kept.
-_PLAIN = {op.name: op for op in (ToInterleaved(-1), ToPlanar(-1))}

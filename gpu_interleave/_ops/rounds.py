@@ -1,108 +1,157 @@
 """What weaving in rounds shares: the turns of a round, from `ways`, `block` and `order`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import gcd
 from operator import index
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._arguments import MAX_WAYS, integer, integers, is_sequence
-from .._plan.lowering import Operands
+from .._arguments import MAX_WAYS, is_sequence, read_integer, read_integers
+from .._layouts import replace_axis
 from .._plan.moves import Move
-from .._plan.ops import Op
-from .._types import Shape
+from .._plan.primitives import Primitives
+from .._types import Array, Shape
+from .axis import AxisOp, Operands
 
 Blocks = int | Sequence[int]
-# (array, elements) for each turn of a round.
-Turns = tuple[tuple[int, int], ...]
 
 # Unequal turns are cut into equal ways, so that a round is one move, if so many are enough.
 _MOST_WAYS = 64
+# In a formula, a longer order is one gather. A slice for each turn is slow to trace and compile.
+_MOST_SLICED_TURNS = 16
+
+
+class Turn(NamedTuple):
+    """The elements that a round takes from one array in one go."""
+
+    array: int
+    size: int
+    start_in_share: int  # among that array's elements in the round
+    start_in_round: int
 
 
 def read_round(
     axis: int, ways: int | None, block: Any, order: Sequence[int] | None
-) -> tuple[int, int, int, Turns | None]:
+) -> tuple[int, int, int | Shape, Shape | None]:
     """The fields of `Rounds`, from a public function's arguments."""
     if order is None and type(axis) is type(block) is int and block > 0:
         count = 2 if ways is None else ways
         if type(count) is int and 0 < count <= MAX_WAYS:
             # The checks below would double a small call. torch.compile needs `index` all the same.
             return index(axis), index(count), index(block), None
-    axis = integer("axis", axis)
-    each = is_sequence(block)
-    blocks = integers("block", block, 1) if each else [integer("block", block, 1)]
-    named = None if order is None else integers("order", order, 0)
+    axis = read_integer("axis", axis)
+    one_for_each = is_sequence(block)
+    blocks = (
+        read_integers("block", block, 1) if one_for_each else (read_integer("block", block, 1),)
+    )
+    order = None if order is None else read_integers("order", order, 0)
     if ways is None:
-        ways = len(blocks) if each else max(named) + 1 if named else 2
-    ways = integer("ways", ways, 1, MAX_WAYS)
-    if each and len(blocks) != ways:
+        ways = len(blocks) if one_for_each else max(order) + 1 if order else 2
+    ways = read_integer("ways", ways, 1, MAX_WAYS)
+    if one_for_each and len(blocks) != ways:
         raise ValueError(
-            f"block={tuple(blocks)} has {len(blocks)} entries, but there are {ways} arrays; "
+            f"block={blocks} has {len(blocks)} entries, but there are {ways} arrays; "
             "pass one for each, or one integer for all"
         )
-    if named is None and min(blocks) == max(blocks):
-        return axis, ways, blocks[0], None
-    if named and sorted(set(named)) != [*range(ways)]:
+    if order and sorted(set(order)) != [*range(ways)]:
         raise ValueError(
-            f"order={tuple(named)} does not match {ways} arrays; "
+            f"order={order} does not match {ways} arrays; "
             f"name each of 0 to {ways - 1} at least once, and no other"
         )
-    return axis, ways, 0, tuple([(k, blocks[k % len(blocks)]) for k in named or range(ways)])
+    return axis, ways, _one_if_equal(blocks), order
+
+
+def _one_if_equal(blocks: Sequence[int]) -> int | Shape:
+    return blocks[0] if min(blocks) == max(blocks) else tuple(blocks)
 
 
 @dataclass(unsafe_hash=True)
-class Rounds(Op):
+class Rounds(AxisOp):
     ways: int = 2
-    block: int = 1  # from each array in order; or 0, where there is a `pattern`
-    pattern: Turns | None = None
+    block: int | Shape = 1  # a tuple only if they differ
+    order: Shape | None = None
 
     @property
-    def turns(self) -> list[tuple[int, int, int, int]]:
-        """(array, elements, the array's elements before these in a round, all before these)"""
-        found, taken, start = [], [0] * self.ways, 0
-        for array, size in self.pattern or [(way, self.block) for way in range(self.ways)]:
-            found.append((array, size, taken[array], start))
+    def even_block(self) -> int | None:
+        """The block, if a round simply takes that many from each array in turn."""
+        return self.block if isinstance(self.block, int) and self.order is None else None
+
+    @property
+    def turns(self) -> list[Turn]:
+        turns, taken, start = [], [0] * self.ways, 0
+        for array in self.order or range(self.ways):
+            size = self.block if isinstance(self.block, int) else self.block[array]
+            turns.append(Turn(array, size, taken[array], start))
             taken[array] += size
             start += size
-        return found
+        return turns
 
     @property
-    def shares(self) -> list[int]:
+    def shares(self) -> Shape:
         """The elements of each array in a round."""
-        shares = [self.block] * self.ways
-        for array, size in self.pattern or ():
-            shares[array] += size
-        return shares
+        blocks = (self.block,) * self.ways if isinstance(self.block, int) else self.block
+        if self.order is None:
+            return blocks
+        shares = [0] * self.ways
+        for array in self.order:
+            shares[array] += blocks[array]
+        return tuple(shares)
 
-    @property
-    def round_named(self) -> str:
-        if self.pattern:
-            return f"a round of {sum(self.shares)} elements, by block and order,"
-        return f"ways={self.ways} times block={self.block}"
+    def describe_round(self) -> str:
+        if self.even_block:
+            return f"ways={self.ways} times block={self.block}"
+        return f"a round of {sum(self.shares)} elements, by block and order,"
 
-    def check_rounds(self, shape: Shape) -> None:
-        self.check_divides(shape, self.round_named, sum(self.shares))
+    def check_whole_rounds(self, shape: Shape) -> None:
+        if shape[self.axis] % (pitch := sum(self.shares)):
+            raise self.indivisible(shape, self.describe_round(), pitch)
 
-    def starts(self, rounds: int) -> list[int]:
-        """Of arrays that last so many rounds and lie end to end; and the end of the last."""
+    def plane_edges(self, rounds: int) -> list[int]:
+        """Where arrays that last so many rounds start, end to end; and where the last one ends."""
         return [0, *accumulate([share * rounds for share in self.shares])]
 
-    def moves(self, operands: Operands, places: Sequence[tuple[int, int]], span: int) -> list[Move]:
-        """The whole rounds of each span. Each array starts at an (operand, element) of `places`."""
+    def round_moves(
+        self, operands: Operands, arrays: Sequence[int], starts: Sequence[int], span: int
+    ) -> list[Move]:
+        """The whole rounds of each span. Array k is operand `arrays[k]`, from `starts[k]` on."""
         turns, shares = self.turns, self.shares
-        pitch, equal = sum(shares), gcd(*(turn[1] for turn in turns))
+        pitch, common = sum(shares), gcd(*(turn.size for turn in turns))
         rounds, spans = span // pitch, operands.length // (span or 1)
+        one_move = pitch // common <= max(_MOST_WAYS, len(turns))
         planes = []
-        split = pitch // equal <= max(_MOST_WAYS, len(turns))
-        for array, size, taken, _ in turns:
-            operand, start = places[array]
-            for at in range(taken, taken + size, equal if split else size):
-                planes.append(operands.ref(operand, start + at, shares[array], span=span))
-        if split:
-            return [operands.move(planes, (spans, rounds, equal), pitch)]
+        for array, size, first, _ in turns:
+            for at in range(first, first + size, common if one_move else size):
+                planes.append(
+                    operands.view(arrays[array], starts[array] + at, shares[array], span=span)
+                )
+        if one_move:
+            return [operands.move(planes, (spans, rounds, common), pitch)]
         return [
-            operands.move([plane], (spans, rounds, size), pitch, start)
-            for plane, (_, size, _, start) in zip(planes, turns)
+            operands.move([plane], (spans, rounds, turn.size), pitch, turn.start_in_round)
+            for plane, turn in zip(planes, turns)
         ]
+
+    @property
+    def has_long_order(self) -> bool:
+        return self.order is not None and len(self.order) > _MOST_SLICED_TURNS
+
+    def formula_by_gather(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        """Weave each array's share in one turn, and then reorder every round; or the reverse."""
+        unordered = replace(self, block=_one_if_equal(self.shares), order=None)
+        if self.weaving:
+            return [self._gather_rounds(xp, unordered.formula(xp, arrays)[0])]
+        return unordered.formula(xp, [self._gather_rounds(xp, arrays[0])])
+
+    def _gather_rounds(self, xp: Primitives, woven: Array) -> Array:
+        turns, edges = self.turns, self.plane_edges(1)
+        common = gcd(*[turn.size for turn in turns])
+        sources: list[int] = []
+        for turn in turns:
+            first = (edges[turn.array] + turn.start_in_share) // common
+            sources += range(first, first + turn.size // common)
+        if not self.weaving:
+            sources = sorted(range(len(sources)), key=lambda place: sources[place])
+        shape, axis = tuple(woven.shape), self.axis % woven.ndim
+        split = replace_axis(shape, axis, shape[axis] // edges[-1], len(sources), common)
+        return xp.take(xp.reshape(woven, split), sources, axis + 1, shape)

@@ -1,15 +1,18 @@
 """Any number of arrays become one, a block from each in turn, and back."""
 
-from collections.abc import Iterable, Sequence, Sized
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from math import inf
+from typing import Any
 
-from .._arguments import MAX_WAYS, integer, listed
-from .._arrays.formulas import Formulas, along
+from .._arguments import MAX_WAYS, length_of, read_arrays, read_integer, read_out
 from .._dispatch import call
-from .._plan.lowering import Operands
-from .._plan.moves import Move, resized
-from .._plan.ops import Op, Part, Shortcut
-from .._types import A, Array, HostArray, Layout, Numbers, Shape
+from .._integers import ceil_div
+from .._layouts import Layout, replace_axis
+from .._plan.moves import Move
+from .._plan.ops import Entry, Op, Range, Section
+from .._plan.primitives import Primitives, along
+from .._types import A, Array, Numbers, Shape
+from .axis import Operands
 from .rounds import Blocks, Rounds, read_round
 
 
@@ -44,13 +47,8 @@ def weave(
     >>> weave([[0, 1, 2, 3], [10, 11], [20, 21]], order=(0, 1, 0, 2))
     array([ 0, 10,  1, 20,  2, 11,  3, 21])
     """
-    if type(arrays) is not list:
-        if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
-            integer("len(arrays)", len(arrays), 1, MAX_WAYS)
-        arrays = listed("arrays", arrays)
-    ways = integer("len(arrays)", len(arrays), 1, MAX_WAYS)
-    results: Sequence[A] = call(Weave(*read_round(axis, ways, block, order)), arrays, out)
-    return results[0]
+    woven: A = call(Weave.entry(arrays, axis=axis, block=block, order=order, out=out))[0]
+    return woven
 
 
 def unweave(
@@ -80,157 +78,188 @@ def unweave(
     >>> unweave([0, 1, 2, 3, 4, 5, 6], 3)
     (array([0, 3, 6]), array([1, 4]), array([2, 5]))
     """
-    return tuple(call(Unweave(*read_round(axis, ways, block, order)), (x,), out))
+    return tuple(call(Unweave.entry(x, ways, axis=axis, block=block, order=order, out=out)))
 
 
 class _Separate(Rounds):
-    def lower(self, operands: Operands) -> list[Move]:
+    """The planes are arrays of their own."""
+
+    def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
+        operands = Operands(self, inputs, outputs)
         rounds, longer = divmod(operands.length, sum(self.shares))
-        moves = self.moves(operands, [(x, 0) for x in operands.planes], operands.length)
-        if last := [operands.ref(x, rounds, 1) for x in operands.planes[:longer]]:
+        moves = self.round_moves(operands, operands.planes, [0] * self.ways, operands.length)
+        if last := [operands.view(x, rounds, 1) for x in operands.planes[:longer]]:
             moves.append(operands.move(last, (1, 1, 1), longer, rounds * self.ways))
         return moves
 
-    def parts(self, lengths: Sequence[int], least: int) -> Iterable[Part] | None:
-        """Each turn as a copy. Those of a last, short round come out empty."""
-        turns, shares = self.turns, self.shares
-        pitch, copy = sum(shares), type(self)(self.axis, 1)
-        if pitch < max(2, least * len(turns)):
-            return None
-        return (
-            (
-                copy,
-                [(k, a := count * shares[k] + taken, a + size)],
-                (0, b := count * pitch + at, b + size),
-            )
-            for count in range(-(-sum(lengths) // pitch))
-            for k, size, taken, at in turns
+    def sections(
+        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
+    ) -> Iterator[Section]:
+        shares, axis = self.shares, self.axis % len(inputs[0])
+        pitch, length = sum(shares), sum([shape[axis] for shape in inputs])
+        if not (longest < pitch <= length and pitch >= max(2, shortest) * len(self.turns)):
+            periods = (shares, (pitch,)) if self.weaving else ((pitch,), shares)
+            yield self.whole_section(inputs, *periods)
+            return
+        # Each turn is a copy, which can be cut anywhere.
+        copy, turns = (
+            type(self)(self.axis, ways=1).whole_section(inputs[:1], (1,), (1,)),
+            self.turns,
         )
+        for count in range(ceil_div(length, pitch)):
+            for array, size, start_in_share, start_in_round in turns:
+                start, place = (
+                    count * shares[array] + start_in_share,
+                    count * pitch + start_in_round,
+                )
+                plane = [Range(array, axis, start, start + size)]
+                woven = [Range(0, axis, place, place + size)]
+                sources, targets = (plane, woven) if self.weaving else (woven, plane)
+                yield copy._replace(inputs=sources, outputs=targets)
 
 
 class Weave(_Separate):
     name, weaving, input_name = "weave", True, "arrays[{}]"
 
-    def shapes(self, inputs: Sequence[Shape], axis: int) -> list[Shape]:
+    @classmethod
+    def entry(
+        cls,
+        arrays: Any,
+        /,
+        *,
+        axis: int = -1,
+        block: Blocks = 1,
+        order: Sequence[int] | None = None,
+        out: object = None,
+    ) -> Entry:
+        if type(arrays) is not list:
+            if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
+                read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
+            arrays = read_arrays("arrays", arrays)
+        ways = read_integer("len(arrays)", len(arrays), 1, MAX_WAYS)
+        return Entry(cls(*read_round(axis, ways, block, order)), arrays, read_out(out))
+
+    def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         first, shares = inputs[0], self.shares
-        what = f"its share of a round, {shares[0]}," if self.pattern else f"block={self.block}"
-        self.check_divides(first, what, shares[0])
-        rounds = first[axis] // shares[0]
-        for index, (previous, shape) in enumerate(pairwise(inputs), 1):
-            if len(shape) != len(first) or resized(shape, axis) != resized(first, axis):
+        axis = self.checked_axis(first)
+        rounds, spare = divmod(first[axis], shares[0])
+        if spare:
+            what = (
+                f"block={self.block}" if self.even_block else f"its share of a round, {shares[0]},"
+            )
+            raise self.indivisible(first, what, shares[0])
+        others, total = replace_axis(first, axis), first[axis]
+        for index in range(1, len(inputs)):
+            shape = inputs[index]
+            if len(shape) != len(first) or replace_axis(shape, axis) != others:
                 raise ValueError(
                     f"arrays[{index}] has shape {shape} but arrays[0] has shape {first}; "
                     f"pass shapes that agree on every axis but axis {self.axis}"
                 )
-            wanted = rounds * shares[index]
-            longest, shortest = (
-                (previous[axis], wanted - 1) if self.block == 1 else (wanted, wanted)
-            )
+            shortest = longest = rounds * shares[index]
+            if self.even_block == 1:
+                shortest, longest = rounds - 1, inputs[index - 1][axis]
             if not shortest <= shape[axis] <= longest:
-                cure = f"length {wanted}, for as many rounds" if self.pattern else "equal lengths"
+                cure = (
+                    "equal lengths" if self.even_block else f"length {longest}, for as many rounds"
+                )
                 raise ValueError(
                     f"arrays[{index}] has length {shape[axis]} on axis {self.axis} but arrays[0] "
                     f"has {first[axis]}; pass {cure} "
                     "(with block=1 and no order, leading arrays may be one longer)"
                 )
-        return [resized(first, axis, sum([shape[axis] for shape in inputs]))]
+            total += shape[axis]
+        return [replace_axis(first, axis, total)]
 
-    def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
-        xp, shape = steps.xp, tuple(arrays[-1].shape)
+    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        shape = tuple(arrays[-1].shape)
+        axis, block = self.axis % len(shape), self.even_block
         length = shape[axis]
-        if self.pattern:
-            shares = self.shares
-            rounds = length // shares[-1]
-            split = [xp.reshape(x, resized(shape, axis, rounds, n)) for x, n in zip(arrays, shares)]
-            turns = [along(split[k], axis + 1, slice(at, at + n)) for k, n, at, _ in self.turns]
-            whole = resized(shape, axis, rounds * sum(shares))
-            return [xp.reshape(steps.concat(turns, axis + 1), whole)]
-        blocks = resized(shape, axis, length // self.block, self.block)
-        even = [xp.reshape(along(x, axis, slice(0, length)), blocks) for x in arrays]
-        woven = xp.reshape(xp.stack(even, axis=axis + 1), resized(shape, axis, length * self.ways))
-        last = [along(x, axis, slice(length, None)) for x in arrays if x.shape[axis] > length]
-        return [steps.concat([woven, *last], axis) if last else woven]
-
-    def inverse(self, inputs: int) -> Op:
-        return Unweave(self.axis, self.ways, self.block, self.pattern)
-
-    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
-        return self.shares
-
-    def in_pieces(
-        self, steps: Formulas, arrays: Sequence[Array], axis: int, chunk: int
-    ) -> list[Array] | None:
-        turns, shares = self.turns, self.shares
-        if max(shares) < chunk:
-            return None
-        pieces = [
-            along(arrays[k], axis, slice(start := count * shares[k] + at, start + size))
-            for count in range(arrays[0].shape[axis] // shares[0] or 1)
-            for k, size, at, _ in turns
+        if block == 1 and arrays[0].shape[axis] > length:  # the leading arrays are one longer
+            (even,) = self.formula(xp, [along(x, axis, slice(0, length)) for x in arrays])
+            last = [along(x, axis, slice(length, None)) for x in arrays if x.shape[axis] > length]
+            total = length * self.ways + len(last)
+            return [xp.concat([even, *last], axis, replace_axis(shape, axis, total))]
+        if block:
+            if block > 1:
+                split = replace_axis(shape, axis, length // block, block)
+                arrays = [xp.reshape(x, split) for x in arrays]
+            return [xp.stack(arrays, axis + 1, replace_axis(shape, axis, length * self.ways))]
+        if self.has_long_order:
+            return self.formula_by_gather(xp, arrays)
+        shares = self.shares
+        rounds = length // shares[-1]
+        arrays = [
+            xp.reshape(x, replace_axis(shape, axis, rounds, n)) for x, n in zip(arrays, shares)
         ]
-        return [steps.concat(pieces, axis)]
+        turns = [
+            along(arrays[array], axis + 1, slice(start, start + size))
+            for array, size, start, _ in self.turns
+        ]
+        return [xp.concat(turns, axis + 1, replace_axis(shape, axis, rounds * sum(shares)))]
+
+    def inverse(self, inputs: Sequence[Shape]) -> Op:
+        return Unweave(self.axis, self.ways, self.block, self.order)
 
 
 class Unweave(_Separate):
     name, weaving, output_name = "unweave", False, "out[{}]"
 
-    def shapes(self, inputs: Sequence[Shape], axis: int) -> list[Shape]:
+    @classmethod
+    def entry(
+        cls,
+        x: object,
+        /,
+        ways: int | None = None,
+        *,
+        axis: int = -1,
+        block: Blocks = 1,
+        order: Sequence[int] | None = None,
+        out: object = None,
+    ) -> Entry:
+        return Entry(cls(*read_round(axis, ways, block, order)), (x,), read_out(out))
+
+    @property
+    def tuple_length(self) -> int:
+        return self.ways
+
+    def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         (shape,), ways = inputs, self.ways
-        if self.block != 1:
-            self.check_rounds(shape)
-            shares = self.shares
-            rounds = shape[axis] // sum(shares)
-            return [resized(shape, axis, rounds * share) for share in shares]
-        return [resized(shape, axis, (shape[axis] - way + ways - 1) // ways) for way in range(ways)]
+        axis = self.checked_axis(shape)
+        length = shape[axis]
+        if self.even_block == 1:
+            return [replace_axis(shape, axis, (length + ways - 1 - k) // ways) for k in range(ways)]
+        self.check_whole_rounds(shape)
+        shares = self.shares
+        rounds = length // sum(shares)
+        return [replace_axis(shape, axis, rounds * share) for share in shares]
 
-    def formula(self, steps: Formulas, arrays: Sequence[Array], axis: int) -> list[Array]:
-        (x,), xp, ways, block = arrays, steps.xp, self.ways, self.block
-        shape, length = tuple(x.shape), x.shape[axis]
-        if self.pattern:
-            pitch = sum(self.shares)
-            split = xp.reshape(x, resized(shape, axis, length // pitch, pitch))
-            planes = self._dealt(steps, split, axis + 1, [0])
-            return [xp.reshape(*both) for both in zip(planes, self.shapes([shape], axis))]
-        if length % ways or not length:
-            cuts = [slice(way, None, ways) if way < length else slice(0, 0) for way in range(ways)]
-            return [steps.copy(along(x, axis, cut)) for cut in cuts]
-        rounds = xp.reshape(x, resized(shape, axis, length // (ways * block), ways, block))
-        plane = resized(shape, axis, length // ways)
-        return [xp.reshape(steps.copy(along(rounds, axis + 1, way)), plane) for way in range(ways)]
+    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        (x,) = arrays
+        axis = self.axis % x.ndim
+        if self.even_block == 1:
+            return deal(xp, x, axis, self.ways)
+        if self.has_long_order:
+            return self.formula_by_gather(xp, arrays)
+        shape, pitch = tuple(x.shape), sum(self.shares)
+        rounds = xp.reshape(x, replace_axis(shape, axis, shape[axis] // pitch, pitch))
+        planes: list[list[Array]] = [[] for _ in range(self.ways)]
+        for array, size, _, start in self.turns:
+            planes[array].append(along(rounds, axis + 1, slice(start, start + size)))
+        return [
+            xp.concat(turns, axis + 1, final) if turns[1:] else xp.copy(turns[0], final)
+            for turns, final in zip(planes, self.shapes([shape]))
+        ]
 
-    def inverse(self, inputs: int) -> Op:
-        return Weave(self.axis, self.ways, self.block, self.pattern)
+    def inverse(self, inputs: Sequence[Shape]) -> Op:
+        return Weave(self.axis, self.ways, self.block, self.order)
 
-    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
-        return [sum(self.shares)]
 
-    def in_pieces(
-        self, steps: Formulas, arrays: Sequence[Array], axis: int, chunk: int
-    ) -> list[Array] | None:
-        length, shares = arrays[0].shape[axis], self.shares
-        if chunk >= length or not (length <= sum(shares) or chunk <= max(shares) > 1):
-            return None
-        return self._dealt(steps, arrays[0], axis, range(0, length, sum(shares)))
-
-    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
-        if self.block != 1:
-            return None
-        before = [slice(None)] * (self.axis % len(inputs[0][0]))
-        cuts = [(*before, slice(way, None, self.ways)) for way in range(self.ways)]
-
-        def deal(arrays: Sequence[HostArray], _: None) -> list[HostArray]:
-            planes = []
-            for cut in cuts:  # a comprehension would add a tenth to the call
-                planes.append(arrays[0][cut].copy())
-            return planes
-
-        return deal
-
-    def _dealt(self, steps: Formulas, x: Array, axis: int, starts: Sequence[int]) -> list[Array]:
-        """Each array, joined from its turns in the rounds at these starts."""
-        pieces: list[list[Array]] = [[] for _ in range(self.ways)]
-        turns = self.turns
-        for start in starts:
-            for array, size, _, at in turns:
-                pieces[array].append(along(x, axis, slice(start + at, start + at + size)))
-        return [steps.concat(own, axis) for own in pieces]
+def deal(xp: Primitives, x: Array, axis: int, ways: int) -> list[Array]:
+    """Copies of `x[0::ways]`, `x[1::ways]` and so on, along `axis`."""
+    planes, before, length = [], (slice(None),) * axis, x.shape[axis]
+    for way in range(ways):
+        # The standard does not allow a slice that starts past the end.
+        plane = x[(*before, slice(way, None, ways) if way < length else slice(0, 0), ...)]
+        planes.append(xp.copy(plane, plane.shape))
+    return planes

@@ -1,51 +1,78 @@
-"""Boxes that have long runs in several views at once, however differently their memory runs."""
+"""Choosing a box of an array's indices, and covering the array with it."""
 
 import itertools
 from collections.abc import Collection, Iterator
 from math import prod
+from typing import NamedTuple
 
 from .._types import Shape
-from .moves import Move
 
 
-def reaching(shape: Shape, views: Collection[Shape], reach: int, whole: Shape = ()) -> Shape:
-    """The box that spans `reach` bytes of views with these strides, along each axis that has them.
+def trailing_box(shape: Shape, limit: int) -> Shape:
+    """The box of at most `limit` indices (and at least one) that takes the last axes first."""
+    box, room = [], max(1, limit)
+    for length in reversed(shape):
+        if room >= length:
+            box.append(max(1, length))
+            room //= box[-1]
+        else:  # a cut at a multiple of 64 leaves every box as well aligned as the first
+            box.append(room - room % 64 or room)
+            room = 1
+    return tuple(reversed(box))
 
-    Its lengths are whole axes or powers of two, so every box is as well aligned as the first.
+
+def spanning_box(shape: Shape, views: Collection[Shape], span: int, whole: Shape = ()) -> Shape:
+    """The box that is `span` bytes long, on each axis, in views with these strides.
+
+    So it has long runs in all of them, however differently their memory runs. Its lengths are
+    powers of two, which keeps every box as well aligned as the first, or else `whole` axes.
     """
-    least = [min([abs(stride) for stride in own if stride], default=1) for own in zip(*views)]
-    return tuple(
-        length if axis in whole else min(length, 1 << ((reach - 1) // stride).bit_length())
-        for axis, (length, stride) in enumerate(zip(shape, least))
-    )
+    box = []
+    for axis, (length, strides) in enumerate(zip(shape, zip(*views))):
+        least = min([abs(stride) for stride in strides if stride], default=1)
+        box.append(
+            length if axis in whole else min(length, 1 << ((span - 1) // least).bit_length())
+        )
+    return tuple(box)
 
 
-def largest(shape: Shape, views: Collection[Shape], cells: int, whole: Shape = ()) -> Shape:
-    """The largest such box of at most so many cells; or else the smallest."""
-    if prod(shape) <= cells:
+def largest_box(shape: Shape, views: Collection[Shape], limit: int, whole: Shape = ()) -> Shape:
+    """The largest spanning box of at most `limit` indices; or else the smallest."""
+    if prod(shape) <= limit:
         return shape
-    bits = 0
-    for step in (32, 16, 8, 4, 2, 1):
-        if prod(reaching(shape, views, 1 << bits + step, whole)) <= cells:
-            bits += step
-    return reaching(shape, views, 1 << bits, whole)
+    log_span = 0
+    for step in (32, 16, 8, 4, 2, 1):  # a binary search
+        if prod(spanning_box(shape, views, 1 << (log_span + step), whole)) <= limit:
+            log_span += step
+    return spanning_box(shape, views, 1 << log_span, whole)
 
 
-def within(move: Move, limit: int) -> Shape:
-    """The box of a move that writes at most `limit` bytes; or one cell, or one whole line."""
-    return largest(move.shape, move.strides, limit * prod(move.shape) // move.nbytes, move.line)
+def cover(shape: Shape, box: Shape) -> Iterator[tuple[slice, ...]]:
+    """The windows of `box`, in C order. Those at the far ends are cut short."""
+    cuts = [
+        [slice(start, min(start + size, length)) for start in range(0, length, size)]
+        for length, size in zip(shape, box)
+    ]
+    return itertools.product(*cuts)
 
 
-def grids(shape: Shape, box: Shape) -> Iterator[tuple[list[slice], Shape]]:
-    """Cover `shape` with grids of equal boxes: the first box of each, and its count on each axis.
+class Grid(NamedTuple):
+    """Equal boxes, side by side."""
 
-    A remainder of less than half a box joins the last one, so that none is a sliver.
-    """
+    first: list[slice]
+    counts: Shape  # on each axis
+
+
+def grids(shape: Shape, box: Shape) -> Iterator[Grid]:
+    """Cover `shape`. A remainder of less than half a box joins the last, so none is a sliver."""
     choices = []
     for length, size in zip(shape, box):
-        count, rest = divmod(length, size)
-        count -= 0 < 2 * rest < size
-        whole = [(slice(0, size), count)] * (count > 0)
-        choices.append(whole + [(slice(count * size, length), 1)] * (rest > 0))
+        count, remainder = divmod(length, size)
+        if 0 < 2 * remainder < size:
+            count -= 1
+        rows = [(slice(0, size), count)] if count > 0 else []
+        if remainder:
+            rows.append((slice(count * size, length), 1))
+        choices.append(rows)
     for chosen in itertools.product(*choices):
-        yield [window for window, _ in chosen], tuple([count for _, count in chosen])
+        yield Grid([first for first, _ in chosen], tuple([count for _, count in chosen]))

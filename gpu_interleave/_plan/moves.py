@@ -5,16 +5,16 @@ A *way* picks one of the planes. A *part* picks one of the woven views: the two 
 Atlas instruction, and otherwise the only one. With one of each, a move is a strided copy.
 """
 
-import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
 from .._types import Shape
+from . import boxes
 
 
-class Ref(NamedTuple):
+class View(NamedTuple):
     """Where one plane or woven view lies. Everything but `operand` is in bytes."""
 
     operand: int  # counts through the entry's inputs, then its outputs, then its scratch
@@ -22,23 +22,35 @@ class Ref(NamedTuple):
     strides: Shape
     step: int = 0  # a plane's distance between parts; a woven view's distance between ways
 
-    def stepped(self, steps: int) -> "Ref":
+    def advance(self, steps: int) -> "View":
         """A plane from a later part on, or a woven view from a later way on."""
-        return Ref(self.operand, self.offset + steps * self.step, self.strides, self.step)
+        return View(self.operand, self.offset + steps * self.step, self.strides, self.step)
+
+    def with_strides(self, strides: Shape) -> "View":
+        return View(self.operand, self.offset, strides, self.step)
 
 
 class Move(NamedTuple):
     weaving: bool  # from the planes to the woven views, or back
     shape: Shape
     unit: int  # the bytes at one index, adjacent on both sides
-    planes: tuple[Ref, ...]  # none at all means: write zeros
-    woven: tuple[Ref, ...]
-    # In place with no scratch: the axes that, with the ways and parts, must be read whole first.
+    planes: tuple[View, ...]  # none at all means: write zeros
+    woven: tuple[View, ...]
+    # The axes whose units, with those of all ways and parts, change places among themselves.
+    # An operation always names them. In a plan, only a move that works in place keeps them.
     line: Shape = ()
+
+    @classmethod
+    def copy(cls, shape: Shape, unit: int, source: View, target: View) -> "Move":
+        return cls(True, shape, unit, (source,), (target,))
 
     @property
     def ways(self) -> int:
         return len(self.planes) or 1
+
+    @property
+    def parts(self) -> int:
+        return len(self.woven)
 
     @property
     def nbytes(self) -> int:
@@ -46,151 +58,137 @@ class Move(NamedTuple):
         return prod(self.shape) * self.unit * self.ways * len(self.woven)
 
     @property
-    def targets(self) -> tuple[Ref, ...]:
+    def views(self) -> tuple[View, ...]:
+        return self.planes + self.woven
+
+    @property
+    def sources(self) -> tuple[View, ...]:
+        return self.planes if self.weaving else self.woven
+
+    @property
+    def targets(self) -> tuple[View, ...]:
         return self.woven if self.weaving else self.planes
 
     @property
     def strides(self) -> set[Shape]:
-        return {ref.strides for ref in self.planes + self.woven}
+        return {view.strides for view in self.views}
 
-    @property
-    def firsts(self) -> Shape | None:
-        """If the last axis runs through adjacent bytes on both sides: for each way, the first of
-        those that take turns with it in one row, as the two Y of YUYV do."""
+    def first_ways(self) -> Shape | None:
+        """For each way, the first of those that share its plane: (0, 1, 0, 3) for YUYV.
+
+        None, unless the last axis runs through adjacent bytes on both sides.
+        """
         unit, ways, firsts = self.unit, self.ways, []
-        expected: dict[Ref, int] = {}
-        for way, ref in enumerate(self.planes):
-            firsts.append(expected.pop(ref, way))
-            if ref.strides[-1] != unit:
-                expected[ref._replace(offset=ref.offset + unit)] = firsts[-1]
-        counts = Counter(firsts)
-        dense = all(x.strides[-1] == unit * counts[k] for x, k in zip(self.planes, firsts)) and all(
-            ref.strides[-1] == ways * unit and (ways == 1 or ref.step == unit) for ref in self.woven
-        )
-        return tuple(firsts) if dense else None
+        expected: dict[View, int] = {}  # where the next way of a shared plane would start
+        for way, plane in enumerate(self.planes):
+            firsts.append(expected.pop(plane, way))
+            if plane.strides[-1] != unit:
+                expected[plane._replace(offset=plane.offset + unit)] = firsts[-1]
+        sharing = Counter(firsts)
+        if any(x.strides[-1] != unit * sharing[first] for x, first in zip(self.planes, firsts)):
+            return None
+        if any(x.strides[-1] != ways * unit or (ways > 1 and x.step != unit) for x in self.woven):
+            return None
+        return tuple(firsts)
 
     def inverse(self) -> "Move":
         return self._replace(weaving=not self.weaving)
 
-    def cut(self, window: Sequence[slice]) -> "Move":
+    def map_views(self, change: Callable[[View], View], shape: Shape, unit: int) -> "Move":
+        planes, woven = tuple(map(change, self.planes)), tuple(map(change, self.woven))
+        return Move(self.weaving, shape, unit, planes, woven, self.line)
+
+    def crop(self, window: Sequence[slice]) -> "Move":
         """The share of this move inside `window`: one bounded slice for each axis."""
 
-        def moved(ref: Ref) -> Ref:
-            skipped = sum(s.start * stride for s, stride in zip(window, ref.strides))
-            return Ref(ref.operand, ref.offset + skipped, ref.strides, ref.step)
+        def shift(view: View) -> View:
+            skipped = sum([cut.start * stride for cut, stride in zip(window, view.strides)])
+            return View(view.operand, view.offset + skipped, view.strides, view.step)
 
-        shape = tuple(s.stop - s.start for s in window)
-        planes, woven = tuple(map(moved, self.planes)), tuple(map(moved, self.woven))
-        return Move(self.weaving, shape, self.unit, planes, woven)
+        return self.map_views(shift, tuple([cut.stop - cut.start for cut in window]), self.unit)
 
-    def pieces(self, limit: int) -> Iterator["Move"]:
-        """Cut into moves that each write at most `limit` bytes, or one byte for each view."""
+    def split(self, limit: int) -> Iterator["Move"]:
+        """Moves that each write at most `limit` bytes, or one byte for each view."""
         if self.nbytes <= limit:
             yield self
             return
-        per_view = max(1, limit // (self.ways * len(self.woven)))
-        whole = self if self.unit <= per_view else self.bytewise()
-        for window in windows(whole.shape, per_view // whole.unit):
-            piece = whole.cut(window)
-            yield piece if whole is self else piece.simplified()
+        per_view = max(1, limit // (self.ways * self.parts))
+        whole = self if self.unit <= per_view else self.to_bytes()
+        for window in boxes.cover(
+            whole.shape, boxes.trailing_box(whole.shape, per_view // whole.unit)
+        ):
+            piece = whole.crop(window)
+            yield piece if whole is self else piece.simplify()
 
-    def bytewise(self) -> "Move":
+    def split_ways(self, most: int) -> Iterator["Move"]:
+        """Moves of at most so many ways each."""
+        for first in range(0, self.ways, most):
+            woven = tuple([view.advance(first) for view in self.woven])
+            yield Move(
+                self.weaving, self.shape, self.unit, self.planes[first : first + most], woven
+            )
+
+    def to_bytes(self) -> "Move":
         """The same move with its unit spelled out as a last axis of single bytes."""
-        planes, woven = (
-            tuple(ref._replace(strides=(*ref.strides, 1)) for ref in side)
-            for side in (self.planes, self.woven)
+        return self.map_views(
+            lambda x: x.with_strides((*x.strides, 1)), (*self.shape, self.unit), 1
         )
-        return Move(self.weaving, (*self.shape, self.unit), 1, planes, woven)
 
-    def folded(self) -> "Move":
-        """The same move as a plain copy, if its planes lie evenly spaced in one operand."""
-        if len(self.planes) < 2 or len(self.woven) > 1:
+    def fold(self) -> "Move":
+        """The same move as a strided copy, if its planes lie evenly spaced in one operand."""
+        if len(self.planes) < 2 or self.parts > 1:
             return self
         first, (woven,) = self.planes[0], self.woven
         gap = self.planes[1].offset - first.offset
-        for way, ref in enumerate(self.planes):
-            if ref != first._replace(offset=first.offset + way * gap):
+        for way, plane in enumerate(self.planes):
+            if plane != View(first.operand, first.offset + way * gap, first.strides, first.step):
                 return self
         return Move(
             self.weaving,
             (*self.shape, self.ways),
             self.unit,
-            (Ref(first.operand, first.offset, (*first.strides, gap)),),
-            (Ref(woven.operand, woven.offset, (*woven.strides, woven.step)),),
-            self.line and (*self.line, len(self.shape)),
+            (View(first.operand, first.offset, (*first.strides, gap)),),
+            (View(woven.operand, woven.offset, (*woven.strides, woven.step)),),
+            (*self.line, len(self.shape)) if self.line else (),
         )
 
-    def simplified(self) -> "Move":
-        """The same move with the fewest axes (at least one) and the widest unit.
+    def simplify(self) -> "Move":
+        """The same move with the fewest axes (at least one), the widest unit, and no line.
 
         Axes come in the order of the written side's memory, so that stores run forwards.
         """
-        refs = self.planes + self.woven
-        order = self.targets[0].strides
+        views, target_strides = self.views, self.targets[0].strides
         shape: list[int] = []
-        columns: list[list[int]] = []
-        for axis in sorted(range(len(self.shape)), key=lambda axis: -abs(order[axis])):
-            length, column = self.shape[axis], [ref.strides[axis] for ref in refs]
+        axis_strides: list[list[int]] = []  # for each axis, its stride in each view
+        for axis in sorted(range(len(self.shape)), key=lambda axis: -abs(target_strides[axis])):
+            length, strides = self.shape[axis], [view.strides[axis] for view in views]
             if length == 1:
                 continue
-            if columns and columns[-1] == [stride * length for stride in column]:
+            if axis_strides and axis_strides[-1] == [stride * length for stride in strides]:
                 shape[-1] *= length
-                columns[-1] = column
+                axis_strides[-1] = strides
             else:
                 shape.append(length)
-                columns.append(column)
+                axis_strides.append(strides)
         unit = self.unit
-        if columns and all(stride == unit for stride in columns[-1]):
+        if axis_strides and all(stride == unit for stride in axis_strides[-1]):
             unit *= shape.pop()
-            columns.pop()
+            axis_strides.pop()
         if not shape:
-            shape, columns = [1], [[0] * len(refs)]
-        count = len(self.planes)
-        stepping = [len(self.woven) > 1] * count + [count > 1] * len(self.woven)
-        new = tuple(
-            Ref(ref.operand, ref.offset, strides, ref.step if steps else 0)
-            for ref, strides, steps in zip(refs, zip(*columns), stepping)
-        )
-        return Move(self.weaving, tuple(shape), unit, new[:count], new[count:])
+            shape, axis_strides = [1], [[0] * len(views)]
+        # A step that is never taken becomes 0, so that it cannot spoil an alignment.
+        view_strides, ways = zip(*axis_strides), len(self.planes)
+        planes = [
+            View(x.operand, x.offset, next(view_strides), x.step if self.parts > 1 else 0)
+            for x in self.planes
+        ]
+        woven = [
+            View(x.operand, x.offset, next(view_strides), x.step if ways > 1 else 0)
+            for x in self.woven
+        ]
+        return Move(self.weaving, tuple(shape), unit, tuple(planes), tuple(woven))
 
-
-def windows(shape: Shape, limit: int) -> Iterator[tuple[slice, ...]]:
-    """Cover `shape`, in order, with boxes of at most `limit` cells (and at least one)."""
-    spans: list[list[slice]] = []
-    room = max(1, limit)
-    for length in reversed(shape):
-        # A cut at a multiple of 64 leaves every box as well aligned as the first.
-        size = max(1, length) if room >= length else room - room % 64 or room
-        room = room // size if size >= length else 1
-        spans.append([slice(at, min(at + size, length)) for at in range(0, length, size)])
-    return itertools.product(*reversed(spans))
-
-
-def digits(firsts: Shape) -> int:
-    """As one number, for a compiler: four bits for each way, from the lowest."""
-    return sum(first << 4 * way for way, first in enumerate(firsts))
-
-
-def resized(shape: Shape, axis: int, *lengths: int) -> Shape:
-    """Return `shape` with `lengths` in the place of its non-negative `axis`."""
-    return (*shape[:axis], *lengths, *shape[axis + 1 :])
-
-
-def dense_strides(shape: Shape, unit: int) -> Shape:
-    """The strides of a C-contiguous array of `unit`-byte elements."""
-    strides = []
-    for length in reversed(shape):
-        strides.append(unit)
-        unit *= length
-    return tuple(reversed(strides))
-
-
-def extent(shape: Shape, strides: Shape, unit: int) -> tuple[int, int]:
-    """The first byte of a non-empty view and the one past its last, from its address."""
-    low, high = 0, unit
-    for length, stride in zip(shape, strides):
-        if stride < 0:
-            low += (length - 1) * stride
-        else:
-            high += (length - 1) * stride
-    return low, high
+    def box_within(self, limit: int) -> Shape:
+        """The box that writes at most `limit` bytes; or else one index, or one whole line."""
+        indices = limit * prod(self.shape) // self.nbytes
+        return boxes.largest_box(self.shape, self.strides, indices, self.line)

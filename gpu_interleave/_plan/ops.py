@@ -1,103 +1,105 @@
 """What the rest of the package may ask of an operation. The operations are in `_ops/`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from math import inf
+from typing import Any, ClassVar, NamedTuple
 
-from .._types import Array, HostArray, Layout, Shape
+from .._layouts import Layout
+from .._types import Array, Shape
 from .moves import Move
-
-if TYPE_CHECKING:
-    from .._arrays.formulas import Formulas
-    from .lowering import Operands
-
-# (inputs, out) -> the results, or None to decline. Only the first input is known to be an array.
-Shortcut = Callable[[Sequence[Any], Any], Sequence[HostArray] | None]
-
-# On the axis: (which input or which output, start, stop).
-Stretch = tuple[int, int, int]
-# A weave or an unweave, its planes, and its woven side.
-Part = tuple["Op", Sequence[Stretch], Stretch]
+from .primitives import Primitives
 
 
 @dataclass(unsafe_hash=True)  # never changed; but a frozen one takes twice as long to make
 class Op(ABC):
-    """A public function with every argument but its arrays. An `axis` passed in is not negative."""
+    """A public function with every argument but its arrays."""
 
     name: ClassVar[str]
-    weaving: ClassVar[bool]  # whether the inputs are the planes, rather than the woven side
-    input_name: ClassVar[str] = "x"  # with {} for the index, if there are several
+    # For messages. The first two have {} for the index, if there are several.
+    input_name: ClassVar[str] = "x"
     output_name: ClassVar[str] = "out"
     entry_name: ClassVar[str] = "entry"
 
-    axis: int
+    # The rows and columns of each input that are used. Only `shapes` and `sections` look at it:
+    # `lower` and `formula` are given those corners alone.
     valid: tuple[int, int] | None = field(default=None, kw_only=True)
 
+    @property
+    def tuple_length(self) -> int | None:
+        """Of the function's result; or None, if that is one array."""
+        return None
+
+    def cached_bytes(self) -> int:
+        """A generous guess at the memory that its fields hold."""
+        return 40 * sum([len(x) for x in vars(self).values() if isinstance(x, (tuple, str))])
+
     @abstractmethod
-    def shapes(self, inputs: Sequence[Shape], axis: int) -> list[Shape]:
+    def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         """The shapes of new outputs; or a ValueError."""
 
     @abstractmethod
-    def lower(self, operands: "Operands") -> list[Move]:
+    def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
         """The moves that carry it out."""
 
     @abstractmethod
-    def formula(self, steps: "Formulas", arrays: Sequence[Array], axis: int) -> list[Array]:
-        """The results by an array library's own operations."""
+    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        """New outputs by an array library's own operations."""
 
     @abstractmethod
-    def inverse(self, inputs: int) -> "Op":
-        """What gives back that many inputs from the results; and so, their gradients."""
+    def inverse(self, inputs: Sequence[Shape]) -> "Op":
+        """What gives back inputs of these shapes from the results; and so, their gradients."""
 
-    def periods(self, lengths: Sequence[int]) -> Sequence[int]:
-        """Inputs of these lengths along the axis can be cut at the same multiple of so many."""
-        return lengths
+    @abstractmethod
+    def sections(
+        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
+    ) -> Iterable["Section"]:
+        """How the call can be done in pieces: by default, as one section that is all of it.
 
-    def in_pieces(
-        self, steps: "Formulas", arrays: Sequence[Array], axis: int, chunk: int
-    ) -> list[Array] | None:
-        """The results from slices, if a period does not suit a chunk of that length."""
-        return self.formula(steps, arrays, axis)
+        If a period would be over `longest` elements, it may become simpler calls on ranges of its
+        arrays, but not on ranges that average under `shortest`.
+        """
 
-    def parts(self, lengths: Sequence[int], least: int) -> Iterable[Part] | None:
-        """The same work with shorter periods, if its stretches would be about `least` or longer."""
-        return None
 
-    def shortcut(self, inputs: Sequence[Layout]) -> Shortcut | None:
-        """New outputs by slicing, for small NumPy arrays of these shapes, if that is quicker."""
-        return None
+class Cut(NamedTuple):
+    """An axis along which any whole number of periods is a call by itself."""
 
-    def filled(self, inputs: int) -> tuple[int, int] | None:
-        """The rows and columns of each output that are filled, with `valid`."""
-        return self.valid and (self.valid[0], self.valid[1] * inputs // 2)
+    input_axis: int
+    output_axis: int
+    input_periods: Shape  # the elements of each input in one period
+    output_periods: Shape
 
-    def result_shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
-        shape, first = inputs[0], self.input_name.format(0)
-        if not shape:
-            raise ValueError(f"{first} is 0-d; pass an array with at least one axis")
-        if not -len(shape) <= self.axis < len(shape):
-            raise ValueError(
-                f"axis={self.axis} is out of range for {first} of shape {shape}; "
-                f"pass an axis from {-len(shape)} to {len(shape) - 1}"
-            )
-        return self.shapes(inputs, self.axis % len(shape))
+    @property
+    def is_anywhere(self) -> bool:
+        """Whether a period is one index, as on a batch axis."""
+        return max(self.input_periods + self.output_periods) == 1
 
-    def check_divides(self, shape: Shape, what: str, size: int) -> None:
-        if shape[self.axis] % size:
-            raise ValueError(
-                f"{what} does not divide length {shape[self.axis]} on axis {self.axis} of "
-                f"{self.input_name.format(0)} (shape {shape}); "
-                f"pad or trim that axis to a multiple of {size}"
-            )
+
+class Range(NamedTuple):
+    """Part of one input or output; by default, all of it."""
+
+    array: int
+    axis: int = 0
+    start: int = 0
+    stop: int | None = None
+
+
+class Section(NamedTuple):
+    """A call, on ranges of another call's arrays, and where it can be cut."""
+
+    op: Op
+    inputs: Sequence[Range]
+    outputs: Sequence[Range]
+    cuts: Sequence[Cut]
 
 
 class Entry(NamedTuple):
     op: Op
     inputs: Sequence[Any]
     out: Sequence[Any] = ()  # none, for new outputs
+    number: int | None = None  # in a batch of several
 
-
-def name_output(entries: Sequence[Entry], entry: int, index: int) -> str:
-    op = entries[entry].op
-    return op.output_name.format(index) + f" of {op.entry_name} {entry}" * (len(entries) > 1)
+    def name_output(self, index: int) -> str:
+        name = self.op.output_name.format(index)
+        return name if self.number is None else f"{name} of {self.op.entry_name} {self.number}"

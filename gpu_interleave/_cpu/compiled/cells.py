@@ -1,9 +1,14 @@
 """Cells: the few hundred bytes of a move that a loop loads, permutes in registers, and stores.
 
-Ways, shared planes, short rows, transposes and odd units are all just different cells.
+Ways, shared planes, short rows, transposes and odd units are all just different cells. One for
+unweaving two ways, were a vector four lanes wide:
+
+    loads    one run of 8 lanes          0 1 2 3 4 5 6 7
+    stores   two runs, which take lanes  0 2 4 6   and   1 3 5 7
+
+A run is adjacent bytes in memory, and a lane is the widest integer that no shuffle has to split.
 """
 
-import functools
 from collections.abc import Iterator, Sequence
 from math import gcd, lcm, prod
 from typing import NamedTuple
@@ -11,152 +16,215 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ... import _cache
 from ..._plan import boxes
-from ..._plan.moves import Move, Ref
-from ..._plan.plans import CACHED_PLANS
+from ..._plan.moves import Move, View
 from ..._types import Shape
 
+CACHE_LINE = 64
 # Of loads, and of stores. More would not fit in registers, and would be slow to compile.
 MOST_RUNS = 16
-_MOST_BYTES = 1536
-_WIDE_UNIT = 32
+_MOST_CELL_BYTES = 1536
+_WIDEST_UNIT = 32
 # A load takes in a gap of so many bytes between two elements, which is quicker than going round it.
-_GAP = 32
-LINE = 64
-# Stores that bypass the cache are slow on part of a line, so they need rows this long for each run.
-STREAMED_ROW = 512
+_MOST_GAP_BYTES = 32
+# Non-temporal stores are slow on part of a cache line, so they need rows this long for each run.
+STREAMED_ROW_BYTES = 512
+# In a row of fewer cells, one more to align the stores costs more than it saves.
+LEAST_CELLS_TO_ALIGN = 12
 
 
 class Cell(NamedTuple):
-    """All is counted in lanes. The loads are numbered as if they lay end to end."""
+    """All is counted in lanes. The loaded lanes are numbered as if their runs lay end to end."""
 
     loads: Shape  # the length of each run; with none, zeros are stored
     stores: tuple[Shape, ...]  # for each run, the loaded lanes that it takes
-    dense: tuple[bool, ...]  # for each run, whether the next cell's follows on from it
+    continues: tuple[bool, ...]  # for each run, whether the next cell's starts where it ends
+
+    @property
+    def stored_lanes(self) -> int:
+        return sum(map(len, self.stores))
 
 
-class Form(NamedTuple):
+class LoopForm(NamedTuple):
     """What a loop is compiled for. It takes all else at run time, from its job."""
 
-    lane: int  # bytes
+    lane_bytes: int
     cells: tuple[Cell, ...]  # one for each part, or one for both
-    step: int  # a cell's length along the innermost loop
-    rank: int  # of the loops
-    streamed: int  # stores bypass the cache if they are aligned to so many bytes; with 0, never
-    hinted: bool = False  # whether it fetches what a script says will be read soon
+    inner_step: int  # a cell's length along the innermost loop
+    depth: int  # of the nested loops
+    streaming_alignment: int  # stores so aligned are non-temporal; with 0, none are
+    prefetches: bool  # what a schedule's step says will be read soon
 
 
-def fit(move: Move, streaming: bool, hinted: bool) -> tuple[Form, list[int]]:
-    """The job is each loop's (length, step), and then each run's (operand, offset, *strides)."""
-    if move.unit > _WIDE_UNIT:
-        move = move.bytewise()
-    for box in _boxes(move):
-        if found := _fit(move, box, streaming):
-            return found[0]._replace(hinted=hinted), found[1]
+class LoopAxis(NamedTuple):
+    length: int
+    step: int  # the cell's length along it
+
+
+class FittedMove(NamedTuple):
+    form: LoopForm
+    axes: list[LoopAxis]  # outermost first
+    runs: list[View]  # of each cell, its loads and then its stores; with strides on those axes
+
+
+class _Run(NamedTuple):
+    start: View
+    lanes: int
+
+
+class _Gathering(NamedTuple):
+    cell: Cell
+    loads: list[_Run]
+    stores: list[_Run]
+
+
+def fit_cell(move: Move, streaming: bool, prefetches: bool) -> FittedMove:
+    if move.unit > _WIDEST_UNIT:
+        move = move.to_bytes()
+    for box in _candidate_boxes(move):
+        if fitted := _fit_box(move, box, streaming, prefetches):
+            return fitted
     raise AssertionError(f"{move} has too many ways for a cell")
 
 
-def _boxes(move: Move) -> Iterator[Shape]:
+def _candidate_boxes(move: Move) -> Iterator[Shape]:
     """The best first: runs of whole cache lines, and then ever shorter ones."""
-    for reach in (lcm(move.unit, LINE), 64, 32, 16, 8, 4, 2):
-        *rows, size = box = boxes.reaching(move.shape, move.strides, reach)
+    for span in (lcm(move.unit, CACHE_LINE), 64, 32, 16, 8, 4, 2):
+        *rows, columns = box = boxes.spanning_box(move.shape, move.strides, span)
         if prod(rows) > 1:
             yield box
             continue
         # Stepping along a short row would do much of it twice.
-        if prod(move.shape[:-1]) > 1 and move.shape[-1] < 3 * size:
+        if prod(move.shape[:-1]) > 1 and move.shape[-1] < 3 * columns:
             yield (*rows, move.shape[-1])
-        yield (*rows, 1 << size.bit_length() - 1)
+        yield (*rows, 1 << (columns.bit_length() - 1))
     yield (1,) * len(move.shape)
 
 
-def _fit(move: Move, box: Shape, streaming: bool) -> tuple[Form, list[int]] | None:
-    axes = [axis for axis, size in enumerate(box) if size < move.shape[axis]] or [0]
-    parts = range(len(move.woven))
+def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> FittedMove | None:
+    """The loop whose cell is this box of the move, unless that is too much for one."""
     # The parts of a short row are neighbours, so they share a cell.
-    near = all(abs(ref.step) <= move.unit * prod(box) for ref in move.planes)
-    together = near and move.ways * len(parts) <= MOST_RUNS
-    if prod(box) * move.unit * move.ways * len(parts) ** together > _MOST_BYTES:
+    parts_are_near = all(abs(view.step) <= move.unit * prod(box) for view in move.planes)
+    if parts_are_near and move.ways * move.parts <= MOST_RUNS:
+        parts_of_cells = [range(move.parts)]
+    else:
+        parts_of_cells = [range(part, part + 1) for part in range(move.parts)]
+    if prod(box) * move.unit * move.ways * len(parts_of_cells[0]) > _MOST_CELL_BYTES:
         return None
 
-    terms = [n for ref in move.planes + move.woven for n in (ref.offset, ref.step, *ref.strides)]
-    lane, inner = gcd(8, move.unit, *terms), axes[-1]
-    job = [n for axis in axes for n in (move.shape[axis], box[axis])]
-    cells, streamed = [], LINE * streaming
-    for chosen in [parts] if together else [[part] for part in parts]:
-        pairs = [(part, way) for part in chosen for way in range(move.ways)]
-        woven = [move.woven[part].stepped(way) for part, way in pairs]
-        planes = [move.planes[way].stepped(part) for part, way in pairs if move.planes]
-        sources, targets = (planes, woven) if move.weaving else (woven, planes)
-        bases = {ref.operand: ref.offset for ref in sources + targets}
+    looped = [axis for axis, size in enumerate(box) if size < move.shape[axis]] or [0]
+    distances = [n for view in move.views for n in (view.offset, view.step, *view.strides)]
+    lane_bytes, inner = gcd(8, move.unit, *distances), looped[-1]
+    cells, runs, alignment = [], [], CACHE_LINE if streaming else 0
+    for parts in parts_of_cells:
+        sources, targets = _views_in_cell(move, parts)
+        # Offsets within each operand alone decide the cell, so it is found cached for new lengths.
+        origins = {view.operand: view.offset for view in sources + targets}
         sides = (
-            tuple([Ref(x.operand, x.offset - bases[x.operand], x.strides) for x in side])
+            tuple([View(x.operand, x.offset - origins[x.operand], x.strides) for x in side])
             for side in (sources, targets)
         )
-        if not (found := _cell(*sides, box, move.unit, lane, inner)):
+        if not (found := _gather(next(sides), next(sides), box, move.unit, lane_bytes, inner)):
             return None
-        cell, runs = found
-        cells.append(cell)
-        stores = runs[len(cell.loads) :]
-        for ref, _ in runs:
-            job += ref.operand, bases[ref.operand] + ref.offset, *(ref.strides[k] for k in axes)
-        streamed = min(streamed, _streamed(stores, lane, move.shape, box[inner], axes))
-    return Form(lane, tuple(cells), box[inner], len(axes), streamed), job
+        cells.append(found.cell)
+        for (operand, offset, strides, _), _ in found.loads + found.stores:
+            runs.append(
+                View(operand, origins[operand] + offset, tuple([strides[k] for k in looped]))
+            )
+        allowed = _streaming_alignment(found.stores, lane_bytes, move.shape, box, looped)
+        alignment = min(alignment, allowed)
+    form = LoopForm(lane_bytes, tuple(cells), box[inner], len(looped), alignment, prefetches)
+    return FittedMove(form, [LoopAxis(move.shape[axis], box[axis]) for axis in looped], runs)
 
 
-@functools.lru_cache(CACHED_PLANS)
-def _cell(
-    sources: Sequence[Ref], targets: Sequence[Ref], box: Shape, unit: int, lane: int, inner: int
-) -> tuple[Cell, list[tuple[Ref, int]]] | None:
-    """And its runs. No length comes into it, so a stream of ever new lengths finds it cached."""
-    loads, loaded = _runs(sources, box, unit, lane, _GAP)
-    stores, stored = _runs(targets, box, unit, lane, 0)
-    lengths, runs = tuple([length for _, length in loads]), loads + stores
-    if max(len(loads), len(stores)) > MOST_RUNS or sum(lengths) * lane > _MOST_BYTES:
+def _views_in_cell(move: Move, parts: range) -> tuple[list[View], list[View]]:
+    """The source and the target of each part and way."""
+    woven = [move.woven[part].advance(way) for part in parts for way in range(move.ways)]
+    planes = [plane.advance(part) for part in parts for plane in move.planes]
+    return (planes, woven) if move.weaving else (woven, planes)
+
+
+@_cache.cached(lambda found: 8000 + (40 * found.cell.stored_lanes if found else 0))
+def _gather(
+    sources: Sequence[View],
+    targets: Sequence[View],
+    box: Shape,
+    unit: int,
+    lane_bytes: int,
+    inner_axis: int,
+) -> _Gathering | None:
+    """Which loaded lane each stored one is."""
+    loads, loaded_lanes = _find_runs(sources, box, unit, lane_bytes, _MOST_GAP_BYTES)
+    stores, stored_lanes = _find_runs(targets, box, unit, lane_bytes, 0)
+    load_lengths = tuple([run.lanes for run in loads])
+    if (
+        max(len(loads), len(stores)) > MOST_RUNS
+        or sum(load_lengths) * lane_bytes > _MOST_CELL_BYTES
+    ):
         return None
-    taken = np.zeros(len(stored), np.int64)
-    taken[stored] = loaded if sources else 0
-    ends = np.cumsum([length for _, length in stores[:-1]], dtype=np.int64)
-    lanes = tuple([tuple(own.tolist()) for own in np.split(taken, ends)])
-    dense = tuple([ref.strides[inner] * box[inner] == n * lane for ref, n in runs])
-    return Cell(lengths, lanes, dense), runs
+    taken = np.zeros(len(stored_lanes), np.int64)
+    if sources:
+        taken[stored_lanes] = loaded_lanes
+    store_ends = np.cumsum([run.lanes for run in stores[:-1]], dtype=np.int64)
+    continues = [
+        run.start.strides[inner_axis] * box[inner_axis] == run.lanes * lane_bytes
+        for run in loads + stores
+    ]
+    taken_by_run = tuple([tuple(lanes.tolist()) for lanes in np.split(taken, store_ends)])
+    return _Gathering(Cell(load_lengths, taken_by_run, tuple(continues)), loads, stores)
 
 
-def _streamed(
-    stores: Sequence[tuple[Ref, int]], lane: int, shape: Shape, step: int, axes: Sequence[int]
-) -> int:
-    """A line that gets both kinds of store is very slow, as are part lines in many runs at once."""
-    *outer, inner = axes
-    if any(ref.strides[inner] * step != length * lane for ref, length in stores):
-        return 0
-    row = min([ref.strides[inner] for ref, _ in stores]) * shape[inner]
-    whole = gcd(*(length * lane for _, length in stores))
-    # Whole lines leave a cell of ordinary stores at each end of a row.
-    if len(stores) > 1 and whole % LINE == 0 and row >= 32 * STREAMED_ROW:
-        return LINE
-    even = gcd(whole, *(ref.strides[axis] for ref, _ in stores for axis in outer)) % 16 == 0
-    return 16 if even and len(stores) <= 2 and row >= STREAMED_ROW * len(stores) else 0
+def _find_runs(
+    views: Sequence[View], box: Shape, unit: int, lane_bytes: int, gap: int
+) -> tuple[list[_Run], NDArray[np.int64]]:
+    """The runs that `box` of these views forms; and the number, in them, of each of its lanes.
 
-
-def _runs(
-    refs: Sequence[Ref], box: Sequence[int], unit: int, lane: int, gap: int
-) -> tuple[list[tuple[Ref, int]], NDArray[np.int64]]:
-    """The start and length of each run that these views' boxes form; and each lane's number."""
+    Runs are numbered by the first way that they hold, not by address. So planes in another `order`
+    give the same cell, and differ only in the loop's job.
+    """
     indices = np.indices(box).reshape(len(box), -1)
-    numbers = np.empty((len(refs), prod(box) * unit // lane), np.int64)
-    runs: list[tuple[Ref, int]] = []
-    frames: dict[tuple[int, Shape], list[int]] = {}
-    for index, ref in enumerate(refs):
-        frames.setdefault((ref.operand, ref.strides), []).append(index)
-    for (operand, strides), members in frames.items():
-        within = (np.dot(strides, indices)[:, None] + np.arange(0, unit, lane)).ravel()
-        places = np.add.outer([refs[index].offset for index in members], within)
-        ordered = np.sort(places, None)
-        cuts = np.flatnonzero(np.diff(ordered) > lane + gap) + 1
-        firsts, lasts = ordered[[0, *cuts]], ordered[[*(cuts - 1), -1]]
-        lengths = (lasts - firsts) // lane + 1
-        before = sum([length for _, length in runs]) + lengths.cumsum() - lengths
-        own = firsts.searchsorted(places, "right") - 1
-        numbers[members] = before[own] + (places - firsts[own]) // lane
-        runs += [(Ref(operand, x, strides), n) for x, n in zip(firsts.tolist(), lengths.tolist())]
-    return runs, numbers.ravel()
+    run_of_lane = np.empty((len(views), prod(box) * unit // lane_bytes), np.int64)
+    place_in_run = np.empty_like(run_of_lane)
+    runs: list[_Run] = []
+    together: dict[tuple[int, Shape], list[int]] = {}  # views that may share a run
+    for number, view in enumerate(views):
+        together.setdefault((view.operand, view.strides), []).append(number)
+    for (operand, strides), members in together.items():
+        within_view = (np.dot(strides, indices)[:, None] + np.arange(0, unit, lane_bytes)).ravel()
+        offsets = np.add.outer([views[number].offset for number in members], within_view)
+        ascending = np.sort(offsets, None)
+        breaks = np.flatnonzero(np.diff(ascending) > lane_bytes + gap) + 1
+        firsts, lasts = ascending[[0, *breaks]], ascending[[*(breaks - 1), -1]]
+        holder = firsts.searchsorted(offsets, "right") - 1
+        run_of_lane[members] = len(runs) + holder
+        place_in_run[members] = (offsets - firsts[holder]) // lane_bytes
+        for first, last in zip(firsts.tolist(), lasts.tolist()):
+            runs.append(_Run(View(operand, first, strides), (last - first) // lane_bytes + 1))
+    order = list(dict.fromkeys(run_of_lane.ravel().tolist()))
+    first_lane, count = np.empty(len(runs), np.int64), 0
+    for number in order:
+        first_lane[number] = count
+        count += runs[number].lanes
+    return [runs[number] for number in order], (first_lane[run_of_lane] + place_in_run).ravel()
+
+
+def _streaming_alignment(
+    stores: Sequence[_Run], lane_bytes: int, shape: Shape, box: Shape, looped: Sequence[int]
+) -> int:
+    """At which these stores may be non-temporal; or 0.
+
+    A cache line that gets both kinds of store is very slow, as are part lines in many runs at once.
+    """
+    *outer, inner = looped
+    if any(run.start.strides[inner] * box[inner] != run.lanes * lane_bytes for run in stores):
+        return 0
+    row_bytes = min([run.start.strides[inner] for run in stores]) * shape[inner]
+    run_bytes = gcd(*(run.lanes * lane_bytes for run in stores))
+    # Whole cache lines leave a cell of ordinary stores at each end of a row.
+    if len(stores) > 1 and run_bytes % CACHE_LINE == 0 and row_bytes >= 32 * STREAMED_ROW_BYTES:
+        return CACHE_LINE
+    common = gcd(run_bytes, *(run.start.strides[axis] for run in stores for axis in outer))
+    if common % 16 == 0 and len(stores) <= 2 and row_bytes >= STREAMED_ROW_BYTES * len(stores):
+        return 16
+    return 0

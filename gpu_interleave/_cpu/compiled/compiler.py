@@ -1,26 +1,28 @@
-"""LLVM IR to machine code, by llvmlite. Nothing is kept on disk: a loop takes about 0.01 s."""
+"""LLVM IR to machine code, by llvmlite. Nothing is kept on disk, and no code is ever freed."""
 
+import ctypes
+import hashlib
 import importlib.util
 import mmap
 import os
-from collections.abc import Callable, Sequence
-from itertools import count
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from ... import _cache, _nvtx
 from ..._arguments import warn
-from ..._forks import HELD_OFF
+from ..._forks import FORK_LOCK
 from .. import threads
+from .cells import LoopForm
 
+# Each takes some 30 KiB and a few of the system's 65,530 mappings. Later plans use NumPy's loops.
+MOST_LOOPS = 512
 # LLVM ends the process when it runs out of memory, so this much address space is tried first.
 _LOADING_BYTES, _COMPILING_BYTES = 320 << 20, 32 << 20
 _SWITCHES = "GPU_INTERLEAVE_NO_JIT", "GPU_INTERLEAVE_NO_NUMBA"
 
-# Writes a module, given a prefix for its symbols and the processor's features.
-Source = Callable[[str, Sequence[str]], str]
-
 
 class UnavailableError(Exception):
-    """There is no compiler, or it has failed."""
+    """There is no compiler, or it has failed, or it has made all the loops that it may."""
 
 
 class _Engine:
@@ -28,62 +30,101 @@ class _Engine:
         mmap.mmap(-1, _LOADING_BYTES).close()
         from llvmlite import binding
 
+        from . import driver_ir, loop_ir
+
         binding.check_jit_execution()
         binding.initialize_native_target()
         binding.initialize_native_asmprinter()
-        self.parse, self.numbers = binding.parse_assembly, count()
-        self.features = binding.get_host_cpu_features().flatten().split(",")
-        machine = binding.Target.from_triple(binding.get_process_triple()).create_target_machine(
-            binding.get_host_cpu_name(), ",".join(self.features), jit=True
+        triple, features = binding.get_process_triple(), binding.get_host_cpu_features().flatten()
+        machine = binding.Target.from_triple(triple).create_target_machine(
+            binding.get_host_cpu_name(), features, jit=True
         )
-        self.jit: Any = binding.create_mcjit_compiler(self.parse(""), machine)
+        self._parse, self._loop_ir = binding.parse_assembly, loop_ir
+        self._processor = loop_ir.Processor(triple, features.split(","))
+        self._jit: Any = binding.create_mcjit_compiler(self._parse(""), machine)
+        self._count = 0
+        # ctypes releases the GIL while it runs.
+        signature = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
+        self.driver = signature(self._compile(driver_ir.module))
 
-    def compile(self, source: Source, names: Sequence[str]) -> list[int]:
+    def compile_loop(self, form: LoopForm) -> int:
+        return self._compile(lambda name: self._loop_ir.module(form, self._processor, name))
+
+    def _compile(self, module_named: Callable[[str], str]) -> int:
         mmap.mmap(-1, _COMPILING_BYTES).close()
-        prefix = f"gpu_interleave_{next(self.numbers)}_"
-        module = self.parse(source(prefix, self.features))
-        self.jit.add_module(module)
-        self.jit.finalize_object()
-        addresses = [self.jit.get_function_address(prefix + name) for name in names]
-        self.jit.remove_module(module)
+        self._count += 1
+        name = f"gpu_interleave_{self._count}"
+        module = self._parse(module_named(name))
+        self._jit.add_module(module)
+        self._jit.finalize_object()
+        address: int = self._jit.get_function_address(name)
+        self._jit.remove_module(module)
         module.close()
-        return addresses
+        return address
 
 
 _engine: _Engine | None = None
-_absent = False
+_has_failed = False
+# The address of each loop, by a digest of its form, which may itself be 50 KiB.
+_loops: dict[bytes, int] = {}
 
 
-def enabled() -> bool:
-    return not _absent and all(os.environ.get(name, "") in ("", "0") for name in _SWITCHES)
+def is_enabled() -> bool:
+    return not _has_failed and all(os.environ.get(name, "") in ("", "0") for name in _SWITCHES)
 
 
-def functions(source: Source, *names: str) -> list[int]:
-    """The addresses of those that `source` defines. They last as long as the process."""
-    # An exception in the middle of llvmlite's import, or of its lock, would break it for good.
-    found = threads.unbroken(lambda: _compile(source, names))
-    if isinstance(found, list):
-        return found
-    if found:
-        cause = f"{type(found).__name__}: {found}".partition("\n")[0]
-        warn(
-            f"NumPy's slower loops are used, because llvmlite failed ({cause}); raise any limit on "
-            f"memory, or reinstall the [cpu] extra, or set {_SWITCHES[0]}=1",
-            RuntimeWarning,
-        )
-    raise UnavailableError
+def seconds_to_compile(form: LoopForm) -> float:
+    """Roughly, on a 2.5 GHz EPYC."""
+    runs = sum([len(cell.continues) for cell in form.cells])
+    return 0.008 + 15e-6 * runs * sum([cell.stored_lanes for cell in form.cells])
 
 
-def _compile(source: Source, names: Sequence[str]) -> list[int] | Exception | None:
-    """An exception is given only once; there is none if llvmlite is simply not installed."""
-    global _engine, _absent
-    with HELD_OFF:
+def missing_loops(forms: Iterable[LoopForm]) -> list[LoopForm]:
+    missing = [form for form in forms if _digest(form) not in _loops]
+    if missing and len(_loops) + len(missing) > MOST_LOOPS:
+        raise UnavailableError
+    return missing
+
+
+def loop_address(form: LoopForm) -> int:
+    if _digest(form) not in _loops:
+        # An exception in the middle of llvmlite's import, or of its lock, would break it for good.
+        with _nvtx.named_range("compile"):
+            error = threads.run_uninterrupted(lambda: _compile_loop(form))
+        if error:
+            cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+            warn(
+                f"NumPy's slower loops are used, because llvmlite failed ({cause}); raise any "
+                f"limit on memory, or reinstall the [cpu] extra, or set {_SWITCHES[0]}=1",
+                RuntimeWarning,
+            )
+        if _digest(form) not in _loops:
+            raise UnavailableError
+    return _loops[_digest(form)]
+
+
+def driver() -> Callable[[bytes, bytes], None]:
+    """`run(grid, call)`. It is there once a loop is."""
+    assert _engine is not None
+    return _engine.driver
+
+
+@_cache.cached(lambda _: 1000)  # its cells are counted where they are made
+def _digest(form: LoopForm) -> bytes:
+    return hashlib.sha256(repr(form).encode()).digest()
+
+
+def _compile_loop(form: LoopForm) -> Exception | None:
+    """An exception is returned only once; there is none if llvmlite is simply not installed."""
+    global _engine, _has_failed
+    with FORK_LOCK:
         try:
-            if not _absent and (_engine or importlib.util.find_spec("llvmlite")):
+            if _has_failed or not (_engine or importlib.util.find_spec("llvmlite")):
+                _has_failed = True
+            elif _digest(form) not in _loops:  # another thread may have come first
                 _engine = _engine or _Engine()
-                return _engine.compile(source, names)
+                _loops[_digest(form)] = _engine.compile_loop(form)
         except Exception as error:  # short of memory, an import fails in many ways
-            _absent = True
+            _has_failed = True
             return error
-        _absent = True
-        return None
+    return None

@@ -1,7 +1,7 @@
-"""The IR of one loop: nested over a move's axes, with vector loads, shuffles and vector stores.
+"""The IR of one loop, `loop(job, cursors, step)`: vector loads, shuffles and stores, in a nest.
 
-Every loop's last cell steps back to end with its axis, so there is no scalar tail. The IR names no
-processor: only the width of its vectors is chosen for one.
+Every loop's last cell steps back to end with its axis, so there is no scalar tail. Only the width
+of the vectors, and the fence, are chosen for a processor.
 """
 
 from collections.abc import Sequence
@@ -9,154 +9,208 @@ from contextlib import ExitStack
 from math import gcd
 from typing import NamedTuple
 
-from .cells import LINE, Cell, Form
-from .shuffles import Network, pieces
-from .writer import Value, Writer
+from llvmlite import ir
 
-# How far ahead a streaming loop asks for a lone source. Measured: 1.1 times as fast. With several
-# sources, that far is slower than not asking.
-_AHEAD = 4096
-# In a row of fewer cells, one more to align the stores costs more than it saves.
-ALIGNED_CELLS = 12
+from ..grids import Step
+from . import cells
+from .builder import I32, I64, Builder, RecordReader, Value, i64
+from .cells import CACHE_LINE, Cell, LoopAxis, LoopForm
+from .records import JobHeader, RunHeader
+from .shuffles import Network, vectors_of_run
+
+# How far ahead a streaming loop prefetches a lone source. Measured: 1.1 times as fast. With several
+# sources, that far is slower than not prefetching.
+_PREFETCH_BYTES = 4096
+# Up to so many non-temporal runs are each aligned by themselves, at the price of loading again.
+_MOST_SEPARATE_STORES = 4
+_INTO_L2, _INTO_L1 = 2, 3  # the `locality` of a prefetch
+
+
+class Processor(NamedTuple):
+    triple: str
+    features: Sequence[str]
+
+    def vector_bytes(self, lane_bytes: int) -> int:
+        """The widest vectors within which it can shuffle such lanes cheaply."""
+        if ("+avx512vbmi" if lane_bytes == 1 else "+avx512bw") in self.features:
+            return 64
+        return 32 if "+avx2" in self.features else 16
 
 
 class _Run(NamedTuple):
-    start: str
-    strides: Sequence[Value]
-    size: int  # bytes
+    start: Value
+    strides: Sequence[Value]  # for each loop; a Python int where the form fixes it
+    nbytes: int
 
 
-def module(form: Form, prefix: str, features: Sequence[str]) -> str:
-    """`loop(job, frames, its row of script)`"""
-    w = Writer(f"void @{prefix}loop(ptr %job, ptr %frames, ptr %row)")
-    source, target, frame, offset, halved = (w.read("%row", index) for index in range(1, 6))
-    soon = w("alloca i64")
-    w.do(f"store i64 {w.op('add', w.read('%frames', frame), offset)}, ptr {soon}")
-    words = (w.read("%job", index) for index in range(1, 1 << 16))  # after the loop's own address
-    *outer, (length, _) = [(next(words), next(words)) for _ in range(form.rank)]
-    parts = []
-    for cell in form.cells:
-        runs = []
-        for index, lanes in enumerate([*cell.loads, *map(len, cell.stores)]):
-            frame = w.read("%frames", next(words), "ptr")
-            offset = w.op("add", next(words), source if index < len(cell.loads) else target)
-            strides: list[Value] = [next(words) for _ in range(form.rank)]
-            if cell.dense[index]:
-                strides[-1] = lanes * form.lane // form.step
-            runs.append(_Run(w.at(frame, offset, "i8"), strides, lanes * form.lane))
-        parts.append(runs)
-
-    with ExitStack() as loops:
-        at = [_clamped(w, loops.enter_context(w.loop(0, n, k)), n, k) for n, k in outer]
-        for cell, runs in zip(form.cells, parts):
-            rows = [run._replace(start=_moved(w, run.start, at, run.strides)) for run in runs]
-            groups = _paced(form, cell, rows)
-            firsts = [_first(w, form, own[len(cell.loads)], length) for _, own in groups]
-            stop = w.op("sub", length, firsts[0] if len(groups) == 1 else 1 - form.step)
-            with w.loop(0, stop, form.step) as counter:
-                if form.hinted:
-                    _follow_hint(w, soon, halved, sum(map(len, cell.stores)) * form.lane)
-                for (share, own), first in zip(groups, firsts):
-                    ahead = w.op("add", counter, first)
-                    place = _clamped(
-                        w, w.choose(w.op("icmp slt", ahead, 0), 0, ahead), length, form.step
-                    )
-                    starts = [_moved(w, run.start, [place], run.strides[-1:]) for run in own]
-                    _cell(w, form, share, starts, _vector_bytes(form, features) // form.lane)
-    if form.streamed:
-        w.do("fence seq_cst")  # stores that bypass the cache are otherwise unordered
-    return w.text() + "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)\n!0 = !{i32 1}\n"
+class _PlacedCell(NamedTuple):
+    cell: Cell
+    loads: list[_Run]
+    stores: list[_Run]
 
 
-def _vector_bytes(form: Form, features: Sequence[str]) -> int:
-    """The widest vectors within which the processor can shuffle such lanes cheaply."""
-    if ("+avx512vbmi" if form.lane == 1 else "+avx512bw") in features:
-        return 64
-    return 32 if "+avx2" in features else 16
+def module(form: LoopForm, processor: Processor, name: str) -> str:
+    return _LoopWriter(form, processor, name).write()
 
 
-def _clamped(w: Writer, index: str, length: str, step: Value) -> str:
-    last = w.op("sub", length, step)
-    return w.choose(w.op("icmp slt", index, last), index, last)
+class _LoopWriter:
+    def __init__(self, form: LoopForm, processor: Processor, name: str) -> None:
+        self.b = b = Builder(name, pointers=3)
+        self.form, self.processor = form, processor
+        self.vector_lanes = processor.vector_bytes(form.lane_bytes) // form.lane_bytes
+        job, self.cursors, step = b.function.args
+        self.job, self.step = RecordReader(b, job), RecordReader(b, step).record(Step)
+        self.next_prefetch = b.stack_words(1)
 
+    def write(self) -> str:
+        b, step = self.b, self.step
+        first_prefetch = b.add(b.read(self.cursors, step.prefetch_cursor), step.prefetch_offset)
+        b.write(first_prefetch, self.next_prefetch)
+        self.job.record(JobHeader)
+        *outer, inner = [self.job.record(LoopAxis) for _ in range(self.form.depth)]
+        placed_cells = [self._read_runs(cell) for cell in self.form.cells]
+        with ExitStack() as nest:
+            indices = []
+            for length, size in outer:
+                index = nest.enter_context(b.for_range(0, length, size))
+                indices.append(b.minimum(index, b.sub(length, size)))
+            for cell, loads, stores in placed_cells:
+                loads, stores = (
+                    [self._advance(x, indices) for x in runs] for runs in (loads, stores)
+                )
+                self._row(_PlacedCell(cell, loads, stores), inner.length)
+        if self.form.streaming_alignment:
+            self._fence()
+        return b.finish()
 
-def _moved(w: Writer, start: str, indices: Sequence[str], strides: Sequence[Value]) -> str:
-    for index, stride in zip(indices, strides):
-        start = w.at(start, w.op("mul", index, stride), "i8")
-    return start
+    def _read_runs(self, cell: Cell) -> _PlacedCell:
+        b, form, runs = self.b, self.form, []
+        for number, lanes in enumerate([*cell.loads, *map(len, cell.stores)]):
+            header, strides = self.job.record(RunHeader), self.job.words(form.depth)
+            shift = self.step.source_offset if number < len(cell.loads) else self.step.target_offset
+            start = b.byte_at(
+                b.to_pointer(b.read(self.cursors, header.cursor)), b.add(header.offset, shift)
+            )
+            if cell.continues[number]:
+                strides[-1] = lanes * form.lane_bytes // form.inner_step
+            runs.append(_Run(start, strides, lanes * form.lane_bytes))
+        return _PlacedCell(cell, runs[: len(cell.loads)], runs[len(cell.loads) :])
 
+    def _advance(self, run: _Run, indices: Sequence[Value]) -> _Run:
+        """By these indices of its outermost remaining loops."""
+        start = run.start
+        for index, stride in zip(indices, run.strides):
+            start = self.b.byte_at(start, self.b.mul(index, i64(stride)))
+        return _Run(start, run.strides[len(indices) :], run.nbytes)
 
-def _paced(form: Form, cell: Cell, runs: Sequence[_Run]) -> list[tuple[Cell, Sequence[_Run]]]:
-    """The cell; or one for each of a few streamed stores, since each is aligned differently."""
-    if form.streamed < LINE or len(cell.stores) > 4:
-        return [(cell, runs)]
-    count = len(cell.loads)
-    # Only the first asks for the sources ahead.
-    return [
-        (Cell(cell.loads, (taken,), (False,) * count if k else cell.dense), [*runs[:count], run])
-        for k, (taken, run) in enumerate(zip(cell.stores, runs[count:]))
-    ]
+    def _row(self, placed: _PlacedCell, length: Value) -> None:
+        """The innermost loop. It starts before the row, so that whole steps align the stores."""
+        b, size = self.b, self.form.inner_step
+        groups = self._split_stores(placed)
+        leads = [self._aligning_start(group.stores[0], length) for group in groups]
+        stop = b.sub(length, i64(leads[0] if len(groups) == 1 else 1 - size))
+        with b.for_range(0, stop, size) as counter:
+            if self.form.prefetches:
+                self._prefetch_for_later_step(placed.cell.stored_lanes * self.form.lane_bytes)
+            for (cell, loads, stores), lead in zip(groups, leads):
+                index = b.maximum(b.add(counter, i64(lead)), 0)
+                index = b.minimum(index, b.sub(length, i64(size)))
+                loaded = self._load(cell, [self._advance(run, [index]).start for run in loads])
+                targets = [self._advance(run, [index]).start for run in stores]
+                for start, taken, vectors in zip(targets, cell.stores, self._shuffle(cell, loaded)):
+                    self._store(start, len(taken), vectors)
 
-
-def _first(w: Writer, form: Form, run: _Run, length: str) -> Value:
-    """An index, at most 0, from which whole steps align `run` on cache lines, if any can."""
-    stride = run.strides[-1]
-    if form.streamed == 16 or not isinstance(stride, int) or run.size % LINE:
-        return 0
-    common = gcd(stride, LINE)
-    period = LINE // common
-    past = w.op("udiv", w(f"ptrtoint ptr {run.start} to i64"), common)
-    back = w.op("and", w.op("mul", past, pow(stride // common, -1, period)), period - 1)
-    worthwhile = w.op("icmp sge", length, ALIGNED_CELLS * form.step)
-    return w.choose(worthwhile, w.op("sub", 0, back), 0)
-
-
-def _follow_hint(w: Writer, soon: str, halved: str, size: int) -> None:
-    """Measured: it makes cycles of 8 KiB twice as fast."""
-    start = w.read(soon, 0, "ptr")
-    for at in range(0, size, LINE):
-        _prefetch(w, w.at(start, w.op("lshr", at, halved), "i8"), 2)
-    w.do(f"store ptr {w.at(start, w.op('lshr', size, halved), 'i8')}, ptr {soon}")
-
-
-def _prefetch(w: Writer, pointer: str, locality: int) -> None:
-    w.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 {locality}, i32 1)")
-
-
-def _cell(w: Writer, form: Form, cell: Cell, starts: Sequence[str], widest: int) -> None:
-    def kind(width: int) -> str:
-        return f"<{width} x i{8 * form.lane}>"
-
-    def pointer(start: str, lanes: int) -> str:
-        return w.at(start, lanes * form.lane, "i8")
-
-    vectors = []
-    for start, length, dense in zip(starts, cell.loads, cell.dense):
-        for at, width in pieces(length, widest):
-            vectors.append(w(f"load {kind(width)}, ptr {pointer(start, at)}, align 1"))
-        for at in range(0, length * form.lane * (dense and form.streamed > 0), LINE):
-            _prefetch(w, w.at(start, max(4 * LINE, _AHEAD // len(cell.loads) ** 2) + at, "i8"), 3)
-    values = [["zeroinitializer"] * len(taken) for taken in cell.stores]
-    if cell.loads:
-        network = Network.cheapest(cell, widest)
-        for a, b, mask in network.shuffles:
-            both = ", ".join([f"{kind(network.widths[k])} {vectors[k]}" for k in (a, b)])
-            lanes = ", ".join([f"i32 {'poison' if lane is None else lane}" for lane in mask])
-            vectors.append(w(f"shufflevector {both}, <{len(mask)} x i32> <{lanes}>"))
-        values = [[vectors[k] for k in own] for own in network.stored]
-
-    for start, taken, own in zip(starts[len(cell.loads) :], cell.stores, values):
-        stores = [
-            f"store {kind(width)} {value}, ptr {pointer(start, at)}"
-            for value, (at, width) in zip(own, pieces(len(taken), widest))
+    def _split_stores(self, placed: _PlacedCell) -> list[_PlacedCell]:
+        """The cell; or one for each of a few non-temporal runs, as each is aligned differently."""
+        cell, loads, stores = placed
+        if self.form.streaming_alignment < CACHE_LINE or len(stores) > _MOST_SEPARATE_STORES:
+            return [placed]
+        not_prefetched = (False,) * len(loads)  # the first has done that
+        return [
+            _PlacedCell(
+                Cell(cell.loads, (taken,), not_prefetched if k else cell.continues), loads, [run]
+            )
+            for k, (taken, run) in enumerate(zip(cell.stores, stores))
         ]
-        cached = [f"{store}, align 1" for store in stores]
-        if not form.streamed:
-            w.do(*cached)
-            continue
-        past = w.op("and", w(f"ptrtoint ptr {start} to i64"), form.streamed - 1)
-        alignment = min(form.streamed, widest * form.lane)
-        with w.when(w.op("icmp eq", past, 0)):
-            w.do(*(f"{store}, align {alignment}, !nontemporal !0" for store in stores))
-        with w.when(w.op("icmp ne", past, 0)):
-            w.do(*cached)
+
+    def _aligning_start(self, run: _Run, length: Value) -> Value:
+        """An index, at most 0, from which whole steps put `run` on cache lines, if any can."""
+        b, stride = self.b, run.strides[-1]
+        if (
+            self.form.streaming_alignment == 16
+            or not isinstance(stride, int)
+            or run.nbytes % CACHE_LINE
+        ):
+            return 0
+        # Solve start - back * stride = 0, modulo a cache line.
+        common = gcd(stride, CACHE_LINE)
+        modulus = CACHE_LINE // common
+        start = b.udiv(b.ptrtoint(run.start, I64), i64(common))
+        back = b.and_(b.mul(start, i64(pow(stride // common, -1, modulus))), i64(modulus - 1))
+        too_short = b.less(length, cells.LEAST_CELLS_TO_ALIGN * self.form.inner_step)
+        return b.select(too_short, i64(0), b.neg(back))
+
+    def _vector_type(self, lanes: int) -> Value:
+        return ir.VectorType(ir.IntType(8 * self.form.lane_bytes), lanes)
+
+    def _load(self, cell: Cell, starts: Sequence[Value]) -> list[Value]:
+        b, lane_bytes, vectors = self.b, self.form.lane_bytes, []
+        for start, lanes, continues in zip(starts, cell.loads, cell.continues):
+            for first, width in vectors_of_run(lanes, self.vector_lanes):
+                pointer = b.byte_at(start, first * lane_bytes)
+                vectors.append(b.load(pointer, typ=self._vector_type(width), align=1))
+            if continues and self.form.streaming_alignment:
+                ahead = max(4 * CACHE_LINE, _PREFETCH_BYTES // len(cell.loads) ** 2)
+                for offset in range(0, lanes * lane_bytes, CACHE_LINE):
+                    self._prefetch(b.byte_at(start, ahead + offset), _INTO_L1)
+        return vectors
+
+    def _shuffle(self, cell: Cell, vectors: list[Value]) -> list[list[Value]]:
+        """The vectors of each stored run."""
+        if not cell.loads:
+            runs = [vectors_of_run(len(taken), self.vector_lanes) for taken in cell.stores]
+            return [[ir.Constant(self._vector_type(x.width), None) for x in run] for run in runs]
+        network = Network.cheapest(cell, self.vector_lanes)
+        for first, second, mask in network.shuffles:
+            vectors.append(self.b.shuffle(vectors[first], vectors[second], mask))
+        return [[vectors[number] for number in run] for run in network.stored]
+
+    def _store(self, start: Value, lanes: int, vectors: Sequence[Value]) -> None:
+        b, alignment = self.b, self.form.streaming_alignment
+        offsets = [x.first * self.form.lane_bytes for x in vectors_of_run(lanes, self.vector_lanes)]
+        stores = [(vector, b.byte_at(start, offset)) for vector, offset in zip(vectors, offsets)]
+        if not alignment:
+            for vector, pointer in stores:
+                b.store(vector, pointer, align=1)
+            return
+        misalignment = b.and_(b.ptrtoint(start, I64), i64(alignment - 1))
+        with b.if_else(b.icmp_unsigned("==", misalignment, i64(0))) as (aligned, misaligned):
+            with aligned:
+                known = min(alignment, self.vector_lanes * self.form.lane_bytes)
+                for vector, pointer in stores:
+                    store = b.store(vector, pointer, align=known)
+                    store.set_metadata("nontemporal", b.module.add_metadata([ir.Constant(I32, 1)]))
+            with misaligned:
+                for vector, pointer in stores:
+                    b.store(vector, pointer, align=1)
+
+    def _prefetch_for_later_step(self, cell_bytes: int) -> None:
+        """Measured: it makes cycles of 8 KiB twice as fast."""
+        b, shift = self.b, self.step.prefetch_shift
+        address = b.read(self.next_prefetch)
+        for offset in range(0, cell_bytes, CACHE_LINE):
+            self._prefetch(b.to_pointer(b.add(address, b.lshr(i64(offset), shift))), _INTO_L2)
+        b.write(b.add(address, b.lshr(i64(cell_bytes), shift)), self.next_prefetch)
+
+    def _prefetch(self, pointer: Value, locality: int) -> None:
+        for_reading, data_cache = 0, 1
+        options = [ir.Constant(I32, n) for n in (for_reading, locality, data_cache)]
+        self.b.call_intrinsic("llvm.prefetch.p0", pointer, *options)
+
+    def _fence(self) -> None:
+        """Non-temporal stores are otherwise unordered, so another thread could miss them."""
+        if self.processor.triple.startswith("x86_64"):
+            # LLVM's own fence may become a locked instruction, which promises nothing of them.
+            self.b.call_intrinsic("llvm.x86.sse.sfence")
+        else:
+            self.b.fence("seq_cst")

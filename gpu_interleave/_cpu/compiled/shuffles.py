@@ -5,103 +5,124 @@ Merging the runs in pairs, as a merge sort does, costs n log n; so does splittin
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import accumulate, chain
+from itertools import accumulate, chain, pairwise
+from typing import NamedTuple
 
 from .cells import Cell
 
-# Where each stored lane, by its number, can be found for now: (vector, lane).
-_Pool = dict[int, tuple[int, int]]
+
+class Vector(NamedTuple):
+    """Of a run, in lanes."""
+
+    first: int
+    width: int
 
 
-def pieces(length: int, widest: int) -> list[tuple[int, int]]:
-    """The (start, width) of vectors that cover a run. The last may step back over the others."""
-    width = min(widest, 1 << length.bit_length() - 1)
-    found = [(start, width) for start in range(0, length - width + 1, width)]
-    if rest := length % width:
-        last = 1 << (rest - 1).bit_length()
-        found.append((length - last, last))
-    return found
+class Shuffle(NamedTuple):
+    first: int
+    second: int
+    mask: Sequence[int | None]  # lanes of the two vectors, end to end; None is any
+
+
+class _Place(NamedTuple):
+    vector: int
+    lane: int
+
+
+_NOWHERE = _Place(-1, 0)
+
+
+def vectors_of_run(lanes: int, widest: int) -> list[Vector]:
+    """Those that cover a run, each a power of two wide. The last may step back over the others."""
+    width = min(widest, 1 << (lanes.bit_length() - 1))
+    vectors = [Vector(first, width) for first in range(0, lanes - width + 1, width)]
+    if rest := lanes % width:
+        last_width = 1 << (rest - 1).bit_length()
+        vectors.append(Vector(lanes - last_width, last_width))
+    return vectors
 
 
 class Network:
-    """Vectors are numbered: first the pieces of the loads, then the result of each shuffle."""
+    """Vectors are numbered: first those that are loaded, then the result of each shuffle."""
 
-    def __init__(self, cell: Cell, widest: int, staged: bool) -> None:
-        self.widest = widest
-        self.widths: list[int] = []
-        self.shuffles: list[tuple[int, int, Sequence[int | None]]] = []
-        self.sources = [*chain(*cell.stores)]
-        places: _Pool = {}
-        for first, length in zip(accumulate(cell.loads, initial=0), cell.loads):
-            for start, width in pieces(length, widest):
+    def __init__(self, cell: Cell, widest: int, in_stages: bool) -> None:
+        self._widest = widest
+        self._widths: list[int] = []
+        self.shuffles: list[Shuffle] = []
+        loaded: dict[int, _Place] = {}
+        for start, lanes in zip(accumulate(cell.loads, initial=0), cell.loads):
+            for first, width in vectors_of_run(lanes, widest):
                 for lane in range(width):
-                    places.setdefault(first + start + lane, (len(self.widths), lane))
-                self.widths.append(width)
-        pool = dict(enumerate([places[source] for source in self.sources]))
-        ends = [*accumulate(map(len, cell.stores), initial=0)]
-        runs = [range(*ends[k : k + 2]) for k in range(len(cell.stores))]
-        if staged and len(cell.loads) >= len(runs):
-            owners = [run for run, length in enumerate(cell.loads) for _ in range(length)]
-            groups: list[list[int]] = [[] for _ in cell.loads]
-            for number, source in enumerate(self.sources):
-                groups[owners[source]].append(number)
-            self._merge(pool, groups)
-        elif staged:
-            self._split(pool, runs)
-        # The vector for each piece of each store.
+                    loaded.setdefault(start + first + lane, _Place(len(self._widths), lane))
+                self._widths.append(width)
+        # For each stored lane: which loaded lane it is, and where that can be found for now.
+        self._sources = [*chain(*cell.stores)]
+        self._places = [loaded[source] for source in self._sources]
+
+        runs = [range(*ends) for ends in pairwise(accumulate(map(len, cell.stores), initial=0))]
+        if in_stages and len(cell.loads) >= len(runs):
+            load_of_lane = [load for load, lanes in enumerate(cell.loads) for _ in range(lanes)]
+            by_load: list[list[int]] = [[] for _ in cell.loads]
+            for stored, source in enumerate(self._sources):
+                by_load[load_of_lane[source]].append(stored)
+            self._merge(by_load)
+        elif in_stages:
+            self._split(runs)
+        # The vectors of each stored run.
         self.stored = [
-            [self._gather(pool, run[at : at + width]) for at, width in pieces(len(run), widest)]
+            [self._gather(run[first : first + n]) for first, n in vectors_of_run(len(run), widest)]
             for run in runs
         ]
 
     @classmethod
     def cheapest(cls, cell: Cell, widest: int) -> "Network":
-        both = [cls(cell, widest, staged) for staged in (False, True)]
+        both = [cls(cell, widest, in_stages) for in_stages in (False, True)]
         return min(both, key=lambda network: len(network.shuffles))
 
-    def _merge(self, pool: _Pool, groups: Sequence[Sequence[int]]) -> None:
+    def _merge(self, groups: Sequence[Sequence[int]]) -> None:
         for half in _halves(groups):
-            self._merge(pool, half)
-            self._pack(pool, sorted(chain(*half)))
+            self._merge(half)
+            self._pack(sorted(chain(*half)))
 
-    def _split(self, pool: _Pool, groups: Sequence[Sequence[int]]) -> None:
+    def _split(self, groups: Sequence[Sequence[int]]) -> None:
         for half in _halves(groups):
-            self._pack(pool, sorted(chain(*half), key=self.sources.__getitem__))
-            self._split(pool, half)
+            self._pack(sorted(chain(*half), key=self._sources.__getitem__))
+            self._split(half)
 
-    def _pack(self, pool: _Pool, numbers: Sequence[int]) -> None:
-        """Bring these lanes together, in this order."""
-        for start in range(0, len(numbers), self.widest):
-            own = numbers[start : start + self.widest]
-            vector = self._gather(pool, own)
-            pool.update({number: (vector, lane) for lane, number in enumerate(own)})
+    def _pack(self, stored_lanes: Sequence[int]) -> None:
+        """Bring these together in vectors, in this order."""
+        for start in range(0, len(stored_lanes), self._widest):
+            some = stored_lanes[start : start + self._widest]
+            vector = self._gather(some)
+            for lane, stored in enumerate(some):
+                self._places[stored] = _Place(vector, lane)
 
-    def _gather(self, pool: _Pool, numbers: Sequence[int]) -> int:
-        width = 1 << (len(numbers) - 1).bit_length()
-        wanted = [*(pool[number] for number in numbers), *[(-1, 0)] * (width - len(numbers))]
-        first, *others = dict.fromkeys([vector for vector, _ in wanted[: len(numbers)]])
-        if self.widths[first] == width and wanted == [(first, lane) for lane in range(width)]:
-            return first
-        for other in others or [first]:
+    def _gather(self, stored_lanes: Sequence[int]) -> int:
+        """A vector of these, in this order. It takes a shuffle for each further vector drawn on."""
+        width = 1 << (len(stored_lanes) - 1).bit_length()
+        wanted = [self._places[stored] for stored in stored_lanes]
+        result, *others = dict.fromkeys([place.vector for place in wanted])
+        wanted += [_NOWHERE] * (width - len(wanted))
+        if self._widths[result] == width and wanted == [(result, lane) for lane in range(width)]:
+            return result
+        for other in others or [result]:
             # Both operands of a shuffle have one width.
-            common = max(self.widths[first], self.widths[other])
-            starts = {other: common, first: 0}
-            mask = [starts[x] + lane if x in starts else None for x, lane in wanted]
-            first = self._shuffle(self._widened(first, common), self._widened(other, common), mask)
-            wanted = [
-                (first, k) if x in starts else (x, lane) for k, (x, lane) in enumerate(wanted)
-            ]
-        return first
+            common = max(self._widths[result], self._widths[other])
+            starts = {other: common, result: 0}
+            mask = [starts[x.vector] + x.lane if x.vector in starts else None for x in wanted]
+            result = self._shuffle(self._widen(result, common), self._widen(other, common), mask)
+            wanted = [_Place(result, k) if x.vector in starts else x for k, x in enumerate(wanted)]
+        return result
 
-    def _widened(self, vector: int, width: int) -> int:
-        spare = width - self.widths[vector]
-        mask = [*range(self.widths[vector]), *[None] * spare]
+    def _widen(self, vector: int, width: int) -> int:
+        spare = width - self._widths[vector]
+        mask = [*range(self._widths[vector]), *[None] * spare]
         return self._shuffle(vector, vector, mask) if spare else vector
 
     def _shuffle(self, first: int, second: int, mask: Sequence[int | None]) -> int:
-        self.shuffles.append((first, second, mask))
-        self.widths.append(len(mask))
-        return len(self.widths) - 1
+        self.shuffles.append(Shuffle(first, second, mask))
+        self._widths.append(len(mask))
+        return len(self._widths) - 1
 
 
 def _halves(groups: Sequence[Sequence[int]]) -> Iterable[Sequence[Sequence[int]]]:

@@ -1,0 +1,16 @@
+"""The one rule for planning a shape, loading LLVM and compiling a loop: spend what has been earned.
+
+Each costs time once and saves some on later calls, which may never come. So it is put off until the
+plainer way has taken as long as it would cost. That is never worse than twice the best choice.
+"""
+
+
+class Budget:
+    """Times are estimates, so the same calls take the same route on every machine and every run."""
+
+    seconds = 0.0  # that the plainer way has taken so far
+
+    def affords(self, cost: float, this_call: float) -> bool:
+        """Count what this call would take the plainer way; then, whether `cost` has been earned."""
+        self.seconds += this_call
+        return self.seconds >= cost

@@ -1,0 +1,50 @@
+"""CuPy arrays: by address, on the arrays' device and its current stream."""
+
+from collections.abc import Sequence
+from math import prod
+from operator import attrgetter
+
+import cupy
+
+from .._cuda.device import on_device
+from .._cuda.launch import Queue
+from .._plan.ops import Entry
+from .._run import by_address
+from .._run.prepared import Memory
+from .._types import Results, Shape
+from .numpy import layout_of
+
+NAME = "CuPy"
+
+# Scratch that a graph has captured. The pool knows nothing of graphs, and would hand it to another
+# array for every replay to overwrite. Nothing tells us when a graph dies, so it is kept for ever.
+_captured: list[cupy.ndarray] = []
+
+
+def _empty(shape: Shape, like: cupy.ndarray) -> cupy.ndarray:
+    """CuPy wraps memory in any dtype, but allocates none that is big-endian, a date or a string."""
+    return cupy.ndarray(shape, like.dtype, cupy.cuda.alloc(prod(shape) * like.itemsize))
+
+
+def _scratch(size: int, like: cupy.ndarray) -> cupy.ndarray:
+    device = like.data.device_id
+    buffer = on_device(device, cupy.ndarray, size, "u1")
+    if cupy.cuda.get_current_stream(device).is_capturing():
+        _captured.append(buffer)
+    return buffer
+
+
+MEMORY = Memory[cupy.ndarray](
+    describe=attrgetter("shape", "strides", "dtype", "data.device_id"),
+    layout=layout_of,
+    address=attrgetter("data.ptr"),
+    empty=_empty,
+    scratch=_scratch,
+    primitives=lambda _: None,  # its own operations are a launch each
+)
+
+
+def run(entries: Sequence[Entry]) -> Results:
+    device = entries[0].inputs[0].data.device_id
+    queue = Queue(device, cupy.cuda.get_current_stream(device))
+    return on_device(device, by_address.run, MEMORY, queue, entries)

@@ -1,0 +1,107 @@
+"""NumPy arrays: by address on the CPU."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from .._addresses import address_of, opaque_dtype
+from .._cpu import executor
+from .._layouts import Layout
+from .._plan.ops import Entry
+from .._plan.primitives import Primitives
+from .._run import by_address, checks
+from .._run.prepared import Description, Memory
+from .._types import HostArray, Results, Shape
+
+NAME = "NumPy"
+
+# A formula splits axes, and NumPy allows 64.
+_MOST_FORMULA_AXES = 24
+# NumPy spends about 10 ns starting each row, so rows this short are copied a column at a time.
+_SHORT_ROW, _MANY_ROWS = 4, 128
+
+
+class _Primitives(Primitives):
+    """Each result owns its data, as a planned one does, and keeps its byte order."""
+
+    def reshape(self, x: Any, shape: Shape) -> Any:
+        return x.reshape(shape)
+
+    def permute(self, x: Any, axes: Shape) -> Any:
+        return x.transpose(axes)
+
+    def copy(self, x: Any, shape: Shape) -> Any:
+        if x.shape == shape:
+            return x.copy()
+        x = x.squeeze()
+        if x.size > _MANY_ROWS * _SHORT_ROW and x.shape[-1] <= _SHORT_ROW:
+            return self.stack([x[..., k] for k in range(x.shape[-1])], x.ndim - 1, shape)
+        return self.finish(x.copy(), shape)
+
+    def stack(self, arrays: Sequence[Any], axis: int, shape: Shape) -> Any:
+        each, before = arrays[0].shape, (slice(None),) * axis
+        new = np.empty(shape, arrays[0].dtype)
+        stacked: Any = new.reshape((*each[:axis], len(arrays), *each[axis:]))
+        for index, x in enumerate(arrays):
+            stacked[(*before, index)] = x
+        return new
+
+    def concat(self, arrays: Sequence[Any], axis: int, shape: Shape) -> Any:
+        return self.finish(np.concatenate(arrays, axis, dtype=arrays[0].dtype), shape)
+
+    def finish(self, new: Any, shape: Shape) -> Any:
+        new = np.ascontiguousarray(new)
+        new.resize(shape, refcheck=False)  # the size stays, so nothing moves
+        return new
+
+    def pad(self, region: Any, tile: Any) -> Any:
+        new = np.zeros(tile.shape, tile.dtype)
+        self.assign(new, region)
+        return new
+
+    def as_bits(self, x: Any) -> Any:
+        # A record is copied field by field, without its padding; a subclass may index otherwise.
+        if type(x) is np.ndarray and x.dtype.names is None:
+            return x
+        return np.asarray(x).view(opaque_dtype(x.itemsize))
+
+    def from_bits(self, new: Any, dtype: Any) -> Any:
+        typed = np.empty(new.shape, dtype)
+        self.assign(typed, new)
+        return typed
+
+    def assign(self, target: Any, result: Any) -> None:
+        dtype = opaque_dtype(result.itemsize)
+        super().assign(np.asarray(target).view(dtype), result.view(dtype))
+
+
+_PRIMITIVES = _Primitives(np)
+
+
+def layout_of(description: Description) -> Layout:
+    """For CuPy's arrays too."""
+    shape, strides, dtype, _ = description
+    return Layout(shape, strides, dtype.itemsize)
+
+
+def _primitives(description: Description) -> Primitives | None:
+    shape, _, dtype, _ = description
+    return _PRIMITIVES if len(shape) <= _MOST_FORMULA_AXES and dtype.itemsize else None
+
+
+MEMORY = Memory[HostArray](
+    describe=attrgetter("shape", "strides", "dtype", "device"),
+    layout=layout_of,
+    address=address_of,
+    empty=lambda shape, like: np.empty(shape, like.dtype),
+    scratch=lambda size, _: np.empty(size, np.uint8),
+    primitives=_primitives,
+)
+_is_writable = attrgetter("flags.writeable")
+
+
+def run(entries: Sequence[Entry]) -> Results:
+    checks.check_writable(entries, _is_writable)
+    return by_address.run(MEMORY, executor, entries)

@@ -1,0 +1,1 @@
+"""Objects that belong to no array library, read as NumPy or CuPy arrays."""

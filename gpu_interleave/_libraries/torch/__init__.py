@@ -1,0 +1,1 @@
+"""torch tensors. `adapter.py` decides which way a call takes."""

@@ -1,0 +1,79 @@
+"""Which way a call on torch tensors takes.
+
+| When                                            | It runs                                  |
+| ----------------------------------------------- | ---------------------------------------- |
+| ordinary tensors, and nothing is watching       | by address (`eager.py`)                  |
+| `out`, under a compiler or tracer               | as one operator (`operator.py`)          |
+| `torch.fx.symbolic_trace`                       | as one node of the graph (`symbolic.py`) |
+| a `DTensor`                                     | on its shards (`sharded.py`)             |
+| anything else                                   | by torch's own operations                |
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+from ..._plan.ops import Entry
+from ..._run import by_formula, checks
+from ..._types import Results
+from . import eager, kinds, refusals, symbolic
+from .memory import MEMORY, overlaps_of
+from .primitives import PRIMITIVES, assign_behind_barrier
+
+NAME = "torch"
+TENSOR = torch.Tensor
+
+__all__ = ["MEMORY", "NAME", "TENSOR", "run"]
+
+
+def run(entries: Sequence[Entry]) -> Results:
+    if torch.compiler.is_compiling():
+        return _run_checked(entries, watched=True)
+    if not torch.autograd._profiler_enabled():
+        return _run_uncompiled(entries)
+    suffix = "_batch" if len(entries) > 1 else ""
+    with torch.profiler.record_function(f"gpu_interleave::{entries[0].op.name}{suffix}"):
+        return _run_uncompiled(entries)
+
+
+def _run_uncompiled(entries: Sequence[Entry]) -> Results:
+    watched = kinds.is_dispatcher_watched()
+    if not watched and kinds.are_ordinary(entries):
+        return eager.run(entries, run)
+    if any(isinstance(x, torch.fx.Proxy) for x in kinds.tensors_of(entries)):
+        return symbolic.record(entries, replay)
+    return _run_checked(entries, watched)
+
+
+def replay(text: str, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor]) -> Results:
+    """What a symbolically traced graph calls."""
+    return run(symbolic.decode(text, inputs, out))
+
+
+def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
+    """`watched` says that a compiler, a tracer or a transform must see what the call does."""
+    checks.check_entries(entries, refusals.device_of)
+    refusals.check_scales(entries)
+    tensors = kinds.tensors_of(entries)
+    writing = [entry for entry in entries if entry.out]
+    if writing:
+        refusals.check_autograd_allows_out(writing)
+    if any(hasattr(x, "device_mesh") for x in tensors):
+        from . import sharded
+
+        return sharded.run(entries, run)
+    if not watched:
+        if all(map(kinds.has_ordinary_memory, tensors)):  # subclasses that only add attributes
+            return eager.run(entries, run)
+        return by_formula.run(PRIMITIVES, entries, overlaps_of)
+
+    results = [x.out or by_formula.compute(PRIMITIVES, x.op, x.inputs) for x in entries]
+    if writing and kinds.can_use_operator(tensors):
+        from . import operator
+
+        operator.write(writing)
+    elif writing:
+        overlaps_of(writing)  # for its refusals
+        filled = [x for entry in writing for x in by_formula.compute_filled(PRIMITIVES, entry)]
+        assign_behind_barrier([x for entry in writing for x in entry.out], filled)
+    return results

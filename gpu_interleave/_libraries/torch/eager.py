@@ -1,0 +1,107 @@
+"""Ordinary tensors: by address, on the CPU or on torch's current CUDA stream."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+from ..._arguments import warn
+from ..._cpu import executor
+from ..._cuda import probe
+from ..._cuda.device import on_device
+from ..._cuda.launch import Queue
+from ..._plan.ops import Entry
+from ..._run import by_address, by_formula, checks
+from ..._run.prepared import look_up
+from ..._types import Results
+from . import autograd, refusals
+from .memory import MEMORY, overlaps_of
+from .primitives import PRIMITIVES
+
+
+def run(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
+    """With autograd. Gradients may be tensors of any kind, so `run_backward` is given them."""
+    writing, needs_grad = [], False
+    for entry in entries:
+        if entry.out:
+            writing.append(entry)
+        for x in entry.inputs:
+            needs_grad = needs_grad or x.requires_grad
+    if writing:
+        refusals.check_autograd_allows_out(writing)
+    if refusals.is_forward_mode_on():
+        return run_by_torch(entries)
+    if not (needs_grad and torch.is_grad_enabled()):
+        results = move(entries)
+    else:
+        results = _run_with_gradients(entries, run_backward)
+    for entry in writing:
+        torch.autograd.graph.increment_version(entry.out)
+    return results
+
+
+def _run_with_gradients(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
+    """One node for each entry, so that a backward pass through one leaves the others alone."""
+    results, writing = [], []
+    for entry, call in zip(entries, look_up(MEMORY, entries)):
+        if entry.out:
+            results.append(entry.out)
+            writing.append(entry)
+        elif call.primitives and call.formula_seconds < call.planning_seconds:
+            # torch differentiates a formula for free; a node of ours costs more than a small one.
+            results.append(by_formula.compute(call.primitives, entry.op, entry.inputs))
+        else:
+            results.append(autograd.Reorder.apply(move, run_backward, entry.op, *entry.inputs))
+    if writing:
+        move(writing)
+    return results
+
+
+def move(entries: Sequence[Entry]) -> Results:
+    """The bytes alone, with no autograd."""
+    first = entries[0].inputs[0]
+    if first.is_cpu:
+        return by_address.run(MEMORY, executor, entries)
+    device = first.device.index
+    if not _has_kernels(device):
+        return run_by_torch(entries)
+    queue = Queue(device, _cupy_stream(torch.cuda.current_stream(device).cuda_stream, device))
+    return on_device(device, by_address.run, MEMORY, queue, entries)
+
+
+def run_by_torch(entries: Sequence[Entry]) -> Results:
+    checks.check_entries(entries, refusals.device_of)
+    return by_formula.run(PRIMITIVES, entries, overlaps_of)
+
+
+@functools.cache
+def _has_kernels(device: int) -> bool:
+    if torch.version.hip:  # ROCm calls itself CUDA
+        return False
+    extra = f"its [cuda{(torch.version.cuda or '13')[:2]}] extra, which matches torch's CUDA"
+    try:
+        probe.load_kernel(probe.usable_cupy(extra), device, extra)
+    except RuntimeError as error:
+        _warn_once(f"CUDA tensors use torch's own, slower operations, because {error}")
+        return False
+    return True
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warn(message, RuntimeWarning)
+
+
+class _ForeignStream(NamedTuple):
+    handle: int
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+@functools.lru_cache(256)
+def _cupy_stream(handle: int, device: int) -> object:
+    import cupy
+
+    return on_device(device, cupy.cuda.Stream.from_external, _ForeignStream(handle))

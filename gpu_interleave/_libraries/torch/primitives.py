@@ -1,0 +1,96 @@
+"""torch's own operations, for formulas."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from ..._plan.primitives import Primitives
+from ..._types import Shape
+from . import kinds
+
+
+class TorchPrimitives(Primitives):
+    """By torch's own names, since vmap has no rules for some of the standard's."""
+
+    def permute(self, x: torch.Tensor, axes: Shape) -> torch.Tensor:
+        return x.permute(axes)
+
+    def copy(self, x: torch.Tensor, shape: Shape) -> torch.Tensor:
+        return self.finish(x.clone(memory_format=torch.contiguous_format), shape)
+
+    def stack(self, arrays: Sequence[torch.Tensor], axis: int, shape: Shape) -> torch.Tensor:
+        return self.finish(_without_autocast(torch.stack, arrays, axis), shape)
+
+    def concat(self, arrays: Sequence[torch.Tensor], axis: int, shape: Shape) -> torch.Tensor:
+        return self.finish(_without_autocast(torch.cat, arrays, axis), shape)
+
+    def take(
+        self, x: torch.Tensor, indices: Sequence[int], axis: int, shape: Shape
+    ) -> torch.Tensor:
+        return self.finish(x.index_select(axis, torch.tensor(indices, device=x.device)), shape)
+
+    def finish(self, new: torch.Tensor, shape: Shape) -> torch.Tensor:
+        return new.contiguous().reshape(shape)
+
+    def as_bits(self, x: torch.Tensor) -> torch.Tensor:
+        return x.view(torch.uint8) if x.dtype == torch.float4_e2m1fn_x2 else x  # has no `stack`
+
+    def from_bits(self, new: torch.Tensor, dtype: Any) -> torch.Tensor:
+        return new.view(dtype)
+
+    def slices_are_views(self, x: torch.Tensor) -> bool:
+        return not kinds.is_wrapper(x)
+
+    def assign(self, target: torch.Tensor, result: torch.Tensor) -> None:
+        if result.shape == target.shape:
+            target.copy_(result)
+        elif self.slices_are_views(target):
+            super().assign(target, result)
+        else:
+            (rows, columns), shape = result.shape[-2:], tuple(target.shape)
+            top = [result, target[..., :rows, columns:]]
+            result = self.concat(top, result.ndim - 1, (*shape[:-2], rows, shape[-1]))
+            target.copy_(self.concat([result, target[..., rows:, :]], result.ndim - 2, shape))
+
+
+class EagerPrimitives(TorchPrimitives):
+    """For small calls on ordinary tensors. As with a planned call, no result is a view."""
+
+    def finish(self, new: torch.Tensor, shape: Shape) -> torch.Tensor:
+        new = new.contiguous()
+        return new if new.shape == shape else _reshape_as_no_view(new, shape)
+
+
+# What torch itself uses to reshape a temporary, as in `matmul`.
+_reshape_as_no_view = torch.ops.aten._unsafe_view.default
+
+PRIMITIVES, EAGER_PRIMITIVES = TorchPrimitives(torch), EagerPrimitives(torch)
+
+
+def _without_autocast(
+    join: Callable[..., torch.Tensor], arrays: Sequence[torch.Tensor], axis: int
+) -> torch.Tensor:
+    """Autocast would promote what is joined."""
+    kind = "cpu" if arrays[0].is_cpu else arrays[0].device.type
+    if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+        with torch.autocast(kind, enabled=False):
+            return join(list(arrays), axis)
+    return join(list(arrays), axis)
+
+
+def assign_behind_barrier(targets: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
+    """Assign in torch's own operations, such that a compiler finishes all reading first.
+
+    Inductor fuses a permuted read of a tensor with a write to it, which corrupts the data
+    (pytorch/pytorch#197829). It fuses nothing with what reads an indexed write, so all results
+    pass through one such write.
+    """
+    bits = [PRIMITIVES.as_bits(x) for x in results]
+    for dtype in {x.dtype: None for x in bits}:
+        chosen = [index for index, x in enumerate(bits) if x.dtype == dtype]
+        joined = _without_autocast(torch.cat, [bits[k].reshape(1, -1) for k in chosen], 1)
+        first_row = torch.zeros(1, dtype=torch.int64, device=joined.device)
+        settled = torch.empty_like(joined).index_put((first_row,), joined)
+        for k, flat in zip(chosen, settled.split([bits[k].numel() for k in chosen], 1)):
+            PRIMITIVES.assign(PRIMITIVES.as_bits(targets[k]), flat.reshape(bits[k].shape))

@@ -1,0 +1,78 @@
+"""The few operations of an array library that formulas are written with."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .._types import Array, Shape
+
+
+def along(x: Array, axis: int, index: int | slice) -> Array:
+    if isinstance(index, slice) and not (index.start or index.step) and index.stop == x.shape[axis]:
+        return x  # torch's batched gradients cannot take a slice of everything
+    return x[(slice(None),) * axis + (index, ...)]  # type: ignore[no-any-return]
+
+
+def corner(x: Array, rows: int, columns: int) -> Array:
+    return along(along(x, x.ndim - 2, slice(0, rows)), x.ndim - 1, slice(0, columns))
+
+
+class Primitives:
+    """By the array API standard. A library overrides what it does better another way.
+
+    Axes are not negative. Those that take a `shape` return a new C-contiguous array of that shape.
+    """
+
+    def __init__(self, namespace: Any) -> None:
+        self.namespace = namespace
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        """Perhaps a view."""
+        return self.namespace.reshape(x, shape)  # type: ignore[no-any-return]
+
+    def permute(self, x: Array, axes: Shape) -> Array:
+        """Perhaps a view."""
+        return self.namespace.permute_dims(x, axes)  # type: ignore[no-any-return]
+
+    def copy(self, x: Array, shape: Shape) -> Array:
+        return self.finish(self.namespace.asarray(x, copy=True), shape)
+
+    def stack(self, arrays: Sequence[Array], axis: int, shape: Shape) -> Array:
+        return self.finish(self.namespace.stack(list(arrays), axis=axis), shape)
+
+    def concat(self, arrays: Sequence[Array], axis: int, shape: Shape) -> Array:
+        return self.finish(self.namespace.concat(list(arrays), axis=axis), shape)
+
+    def take(self, x: Array, indices: Sequence[int], axis: int, shape: Shape) -> Array:
+        placed = self.namespace.asarray(indices, device=x.device)  # type: ignore[attr-defined]
+        return self.finish(self.namespace.take(x, placed, axis=axis), shape)
+
+    def finish(self, new: Array, shape: Shape) -> Array:
+        """Give an array that nothing else refers to C order and its final shape."""
+        return self.reshape(self.reshape(new, (-1,)), shape)
+
+    def pad(self, region: Array, tile: Array) -> Array:
+        """The new array `region` in the corner of zeros that are shaped like `tile`."""
+        (rows, columns), shape = region.shape[-2:], tuple(tile.shape)
+        if columns < shape[-1]:
+            beside = self.namespace.zeros_like(tile[..., :rows, columns:])
+            region = self.concat([region, beside], tile.ndim - 1, (*shape[:-2], rows, shape[-1]))
+        if rows < shape[-2]:
+            below = self.namespace.zeros_like(tile[..., rows:, :])
+            region = self.concat([region, below], tile.ndim - 2, shape)
+        return region
+
+    def as_bits(self, x: Array) -> Array:
+        """A view of `x` that the library copies bit for bit. For most dtypes that is `x`."""
+        return x
+
+    def from_bits(self, new: Array, dtype: Any) -> Array:
+        """Undo `as_bits` on a result."""
+        return new
+
+    def slices_are_views(self, x: Array) -> bool:
+        """Whether assigning to part of `x` is sure to reach it."""
+        return True
+
+    def assign(self, target: Array, result: Array) -> None:
+        """Into the leading corner of `target`."""
+        target[(*[slice(0, length) for length in result.shape], ...)] = result

@@ -1,0 +1,127 @@
+"""Running a call by its library's own operations: compute the results, and assign them to `out`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import zip_longest
+from math import prod
+
+from .._dynamo import is_torch_compiling
+from .._plan import boxes, pieces
+from .._plan.ops import Cut, Entry, Op
+from .._plan.overlap import READ_FIRST, Overlap, wholly_in_place
+from .._plan.primitives import Primitives, along, corner
+from .._types import Array, Results
+
+# Of all inputs together. At 16 bytes each, the few temporaries of a slab still fit 64 MiB.
+SLAB_ELEMENTS = 1 << 20
+
+
+def compute(xp: Primitives, op: Op, arrays: Sequence[Array]) -> list[Array]:
+    """New outputs."""
+    bits = [*map(xp.as_bits, arrays)]
+    if op.valid is None:
+        results = op.formula(xp, bits)
+    else:
+        width = op.shapes([tuple(x.shape) for x in bits])[0][-1]
+        tile = along(bits[0], bits[0].ndim - 1, slice(0, width))
+        regions = replace(op, valid=None).formula(xp, [corner(x, *op.valid) for x in bits])
+        results = [xp.pad(region, tile) for region in regions]
+    if bits[0] is arrays[0]:
+        return results
+    return [xp.from_bits(x, arrays[0].dtype) for x in results]
+
+
+def compute_filled(xp: Primitives, entry: Entry) -> list[Array]:
+    """What goes into `out`: with `valid`, the regions alone."""
+    op, arrays = _on_regions(entry)
+    return compute(xp, op, arrays)
+
+
+def assign(xp: Primitives, out: Sequence[Array], results: Sequence[Array]) -> None:
+    for target, result in zip(out, results):
+        xp.assign(target, result)
+
+
+def run(
+    xp: Primitives,
+    entries: Sequence[Entry],
+    overlaps_of: Callable[[Sequence[Entry]], Sequence[Overlap]],
+) -> Results:
+    """Entries that have been checked. `out` is filled as if all inputs were read first."""
+    results = [entry.out or compute(xp, entry.op, entry.inputs) for entry in entries]
+    writing = [entry for entry in entries if entry.out]
+    if not writing:
+        return results
+    overlaps = overlaps_of(writing)
+    # A library may turn out to lack an operation for some dtype or subclass. That must not show
+    # halfway through, so everything is tried first wherever more than one array is written.
+    if len(writing) > 1 or len(writing[0].out) > 1:
+        for entry, overlap in zip(writing, overlaps):
+            _rehearse(xp, _slabs(xp, entry, overlap)[0])
+    held = [compute_filled(xp, x) if at.read_first else None for x, at in zip(writing, overlaps)]
+    for entry, overlap, ready in zip(writing, overlaps, held):
+        for slab in _slabs(xp, entry, overlap):
+            assign(xp, slab.out, ready or compute_filled(xp, slab))
+    return results
+
+
+def overlaps_by_identity(entries: Sequence[Entry]) -> list[Overlap]:
+    """What can be told with no addresses. Any overlap but `out=x` is assumed to be the worst."""
+    seen: dict[int, Array] = {}
+    tracing = is_torch_compiling()  # where `is` works, but `id` does not
+    for entry in entries:
+        for index, x in enumerate(entry.out):
+            if any(x is y for y in seen.values()) if tracing else id(x) in seen:
+                raise ValueError(
+                    f"{entry.name_output(index)} is the same array as an earlier output; "
+                    "give each output memory of its own"
+                )
+            seen[len(seen) if tracing else id(x)] = x
+    if all(x is y for entry in entries for x, y in zip_longest(entry.inputs, entry.out)):
+        return [wholly_in_place(len(entry.out)) for entry in entries]
+    return [READ_FIRST] * len(entries)
+
+
+def _on_regions(entry: Entry) -> tuple[Op, Sequence[Array]]:
+    op = entry.op
+    if op.valid is None:
+        return op, entry.inputs
+    return replace(op, valid=None), [corner(x, *op.valid) for x in entry.inputs]
+
+
+def _rehearse(xp: Primitives, entry: Entry) -> None:
+    """Do all that writing it takes, but into copies."""
+    copies = [xp.copy(target, tuple(target.shape)) for target in entry.out]
+    assign(xp, copies, compute_filled(xp, entry))
+
+
+def _slabs(xp: Primitives, entry: Entry, overlap: Overlap) -> list[Entry]:
+    """An entry that works in place, as small entries that do; any other, as it is."""
+    if not overlap.in_place or len(entry.inputs) != len(entry.out):
+        return [entry]
+    op, arrays = _on_regions(entry)
+    shapes = [tuple(x.shape) for x in arrays]
+    elements = sum(map(prod, shapes))
+    if elements <= SLAB_ELEMENTS or not all(map(xp.slices_are_views, entry.out)):
+        return [entry]
+    out = [corner(x, *entry.op.valid) for x in entry.out] if entry.op.valid else entry.out
+    section = pieces.whole_section(op, shapes)
+    same_shape = shapes[0] == tuple(out[0].shape)
+    section = section._replace(cuts=[cut for cut in section.cuts if _stays_put(cut, same_shape)])
+    counts = pieces.count_periods(section.cuts, shapes)
+    box = boxes.trailing_box(counts, SLAB_ELEMENTS * prod(counts) // elements)
+    return [
+        Entry(piece.op, _windows(arrays, piece.inputs), _windows(out, piece.outputs))
+        for piece in pieces.pieces(section, counts, box)
+    ]
+
+
+def _stays_put(cut: Cut, same_shape: bool) -> bool:
+    """Whether a piece along this cut writes the very cells that it reads."""
+    if same_shape:
+        return (cut.input_axis, cut.input_periods) == (cut.output_axis, cut.output_periods)
+    return cut.input_axis == cut.output_axis == 0
+
+
+def _windows(arrays: Sequence[Array], windows: Sequence[pieces.Window]) -> list[Array]:
+    return [x[(*window, ...)] for x, window in zip(arrays, windows)]

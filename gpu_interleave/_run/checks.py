@@ -1,0 +1,132 @@
+"""The checks of arrays that all libraries share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .._arguments import add_prefix
+from .._plan.masks import filled_corner
+from .._plan.ops import Entry, Op
+from .._types import Shape
+
+# Where an array lives. It raises TypeError or ValueError, to follow its name, for one it refuses.
+DeviceOf = Callable[[Any], object]
+
+
+def check_entries(entries: Sequence[Entry], device_of: DeviceOf) -> None:
+    """All the checks, for arrays that are not run by address."""
+    first_device = None
+    for entry in entries:
+        arrays, devices = [*entry.inputs, *entry.out], []
+        for index, x in enumerate(arrays):
+            try:
+                devices.append(device_of(x))
+            except (TypeError, ValueError) as error:
+                raise operand_error(entry, index, error) from None
+        if entry is entries[0]:
+            first_device = devices[0]
+        check_same_device(entry, devices[0], first_device)
+        shapes, dtypes = [tuple(x.shape) for x in arrays], [x.dtype for x in arrays]
+        try:
+            check_operands(entry.op, len(entry.inputs), shapes, dtypes, devices)
+        except (TypeError, ValueError) as error:
+            raise entry_error(entry, error) from None
+
+
+def check_operands(
+    op: Op,
+    input_count: int,
+    shapes: Sequence[Shape],
+    dtypes: Sequence[object],
+    devices: Sequence[object],
+) -> list[Shape]:
+    """Check one entry's inputs and then outputs. Returns the shapes of new outputs."""
+    for index in range(1, len(shapes)):
+        if devices[index] != devices[0]:
+            name = operand_name(op, input_count, index)
+            raise ValueError(f"{name} {_other_device(devices[index], devices[0])}")
+        if dtypes[index] != dtypes[0]:
+            raise TypeError(
+                f"{operand_name(op, input_count, index)} has dtype {dtypes[index]}, but "
+                f"{op.input_name.format(0)} has {dtypes[0]}; nothing is promoted, so cast one"
+            )
+    wanted = op.shapes(shapes[:input_count])
+    if len(shapes) > input_count:
+        _check_out_shapes(op, input_count, shapes[input_count:], wanted)
+    return wanted
+
+
+def _check_out_shapes(
+    op: Op, input_count: int, given: Sequence[Shape], wanted: Sequence[Shape]
+) -> None:
+    if len(given) != len(wanted):
+        raise ValueError(
+            f"out holds {len(given)} array(s), but {op.name} gives {len(wanted)}; "
+            "pass one array for each result"
+        )
+    filled = filled_corner(op, input_count)
+    for index, (has, needs) in enumerate(zip(given, wanted)):
+        if filled is None:
+            if has != needs:
+                raise ValueError(
+                    f"{op.output_name.format(index)} has shape {has}; pass shape {needs}"
+                )
+        elif len(has) < 2 or has[:-2] != needs[:-2] or has[-2] < filled[0] or has[-1] < filled[1]:
+            raise ValueError(
+                f"{op.output_name.format(index)} has shape {has}, which does not hold "
+                f"valid={op.valid}; pass shape {(*needs[:-2], *filled)}, or one with more rows or "
+                "columns"
+            )
+
+
+def check_same_device(entry: Entry, device: object, first_device: object) -> None:
+    """Of an entry and the first of its batch."""
+    if device != first_device:
+        raise operand_error(entry, 0, ValueError(_other_device(device, first_device)))
+
+
+def _other_device(device: object, first: object) -> str:
+    return (
+        f"is on device {device}, but the first array is on device {first}; move all to one device"
+    )
+
+
+def check_writable(entries: Sequence[Entry], is_writable: Callable[[Any], bool]) -> None:
+    for entry in entries:
+        for x in entry.out:
+            if not is_writable(x):
+                index = [out is x for out in entry.out].index(True)
+                raise ValueError(
+                    f"{entry.name_output(index)} (shape {x.shape}) is read-only; "
+                    "pass a writable array, not a broadcast or locked one"
+                )
+
+
+def refuse_out(entries: Sequence[Entry], library: str) -> None:
+    for entry in entries:
+        if entry.out:
+            reason = "which cannot be written in place; leave out= off and use the result"
+            raise operand_error(entry, 0, TypeError(f"is a {library} array, {reason}"))
+
+
+def refuse_references(dtype: Any, name: str = "") -> None:
+    """For a NumPy dtype."""
+    if dtype.hasobject:
+        text = f"{name} has dtype {dtype}, which holds references; use a fixed-size dtype"
+        raise TypeError(text.lstrip())
+
+
+def operand_name(op: Op, input_count: int, index: int) -> str:
+    if index < input_count:
+        return op.input_name.format(index)
+    return op.output_name.format(index - input_count)
+
+
+def operand_error(entry: Entry, index: int, error: Exception) -> Exception:
+    name = operand_name(entry.op, len(entry.inputs), index)
+    return entry_error(entry, add_prefix(f"{name} ", error))
+
+
+def entry_error(entry: Entry, error: Exception) -> Exception:
+    if entry.number is None:
+        return error
+    return add_prefix(f"{entry.op.entry_name} {entry.number}: ", error)

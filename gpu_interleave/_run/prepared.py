@@ -1,0 +1,120 @@
+"""Prepared calls: all that is known of a call from its operands' layouts, dtype and device."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic
+
+from .. import _cache
+from .._budget import Budget
+from .._layouts import Layout
+from .._plan import plans
+from .._plan.ops import Entry, Op
+from .._plan.overlap import Footprint, Overlap
+from .._plan.plans import Plan
+from .._plan.primitives import Primitives
+from .._types import A, Shape
+from . import checks
+
+# An array's (shape, strides, dtype, device), in its library's own terms. A plain tuple, because
+# every call makes one for each operand.
+Description = tuple[Any, Shape, Any, Hashable]
+
+# Rough times on a 2.5 GHz EPYC, in seconds. They put the first plan at about half a MiB.
+_FORMULA_PER_OPERAND, _FORMULA_PER_BYTE = 1e-6, 0.3e-9
+_PLANNING, _PLANNING_PER_OPERAND = 120e-6, 15e-6
+
+
+@dataclass(frozen=True, eq=False)
+class Memory(Generic[A]):
+    """How to reach one library's memory."""
+
+    describe: Callable[[A], Description]
+    layout: Callable[[Description], Layout]
+    address: Callable[[A], int]
+    empty: Callable[[Shape, A], A]  # (shape, like): C-contiguous, of that dtype and device
+    scratch: Callable[[int, A], A]  # (bytes, like): on that device
+    # For small calls, if the library's own operations can move such an array as cheaply.
+    primitives: Callable[[Description], Primitives | None]
+
+
+class PreparedCall:
+    """One entry that has passed the checks, without its addresses. Plans are made when needed."""
+
+    def __init__(
+        self, memory: Memory[Any], op: Op, input_count: int, operands: Sequence[Description]
+    ) -> None:
+        self.op, self.input_count = op, input_count
+        self.layouts = layouts = [*map(memory.layout, operands)]
+        _, _, dtypes, devices = zip(*operands)
+        self.device = devices[0]
+        if getattr(dtypes[0], "hasobject", False):
+            checks.refuse_references(dtypes[0], op.input_name.format(0))
+        shapes = [layout.shape for layout in layouts]
+        self.new_shapes = checks.check_operands(op, input_count, shapes, dtypes, devices)
+        self.primitives = memory.primitives(operands[0])
+
+        count, nbytes = input_count + len(self.new_shapes), layouts[0].nbytes * input_count
+        self.formula_seconds = count * _FORMULA_PER_OPERAND + nbytes * _FORMULA_PER_BYTE
+        self.planning_seconds = _PLANNING + count * _PLANNING_PER_OPERAND
+        self._budget = Budget()
+        self._footprint: Footprint | None = None
+        self._plans: dict[Hashable, Plan | None] = {}
+
+    def cached_bytes(self) -> int:
+        """A generous guess at the memory that this object and its key hold, plans aside."""
+        arrays = len(self.layouts) + len(self.new_shapes)
+        return 900 + arrays * (400 + 150 * len(self.layouts[0].shape)) + self.op.cached_bytes()
+
+    def formula_primitives(self) -> Primitives | None:
+        """What runs this call by its formula; or None, if the call has earned a plan."""
+        if self.primitives and not self._budget.affords(
+            self.planning_seconds, self.formula_seconds
+        ):
+            return self.primitives
+        return None
+
+    def footprint(self) -> Footprint:
+        if self._footprint is None:
+            self._footprint = Footprint.of(self.op, self.layouts, self.input_count)
+        return self._footprint
+
+    def plan_new(self) -> Plan:
+        return self._plans.get("new") or self._keep("new", plans.plan_new(self.op, self.layouts))
+
+    def plan_into(self, overlap: Overlap, slab_bytes: int) -> Plan:
+        key = overlap, slab_bytes
+        return self._plans.get(key) or self._keep(
+            key, plans.plan_into(self.op, self.layouts, self.input_count, overlap, slab_bytes)
+        )
+
+    def plan_one_pass(self, overlap: Overlap) -> Plan | None:
+        if overlap not in self._plans:
+            plan = plans.plan_one_pass(self.op, self.layouts, self.input_count, overlap)
+            self._plans[overlap] = plan and self._keep(overlap, plan)
+        return self._plans[overlap]
+
+    def _keep(self, key: Hashable, plan: Plan) -> Plan:
+        _cache.charge(plan.cached_bytes())
+        self._plans[key] = plan
+        return plan
+
+
+@_cache.cached(PreparedCall.cached_bytes)
+def _prepare(memory: Memory[Any], op: Op, input_count: int, *operands: Description) -> PreparedCall:
+    return PreparedCall(memory, op, input_count, operands)
+
+
+def look_up(memory: Memory[Any], entries: Sequence[Entry]) -> list[PreparedCall]:
+    """The prepared call of each entry; or a refusal."""
+    calls: list[PreparedCall] = []
+    describe = memory.describe
+    for entry in entries:
+        op, inputs, out, _ = entry
+        try:
+            call = _prepare(memory, op, len(inputs), *map(describe, inputs), *map(describe, out))
+        except (TypeError, ValueError) as error:
+            raise checks.entry_error(entry, error) from None
+        if calls:
+            checks.check_same_device(entry, call.device, calls[0].device)
+        calls.append(call)
+    return calls

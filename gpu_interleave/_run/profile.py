@@ -1,0 +1,43 @@
+"""The NVTX range of a call, and the bytes that it moves."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+from .. import _nvtx
+from .._dynamo import is_torch_compiling
+from .._plan.ops import Entry
+from .._types import Results
+
+
+def run_in_range(
+    run: Callable[[Sequence[Entry]], Results], entries: Sequence[Entry], name: str
+) -> Results:
+    if not _nvtx.LISTENING or is_torch_compiling():
+        return run(entries)
+    total = 0
+    # For bad arrays, which `run` will refuse; and for a tracer's, whose sizes may be symbols.
+    with contextlib.suppress(Exception):
+        total = sum(map(_bytes_moved, entries))
+    with _nvtx.named_range(name, total if isinstance(total, int) else 0):
+        return run(entries)
+
+
+def _bytes_moved(entry: Entry) -> int:
+    """Those read plus those written, zeros included and scratch left out."""
+    op, shapes = entry.op, [tuple(x.shape) for x in entry.inputs]
+    new_elements = sum(map(prod, op.shapes(shapes)))
+    read = sum(prod((*shape[:-2], *op.valid) if op.valid else shape) for shape in shapes)
+    return (read + (read if entry.out else new_elements)) * _itemsize(entry.inputs[0])
+
+
+def _itemsize(x: Any) -> int:
+    if hasattr(x.dtype, "itemsize"):
+        return int(x.dtype.itemsize)
+    # The array API standard tells the size of numbers only.
+    xp = x.__array_namespace__()
+    for info in (xp.iinfo, xp.finfo):
+        with contextlib.suppress(TypeError, ValueError):
+            return int(info(x.dtype).bits) // (4 if xp.isdtype(x.dtype, "complex floating") else 8)
+    return 1
