@@ -11,6 +11,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from ._addresses import address_of
 from ._arguments import (
     add_prefix,
     numpy_dtype_name,
@@ -21,6 +22,7 @@ from ._arguments import (
     with_article,
 )
 from ._dispatch import adopt_operands, call
+from ._dynamo import hide_from_dynamo
 from ._layouts import Layout, dense_strides
 from ._libraries.recognition import find_library
 from ._ops import pair
@@ -137,7 +139,10 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
         size = prod(lengths) * np.dtype(dtype).itemsize
         raw = memory.scratch(size + _ALIGNMENT, model)
         start = -memory.address(raw) % _ALIGNMENT
-        made = raw[start : start + size].view(np.dtype(dtype)).reshape(lengths)
+        raw = raw[start : start + size]
+        if isinstance(raw, np.ndarray):  # so that its views count from its own, aligned start
+            raw = np.frombuffer(raw.data, np.uint8)
+        made = raw.view(np.dtype(dtype)).reshape(lengths)
     return made
 
 
@@ -152,6 +157,7 @@ def _bind_arguments(
     raise TypeError(f"after the two destinations, pass {choices}")
 
 
+@hide_from_dynamo
 def _memory(name: str, x: Array) -> Memory[Any]:
     library = find_library(x)
     if library is None:
@@ -170,6 +176,7 @@ def _memory(name: str, x: Array) -> Memory[Any]:
     return library.MEMORY  # type: ignore[no-any-return]
 
 
+@hide_from_dynamo
 def _layout(name: str, x: Array, dtypes: Sequence[str]) -> Layout:
     memory = _memory(name, x)
     if str(x.dtype).removeprefix("torch.") not in dtypes:
@@ -177,6 +184,15 @@ def _layout(name: str, x: Array, dtypes: Sequence[str]) -> Layout:
     return memory.layout(memory.describe(x))
 
 
+def _allocation_start(x: Any) -> int:
+    if isinstance(x, np.ndarray):
+        while isinstance(x.base, np.ndarray):
+            x = x.base
+        return address_of(x)
+    return int(x.untyped_storage().data_ptr() if hasattr(x, "untyped_storage") else x.data.mem.ptr)
+
+
+@hide_from_dynamo
 def _run_count_form(
     function: str,
     op: Op,
@@ -201,15 +217,19 @@ def _run_count_form(
         dense = dense_strides(shape, itemsize)
         if prod(shape) and any(n > 1 and a != b for n, a, b in zip(shape, strides, dense)):
             raise ValueError(f"{name} has byte strides {strides}; pass a contiguous array")
-        if prod(shape) and (past := _memory(name, x).address(x) % _ALIGNMENT):
+        # Where NumPy puts an array is luck, so the start of its allocation counts as aligned too.
+        address = _memory(name, x).address(x)
+        past = (address - _allocation_start(x)) % _ALIGNMENT
+        if prod(shape) and past and address % _ALIGNMENT:
             raise ValueError(
-                f"{name} starts {past} bytes past a {_ALIGNMENT}-byte boundary; "
-                "allocate it with aligned_empty"
+                f"{name} starts {past} bytes past a {_ALIGNMENT}-byte boundary of its allocation; "
+                f"pass a whole array, or a view that starts a multiple of {_ALIGNMENT} bytes in"
             )
         used[name] = x.reshape(-1)[:needed]
     _run(function, op, used)
 
 
+@hide_from_dynamo
 def _run_tile_form(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, dst1: Tile) -> None:
     tiles = {**sources, "dst0": dst0, "dst1": dst1}
     for name, tile in tiles.items():

@@ -118,3 +118,23 @@ def test_many_tiles_are_one_call(backend):
     assert Tile(A.data).valid == (4, 16)
     with pytest.raises(ValueError, match=r"dst1 has batch axes \(2,\) but src0 has \(3, 2\)"):
         TInterleave(Tile(D.data[0], (3, 10)), C, B, A)
+
+
+def test_alignment_counts_from_the_start_of_an_allocation_too(tmp_path):
+    np.arange(16, dtype="i4").tofile(tmp_path / "dump")
+    kept = []  # so that each lies somewhere else
+    for size in range(1, 100):
+        kept += np.empty(size, "u1"), np.fromfile(tmp_path / "dump", "i4"), np.empty(16, "i4")
+        x, out, aligned = *kept[-2:], aligned_empty(16 + size, "i4")
+        DeInterleave(out, aligned[8:], x[8:], 8)
+        assert (out[:4].tolist(), aligned[8:12].tolist()) == ([8, 10, 12, 14], [9, 11, 13, 15])
+        with pytest.raises(ValueError, match="dst1 starts 16 bytes past"):
+            DeInterleave(out, aligned[4:], x, 8)
+    assert any(x.ctypes.data % 32 for x in kept[1::3])
+
+
+@pytest.mark.backends("numpy", "cuda_on_host", "torch")
+def test_whole_arrays_are_aligned_wherever_they_lie(backend):
+    a, b, c, d = (backend.put(x) for x in several(4, 8, "i4", offset=16))
+    Interleave(c, d, a, b, 8)
+    assert_same(backend.get(c), reference.interleave(backend.get(a), backend.get(b))[0])

@@ -102,7 +102,7 @@ def test_an_output_may_name_an_input_through_a_link(run, tmp_path):
         ("raw -o old new --dtype u1 --offset 10", "raw: has nothing after --offset 10"),
         ("raw -o old new --dtype i2 --offset 1", "its 9 bytes after --offset 1 are not"),
         ("raw -o old new --dtype u1 --offset -1", "not a count of bytes"),
-        ("raw -o old new --dtype ci16_le", "pass one such as uint8, int16"),
+        ("raw -o old new --dtype S24_LE", "pass one such as uint8, int16"),
         ("raw -o old new --dtype S24_LE", "pass one such as uint8, int16"),
         ("good.bak -o old new --dtype u1", "good.bak: starts as a .npy file does"),
     ],

@@ -41,6 +41,8 @@ FULL = 1, "gpu-interleave: error: x: No space left on device\n"
         ("tqdm.tqdm.update", signal.SIGINT, (130, "gpu-interleave: interrupted\n")),
         ("tqdm.tqdm.update", signal.SIGTERM, (143, "")),
         ("tqdm.tqdm.update", signal.SIGQUIT, (131, "")),
+        ("tqdm.tqdm.update", signal.SIGVTALRM, (154, "")),
+        ("tqdm.tqdm.update", signal.SIGRTMIN + 1, (129 + signal.SIGRTMIN, "")),
         ("shutil.copystat", signal.SIGHUP, (129, "")),
     ],
 )

@@ -60,7 +60,7 @@ def piped(run, monkeypatch):
 )
 def test_results(piped, monkeypatch, line, shape, options, source, piece):
     monkeypatch.setattr(pieces, "PIECE_BYTES", piece)
-    monkeypatch.setattr(streams, "_CHUNK_BYTES", 7)
+    monkeypatch.setattr(streams, "TRANSFER_BYTES", 7)
     inputs = several(1 + (" b " in line), shape, "i2")
     for name, x in zip("ab", inputs):
         with open(name, "wb") as file:

@@ -1,83 +1,178 @@
 """`--check`: compare a result, bit for bit, with the files that a device wrote."""
 
-import os
-import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._addresses import opaque_dtype
-from .._types import DType, HostArray, Shape
-from . import streams
-from .file_array import FileArray, errors_about
-from .files import STREAM, Files, Raw, is_npy
+from .._ops.axis import AxisOp
+from .._ops.pair import Deinterleave, Interleave
+from .._ops.ways import Weave
+from .._plan.masks import filled_corner
+from .._types import HostArray, Shape
+from . import pieces
+from .cells import CellType
+from .dumps import Region
+from .file_array import FileArray
 
-Region = tuple[int, int] | None
+_CELLS_SHOWN = 5  # of each file
 
-
-def dump(
-    path: str, files: Files, dtype: DType, shape: Shape, offset: int | None, region: Region
-) -> FileArray:
-    """A file to compare with a result of this dtype and shape."""
-    if is_npy(path):
-        x = files.read(path, Raw(None, None, None))
-        if x.dtype.itemsize != dtype.itemsize or _big_endian(x.dtype) != _big_endian(dtype):
-            raise TypeError(f"{path}: holds {x.dtype}, but the result is {dtype}; convert it")
-        # As with `out`, tiles may have any shape that holds the region.
-        held = region and x.shape[:-2] == shape[:-2] and len(x.shape) == len(shape)
-        if x.shape != shape and not (held and x.corner_of(region).shape[-2:] == region):
-            raise ValueError(f"{path}: has shape {x.shape}, but the result has shape {shape}")
-        return x
-    if path == STREAM:
-        return streams.Input(Raw(dtype, shape, None)).read_whole(files)
-    with errors_about(path):
-        wanted, size = prod(shape) * dtype.itemsize, os.path.getsize(path)
-    # Its size tells whether it has the inputs' header too.
-    offset = offset if size == wanted + (offset or 0) else None
-    if size != wanted and offset is None and not os.path.isdir(path):
-        raise ValueError(
-            f"{path}: has {size} bytes, but the result has {wanted}, as {dtype} of shape {shape}; "
-            "pass a dump of whole tiles, or a .npy file"
-        )
-    return files.read(path, Raw(dtype, shape, offset))
+# Windows of the dumps, each with what should start at its first cell.
+Expectations = Iterable[tuple[FileArray, HostArray]]
 
 
-def compare(
-    pieces: Iterable[tuple[FileArray, HostArray]], dumps: Sequence[FileArray], region: Region
-) -> tuple[str, int]:
-    """The verdict, and the exit status."""
-    wrong, first = 0, None
-    order = {x.opened: index for index, x in enumerate(dumps)}
-    for window, result in pieces:
-        kind = opaque_dtype(result.itemsize)
-        # Masked cells are read too, since going round them would take a system call for each row.
-        lengths = [*window.shape]
-        for axis, end in zip((-2, -1), region or ()):
-            lengths[axis] = min(lengths[axis], max(0, end - window.origin[axis]))
-        expected, found = (
-            x[tuple(map(slice, lengths))].view(kind) for x in (result, window.read())
-        )
-        if count := np.count_nonzero(differs := expected != found):
-            wrong += int(count)
-            at = np.unravel_index(differs.argmax(), differs.shape)
-            cell = [int(index) + start for index, start in zip(at, window.origin)]
-            bits = [_bits(x[at].tobytes(), result.dtype) for x in (expected, found)]
-            here = order[window.opened], cell, bits
-            first = min(first or here, here)
-    total = sum([prod(x.corner_of(region).shape) for x in dumps])
-    if first is None:
-        return f"All {total} cells match.", 0
-    index, cell, bits = first
-    *tile, row, column = [0] * (len(cell) < 2) + cell
-    place = f"tile {','.join(map(str, tile))}, " * bool(tile) + f"row {row}, column {column}"
-    where = f"The first is in {dumps[index].name} at {place}"
-    return f"{wrong} of {total} cells differ. {where}: expected {bits[0]}, found {bits[1]}.", 1
+class _WrongCell(NamedTuple):
+    position: Shape
+    expected: bytes
+    found: bytes
 
 
-def _big_endian(dtype: DType) -> bool:
-    return dtype.byteorder == ">" or (dtype.byteorder != "<" and sys.byteorder == "big")
+@dataclass
+class _Tally:
+    """Of one dump."""
+
+    name: str
+    cells: int
+    wrong: int = 0
+    wrong_outside: int = 0  # of those, outside the valid region
+    first: list[_WrongCell] = field(default_factory=list)
 
 
-def _bits(cell: bytes, dtype: DType) -> str:
-    return f"0x{(cell if _big_endian(dtype) else cell[::-1]).hex()}"
+class _Difference(NamedTuple):
+    window: FileArray
+    expected: HostArray
+    found: HostArray
+    differs: NDArray[np.bool_]
+
+
+@dataclass
+class Check:
+    op: AxisOp
+    inputs: Sequence[FileArray]
+    dumps: Sequence[FileArray]
+    cell_type: CellType
+    fill: bytes | None
+    is_flat: bool  # as with `--count`
+
+    @property
+    def region(self) -> Region:
+        return filled_corner(self.op, len(self.inputs))
+
+    def run(self, advance: Callable[[int], object]) -> tuple[str, int]:
+        """Returns the report and the exit status. `advance` is told of each piece's bytes."""
+        tallies = {}
+        for x in self.dumps:
+            compared = x if self.fill else x.corner_of(self.region)
+            tallies[x.opened] = _Tally(x.name, prod(compared.shape))
+        for difference in _differences(self._results(self.op, self.inputs), self.region):
+            _count(tallies[difference.window.opened], difference)
+            advance(difference.expected.nbytes)
+        is_result_wrong = any(tally.wrong for tally in tallies.values())
+        for difference in self._differences_from_fill():
+            tally = tallies[difference.window.opened]
+            tally.wrong_outside += _count(tally, difference)
+
+        wrong, total = (sum(x) for x in zip(*[(x.wrong, x.cells) for x in tallies.values()]))
+        if not wrong:
+            return f"All {total} cells match.", 0
+        name, cell = next((x.name, x.first[0]) for x in tallies.values() if x.wrong)
+        expected, found = map(self.cell_type.bits, (cell.expected, cell.found))
+        lines = [
+            f"{wrong} of {total} cells differ. The first is in {name} at {self._place(cell)}: "
+            f"expected {expected}, found {found}."
+        ]
+        for tally in tallies.values():
+            lines += self._describe(tally)
+        if is_result_wrong and (mistake := self._find_mistake()):
+            lines.append(f"The dump is exactly the result with {mistake}.")
+        return "\n".join(lines), 1
+
+    def _results(self, op: AxisOp, inputs: Sequence[FileArray]) -> Expectations:
+        return pieces.results(op, inputs, self.dumps)
+
+    def _differences_from_fill(self) -> Iterator[_Difference]:
+        if not (self.fill and self.region):
+            return
+        for x in self.dumps:
+            for window in pieces.windows(x):
+                found = window.read().view(opaque_dtype(len(self.fill)))
+                expected = np.broadcast_to(np.frombuffer(self.fill, found.dtype)[0], found.shape)
+                differs = expected != found
+                differs[_inside(window, self.region)] = False
+                yield _Difference(window, expected, found, differs)
+
+    def _find_mistake(self) -> str | None:
+        for mistake, expectations in self._usual_mistakes():
+            if not any(x.differs.any() for x in _differences(expectations, self.region)):
+                return mistake
+        return None
+
+    def _usual_mistakes(self) -> Iterator[tuple[str, Expectations]]:
+        op, inputs, dumps = self.op, self.inputs, self.dumps
+        if len(dumps) == 2 and len({x.corner_of(self.region).shape for x in dumps}) == 1:
+            yield "the outputs swapped", pieces.results(op, inputs, dumps[::-1])
+        if len(inputs) != 2 or inputs[0].shape != inputs[1].shape:
+            return
+        yield "the sources swapped", self._results(op, inputs[::-1])
+        if not isinstance(op, (Interleave, Deinterleave)):
+            return
+        # Weaving two sources and then taking even and odd positions only gives them back.
+        copy = Weave(op.axis, ways=1)
+        copies = (pieces.results(copy, [x.corner_of(op.valid)], [y]) for x, y in zip(inputs, dumps))
+        yield "an even/odd split in place of halves", (x for each in copies for x in each)
+        if op.valid and inputs[0].shape[-1] % 2 == 0:
+            whole, valid = (
+                ("whole length", "count") if self.is_flat else ("tile's width", "valid columns")
+            )
+            unmasked = self._results(replace(op, valid=None), inputs)
+            yield f"the split at the {whole} in place of the {valid}", unmasked
+
+    def _describe(self, tally: _Tally) -> Iterator[str]:
+        if not tally.wrong:
+            yield f"{tally.name}: all {tally.cells} cells match."
+            return
+        where = "past --count" if self.is_flat else "outside --valid"
+        outside = f", {tally.wrong_outside} of them {where}" if tally.wrong_outside else ""
+        yield f"{tally.name}: {tally.wrong} of {tally.cells} cells differ{outside}."
+        for cell in tally.first:
+            expected, found = map(self.cell_type.describe, (cell.expected, cell.found))
+            yield f"  {self._place(cell)}: expected {expected}, found {found}"
+
+    def _place(self, cell: _WrongCell) -> str:
+        *tile, row, column = cell.position if len(cell.position) > 1 else (0, *cell.position)
+        if self.is_flat:
+            return f"element {column}"
+        place = f"row {row}, column {column}"
+        return f"tile {','.join(map(str, tile))}, {place}" if tile else place
+
+
+def _differences(expectations: Expectations, region: Region) -> Iterator[_Difference]:
+    """Masked cells are read too, since going round them would take a system call for each row."""
+    for window, result in expectations:
+        kind, inside = opaque_dtype(result.itemsize), _inside(window, region)
+        expected, found = result[inside].view(kind), window.read()[inside].view(kind)
+        yield _Difference(window, expected, found, expected != found)
+
+
+def _inside(window: FileArray, region: Region) -> tuple[slice, ...]:
+    """The cells of a window that lie in the region."""
+    lengths = [*window.shape]
+    for axis, end in zip((-2, -1), region or ()):
+        lengths[axis] = min(lengths[axis], max(0, end - window.origin[axis]))
+    return tuple([slice(0, length) for length in lengths])
+
+
+def _count(tally: _Tally, difference: _Difference) -> int:
+    window, expected, found, differs = difference
+    wrong = np.flatnonzero(differs)
+    for flat_index in wrong[:_CELLS_SHOWN]:
+        at = tuple([slice(k, k + 1) for k in np.unravel_index(flat_index, differs.shape)])
+        position = tuple([int(cut.start) + start for cut, start in zip(at, window.origin)])
+        tally.first.append(_WrongCell(position, expected[at].tobytes(), found[at].tobytes()))
+    tally.first = sorted(tally.first)[:_CELLS_SHOWN]
+    tally.wrong += len(wrong)
+    return len(wrong)

@@ -1,90 +1,139 @@
 """The file commands: read the inputs, and write or check the results, a portion at a time."""
 
 import argparse
-import contextlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import inf, prod
 
 from tqdm import tqdm
 
 from .. import _nvtx
 from .._ops.axis import AxisOp
 from .._plan.masks import filled_corner
-from .._types import DType, HostArray
-from . import check, parser, pieces, portions, replace, streams
-from .file_array import FileArray
-from .files import STREAM, Files, Raw, is_npy
-from .outputs import OutputFile
+from .._types import Shape
+from . import outputs, parser, pieces, portions, replace, streams
+from .cells import CellType
+from .check import Check
+from .dumps import open_dumps
+from .file_array import FileArray, errors_about
+from .files import Files, Raw, is_npy
+from .outputs import Discarded, OutputFile, OutputStream
 from .portions import Source
+from .stream_inputs import RawStream, Stream, spool
 
 
 def run(args: argparse.Namespace) -> int:
     op, paths = parser.operation(args), parser.inputs(args)
-    outputs, dumps = args.output or [], args.check or []
-    if (paths + dumps).count(STREAM) > 1 or outputs.count(STREAM) > 1:
-        raise ValueError("-: is named twice; only one file can be a stream in each direction")
-    raw, named = Raw(args.dtype, args.shape, args.offset), [x for x in outputs if x != STREAM]
-    with Files(len(paths + outputs + dumps)) as files:
-        sources: list[Source] = [
-            streams.Input(raw) if x == STREAM else files.read(x, raw) for x in paths
-        ]
-        _check_description(paths, sources, raw)
-        replace.targets(named)  # before a stream is used up
-        flowing = STREAM in paths + outputs and not dumps
-        cut, total = portions.split(op, sources, files, flowing)
+    targets, dumps, is_flat = args.output or [], args.check or [], args.count is not None
+    raw = Raw(args.dtype.dtype if args.dtype else None, args.shape, args.offset)
+    _refuse_a_stream_read_twice(paths + dumps)
+    # Before any file is opened, which would give a meaning to a name such as /dev/fd/3.
+    replaced = outputs.check_names(targets)
+    with Files(len(paths + targets + dumps)) as files:
+        sources = _open_inputs(paths, raw, files)
+        dtype = sources[0].dtype
+        cell_type = args.dtype if args.dtype and raw.dtype == dtype else CellType(dtype)
+        fill = None if args.fill is None else cell_type.from_bits(args.fill)
+        streamed = [x for x in targets if x not in replaced and not streams.is_null(x)]
+        has_stream = streamed or any(isinstance(x, RawStream) for x in sources)
+        if is_flat:
+            inputs = portions.read_whole(sources, files)
+            _check_count(args.count, inputs)
+            each, total = portions.Portions([inputs], sum([x.nbytes for x in inputs]))
+        else:
+            flowing = bool(has_stream) and not dumps and not any(map(is_npy, streamed))
+            each, total = portions.split(op, sources, files, flowing)
         progress = tqdm(total=total, unit="B", unit_scale=True, disable=None, delay=1)
         with progress, _nvtx.named_range(op.name, 2 * (total or 0)):
-            job = _Job(op, sources[0].dtype, cut, files, progress.update)
+            job = _Job(op, cell_type, fill, is_flat, each, files, progress.update)
             if not dumps:
-                replace.replace(named, partial(job.write, outputs))
+                replace.replace(replaced, partial(job.write, targets, replaced))
                 return 0
-            verdict, status = job.check(dumps, raw.offset)
-    print(verdict)
+            report, status = job.check(dumps, raw.offset)
+    print(report)
     return status
 
 
 @dataclass
 class _Job:
     op: AxisOp
-    dtype: DType
-    cut: Iterable[Sequence[FileArray]]
+    cell_type: CellType
+    fill: bytes | None
+    is_flat: bool  # with `--count`, every file is read as one row
+    portions: Iterable[Sequence[FileArray]]
     files: Files
     advance: Callable[[int], object]
 
-    def write(self, outputs: Sequence[str], temporaries: Sequence[str]) -> None:
-        paths = iter(temporaries)
-        sinks = [
-            streams.Output(self.dtype)
-            if x == STREAM
-            else OutputFile(x, next(paths), self.dtype, self.files)
-            for x in outputs
-        ]
-        for inputs in self.cut:
-            shapes = portions.result_shapes(self.op, inputs)
-            with contextlib.ExitStack() as stack:
-                targets = [stack.enter_context(x.portion(n)) for x, n in zip(sinks, shapes)]
-                for window, result in self._results(inputs, targets):
-                    window.write(result)
+    def write(
+        self, targets: Sequence[str], replaced: Sequence[str], temporaries: Sequence[str]
+    ) -> None:
+        dtype, temporary_of = self.cell_type.dtype, dict(zip(replaced, temporaries))
+        sinks: list[OutputFile | OutputStream | Discarded] = []
+        for name in targets:
+            if name in temporary_of:
+                sinks.append(OutputFile(name, temporary_of[name], dtype, self.files))
+            elif streams.is_null(name):
+                sinks.append(Discarded(name, dtype))
+            else:
+                sinks.append(OutputStream(name, dtype, self.files))
+        for inputs in self.portions:
+            arrays = [x.next_portion(n) for x, n in zip(sinks, self._result_shapes(inputs))]
+            sources, results = self._as_worked_on(inputs), self._as_worked_on(arrays)
+            for window, result in pieces.results(self.op, sources, results, self.fill):
+                window.write(result)
+                self.advance(result.nbytes)
+            outputs.send([x for x in sinks if isinstance(x, OutputStream)])
         self.files.close()  # Windows will not rename an open file
 
     def check(self, paths: Sequence[str], offset: int | None) -> tuple[str, int]:
-        (inputs,) = self.cut
-        region, shapes = (
-            filled_corner(self.op, len(inputs)),
+        (inputs,) = map(self._as_worked_on, self.portions)
+        raw, shapes = (
+            Raw(self.cell_type.dtype, None, offset),
             portions.result_shapes(self.op, inputs),
         )
-        dumps = [
-            check.dump(x, self.files, self.dtype, n, offset, region) for x, n in zip(paths, shapes)
-        ]
-        return check.compare(self._results(inputs, dumps), dumps, region)
+        region = filled_corner(self.op, len(inputs))
+        dumps = open_dumps(paths, self.files, raw, shapes, region, self.is_flat)
+        check = Check(self.op, inputs, dumps, self.cell_type, self.fill, self.is_flat)
+        return check.run(self.advance)
 
-    def _results(
-        self, inputs: Sequence[FileArray], targets: Sequence[FileArray]
-    ) -> Iterator[tuple[FileArray, HostArray]]:
-        for window, result in pieces.results(self.op, inputs, targets):
-            yield window, result
-            self.advance(result.nbytes)
+    def _as_worked_on(self, arrays: Sequence[FileArray]) -> Sequence[FileArray]:
+        return [x.as_one_row() for x in arrays] if self.is_flat else arrays
+
+    def _result_shapes(self, inputs: Sequence[FileArray]) -> list[Shape]:
+        shapes = portions.result_shapes(self.op, self._as_worked_on(inputs))
+        if not self.is_flat:
+            return shapes
+        # The first source's own shape, with half the columns if it is the only one.
+        shape, size = inputs[0].shape, prod(shapes[0])
+        shape = (*shape[:-1], shape[-1] * len(inputs) // 2) if shape else ()
+        return [shape if shape and prod(shape) == size else (size,)] * 2
+
+
+def _refuse_a_stream_read_twice(paths: Sequence[str]) -> None:
+    names: dict[streams.Identity, str] = {}
+    for path in filter(streams.is_input_stream, paths):
+        with errors_about(path):
+            identity = streams.identity(path, False)
+            if identity in names and not streams.is_null(path):
+                twice = "named twice" if names[identity] == path else f"also {names[identity]}"
+                raise ValueError(f"is {twice}, but a stream can be read only once")
+            names[identity] = path
+
+
+def _open_inputs(paths: Sequence[str], raw: Raw, files: Files) -> list[Source]:
+    piped = [path for path in paths if streams.is_input_stream(path)]
+    raw_streams = {path: RawStream(path, raw, files) for path in piped if not is_npy(path)}
+    spool({Stream(path, files): inf for path in piped if is_npy(path)}, files)
+    sources = [raw_streams.get(path) or files.read(path, raw) for path in paths]
+    _check_description(paths, sources, raw)
+    return sources
+
+
+def _check_count(count: int, inputs: Sequence[FileArray]) -> None:
+    for x in inputs:
+        if count > prod(x.shape):
+            raise ValueError(f"{x.name}: has {prod(x.shape)} elements, fewer than --count {count}")
 
 
 def _check_description(paths: Sequence[str], sources: Sequence[Source], raw: Raw) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arguments import numpy_dtype_name
 from .._types import DType
+from .cells import ByteOrder, CellType
 
 # NumPy counts these in bytes or characters; most who type them mean bits, as in the second name.
 _TRAPS = {
@@ -22,7 +23,7 @@ _IN_BITS = re.compile(
 )
 
 
-def parse(text: str) -> DType:
+def parse(text: str) -> CellType:
     dtype = _numpy(numpy_dtype_name(text))
     if dtype is not None and text in _TRAPS:
         named = f"a string of {dtype.itemsize} bytes" if dtype.kind in "SU" else dtype.name
@@ -31,29 +32,47 @@ def parse(text: str) -> DType:
             f"pass {_TRAPS[text]} or {f'V{dtype.itemsize}' if dtype.kind in 'SU' else named}",
             stacklevel=1,
         )
-    if dtype is None:
-        dtype = _spelled(numpy_dtype_name(text.lower()))
-    if dtype is None:
+    if dtype is not None:
+        return CellType(dtype)
+    name = numpy_dtype_name(text.lower())
+    if cell_type := _read_width_in_bits(name):
+        return cell_type
+    if name.startswith("c") and (component := _read_width_in_bits(name[1:])):
+        one = component.dtype.name if component.dtype.isnative else component.dtype.str
         raise argparse.ArgumentTypeError(
-            f"{text!r} is not a fixed-size dtype; pass one such as uint8, int16, float32, bf16, "
-            "s24le, or V12 for any 12 bytes"
+            f"{text!r} is a pair of I and Q; pass the type of one component, "
+            f"{name[1:] if component.kind else one}, to split or weave them "
+            f"(or V{2 * component.dtype.itemsize}, to move whole pairs)"
         )
-    return dtype
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a fixed-size dtype; pass one such as uint8, int16, float32, bf16, "
+        "s24le, or V12 for any 12 bytes"
+    )
 
 
 def _numpy(name: str) -> DType | None:
+    if name == "bfloat16":  # which NumPy knows only if ml_dtypes is loaded
+        return None
     try:
-        dtype = np.dtype("V2" if name == "bfloat16" else name)
+        dtype = np.dtype(name)
     except (SyntaxError, TypeError, ValueError):
         return None
     return dtype if dtype.itemsize and not dtype.hasobject and not dtype.shape else None
 
 
-def _spelled(name: str) -> DType | None:
-    if not (found := _IN_BITS.fullmatch(name)):
-        return _numpy(name) if re.fullmatch(r"complex\d+|double|bool", name) else None
-    kind, size = found["kind"][0].replace("s", "i"), int(found["bits"]) // 8
-    if (kind, size) in (("b", 2), ("f", 1), ("i", 3), ("u", 3)):  # which .npy has no name for
-        return np.dtype(f"V{size}")
-    order = {"l": "<", "b": ">", None: "="}[found["order"]]
-    return None if kind == "b" else _numpy(f"{order}{kind}{size}")
+def _read_width_in_bits(name: str) -> CellType | None:
+    if found := _IN_BITS.fullmatch(name):
+        kind, size = found["kind"][0].replace("s", "i"), int(found["bits"]) // 8
+        # .npy has no name for these.
+        order: ByteOrder = "big" if found["order"] == "b" else "little"
+        if (kind, size) == ("b", 2):
+            return CellType(np.dtype("V2"), "bfloat", order)
+        if size == 3 and kind in "iu":
+            return CellType(np.dtype("V3"), "int" if kind == "i" else "uint", order)
+        if (kind, size) == ("f", 1):
+            return CellType(np.dtype("V1"))
+        mark = {"l": "<", "b": ">", None: "="}[found["order"]]
+        dtype = None if kind == "b" else _numpy(f"{mark}{kind}{size}")
+    else:
+        dtype = _numpy(name) if re.fullmatch(r"complex\d+|double|bool", name) else None
+    return None if dtype is None else CellType(dtype)

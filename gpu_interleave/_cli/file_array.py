@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from operator import mul
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -27,9 +27,13 @@ def errors_about(path: str) -> Iterator[None]:
     except BrokenPipeError:
         raise
     except OSError as error:
-        raise OSError(f"{path}: {error.strerror or error}") from None
+        raise OSError(_name_once(path, error.strerror or str(error))) from None
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(_name_once(path, str(error))) from None
+
+
+def _name_once(path: str, message: str) -> str:
+    return f"{path}: {message.removeprefix(f'{path}: ')}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,12 @@ class FileArray:
     ) -> "FileArray":
         strides = dense_strides(shape, dtype.itemsize)
         return cls(name, opened, dtype, shape, strides, offset, (0,) * len(shape))
+
+    @classmethod
+    def in_open_file(
+        cls, name: str, file: IO[bytes], dtype: DType, shape: Shape, offset: int = 0
+    ) -> "FileArray":
+        return cls.whole(name, lambda: contextlib.nullcontext(file), dtype, shape, offset)
 
     @property
     def nbytes(self) -> int:
@@ -71,6 +81,12 @@ class FileArray:
     def corner_of(self, valid: tuple[int, int] | None) -> "FileArray":
         """So many rows and columns of each tile."""
         return self.along(-2, 0, valid[0]).along(-1, 0, valid[1]) if valid else self
+
+    def as_one_row(self) -> "FileArray":
+        """Of a whole array."""
+        if self.shape and self.is_fortran:
+            raise ValueError(f"{self.name}: is in Fortran order, but --count needs C order")
+        return self.whole(self.name, self.opened, self.dtype, (1, prod(self.shape)), self.offset)
 
     def read(self) -> HostArray:
         raw = np.empty(self.nbytes, np.uint8)

@@ -79,7 +79,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             name, help=summary, description=description, epilog=_examples(name)
         )
         _add_arguments(command, name)
-    return parser.parse_args(argv)
+    args = parser.parse_args(argv)
+    if getattr(args, "fill", None) is not None and args.valid is None and args.count is None:
+        parser.error("--fill is for the cells past --count or outside --valid; pass one of those")
+    if getattr(args, "count", None) is not None and args.axis != -1:
+        parser.error("--count reads each file as one row, so it takes no --axis")
+    return args
 
 
 def inputs(args: argparse.Namespace) -> list[str]:
@@ -89,7 +94,7 @@ def inputs(args: argparse.Namespace) -> list[str]:
 def operation(args: argparse.Namespace) -> AxisOp:
     kind = _COMMANDS[args.command][0]
     if "valid" in args:
-        return kind.read(args.axis, args.valid)  # type: ignore[no-any-return]
+        return kind.read(args.axis, args.valid if args.count is None else (1, args.count))  # type: ignore[no-any-return]
     if "span" in args:
         span = None if args.span is None else read_integer("span", args.span, 1)
         return kind(*read_round(args.axis, args.ways, args.block, args.order), span)  # type: ignore[no-any-return]
@@ -100,7 +105,7 @@ def operation(args: argparse.Namespace) -> AxisOp:
 
 def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument
-    command.set_defaults(second=None, rest=[])
+    command.set_defaults(second=None, rest=[], count=None, fill=None)
     paired = name in ("interleave", "deinterleave")
     add("first", metavar="SRC0" if paired else "A" if name == "weave" else "X")
     results: dict[str, Any] = {"nargs": 1, "metavar": "OUT"}
@@ -116,9 +121,14 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     either("-o", "--output", **results, help="the files to write")
     either("--check", **results, help="write nothing, but compare the result with these files")
     either("--o", **results, dest="output", help=argparse.SUPPRESS)  # not to be --offset or --order
+    either("--c", **results, dest="check", help=argparse.SUPPRESS)  # not to be --count
 
     if paired:
-        add("--valid", type=_lengths, metavar="R,C", help="use only these rows and columns")
+        region = command.add_mutually_exclusive_group().add_argument
+        region("--valid", type=_lengths, metavar="R,C", help="use only these rows and columns")
+        region("--count", type=_count, metavar="N", help="use only each source's first N elements")
+        text = "what all other cells hold, as in 0x7e00: written with -o, and checked with --check"
+        add("--fill", type=_bits, metavar="BITS", help=text)
     else:
         text = "elements in a turn: one number for all (default 1), or one each, as in 2,1,1"
         add("--block", type=_block, default=1, metavar="N", help=text)
@@ -163,3 +173,18 @@ def _offset(text: str) -> int:
     if not re.fullmatch(r"[0-9]+|0x[0-9a-f]+", text.lower()):
         raise argparse.ArgumentTypeError(f"{text!r} is not a count of bytes, such as 44 or 0x2c")
     return int(text, 10 if text.isdecimal() else 16)
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]+", text) or int(text) % 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an even number of elements")
+    return int(text)
+
+
+def _bits(text: str) -> int:
+    try:
+        return int(text, 0)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not the bits of a cell, such as 0x7e00, 255 or -1"
+        ) from None

@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import prod
 
+import numpy as np
+
+from .._addresses import opaque_dtype
 from .._libraries import numpy as adapter
 from .._ops.axis import AxisOp
 from .._plan import boxes, pieces
@@ -21,11 +24,11 @@ _WRITING_COST = 4
 
 
 def results(
-    op: AxisOp, inputs: Sequence[FileArray], outputs: Sequence[FileArray]
+    op: AxisOp, inputs: Sequence[FileArray], outputs: Sequence[FileArray], fill: bytes | None = None
 ) -> Iterator[tuple[FileArray, HostArray]]:
     """Pieces of the result, each with the window of an output that starts where it does.
 
-    Masked cells may be left out.
+    Masked cells hold `fill`. With none, they are zeros or are left out.
     """
     if not any(x.nbytes for x in inputs):
         return
@@ -34,17 +37,42 @@ def results(
     # A period is read whole, across enough of the other axes to make long runs.
     longest = PIECE_BYTES // max(itemsize, min(max(strides), RUN_BYTES))
     if op.valid and sum([shape[-1] for shape in shapes]) > longest:
-        filled = [x.corner_of(filled_corner(op, len(inputs))) for x in outputs]
+        corner = filled_corner(op, len(inputs))
+        filled = [x.corner_of(corner) for x in outputs]
         yield from results(replace(op, valid=None), [x.corner_of(op.valid) for x in inputs], filled)
+        if fill and corner:
+            for x in outputs:
+                for masked in (
+                    x.along(-2, corner[0], None),
+                    x.along(-2, 0, corner[0]).along(-1, corner[1], None),
+                ):
+                    for window in windows(masked):
+                        yield window, np.full(window.shape, _as_cell(fill))
         return
     for section in op.sections(shapes, longest, RUN_BYTES // max(itemsize, min(strides))):
         sources, targets = _ranges(inputs, section.inputs), _ranges(outputs, section.outputs)
         counts = pieces.count_periods(section.cuts, [x.shape for x in sources])
         for piece in pieces.pieces(section, counts, _box(section, counts, sources, targets)):
             arrays = [x.crop(window).read() for x, window in zip(sources, piece.inputs)]
-            windows = [x.crop(window) for x, window in zip(targets, piece.outputs)]
-            yield from zip(windows, adapter.run([Entry(piece.op, arrays)])[0])
+            (new,) = adapter.run([Entry(piece.op, arrays)])
             del arrays
+            for target, cut, result in zip(targets, piece.outputs, new):
+                if fill and (corner := filled_corner(piece.op, len(inputs))):
+                    cells = result.view(opaque_dtype(itemsize))
+                    cells[..., corner[0] :, :] = cells[..., corner[1] :] = _as_cell(fill)
+                yield target.crop(cut), result
+            del new
+
+
+def windows(x: FileArray) -> Iterator[FileArray]:
+    """All of `x`, in windows that fit in memory."""
+    if x.nbytes:
+        box = boxes.largest_box(x.shape, [x.strides], PIECE_BYTES // x.dtype.itemsize)
+        yield from map(x.crop, boxes.cover(x.shape, box))
+
+
+def _as_cell(bits: bytes) -> HostArray:
+    return np.frombuffer(bits, opaque_dtype(len(bits))).reshape(())
 
 
 def _ranges(arrays: Sequence[FileArray], ranges: Sequence[Range]) -> list[FileArray]:

@@ -1,7 +1,9 @@
 """With a stream at either end, the inputs go by portions of axis 0, each a job of its own."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from math import prod
 from typing import NamedTuple
 
@@ -10,11 +12,12 @@ from .._plan.ops import Section
 from .._plan.pieces import count_periods, piece, whole_section
 from .._plan.pieces import pieces as cut_into_pieces
 from .._types import Shape
-from . import pieces, streams
+from . import pieces, stream_inputs
 from .file_array import FileArray, errors_about
 from .files import Files
+from .stream_inputs import RawStream
 
-Source = FileArray | streams.Input
+Source = FileArray | RawStream
 
 
 class Portions(NamedTuple):
@@ -31,16 +34,29 @@ def result_shapes(op: AxisOp, inputs: Sequence[FileArray]) -> list[Shape]:
 def split(op: AxisOp, sources: Sequence[Source], files: Files, flowing: bool) -> Portions:
     """There is only one unless the work is `flowing` and can be cut; a stream then waits."""
     section = _section_cut_on_axis_0(op, sources) if flowing else None
-    for stream in (x for x in sources if isinstance(x, streams.Input)):
-        for x in sources:
-            if isinstance(x, FileArray) and len(x.shape) != len(stream.shape):
-                raise ValueError(f"{x.name}: has shape {x.shape}; give - as many axes with --shape")
-        if section and stream.shape[0] < 0:
-            return Portions(_follow_stream(stream, sources, section), None)
-    inputs = [x if isinstance(x, FileArray) else x.read_whole(files) for x in sources]
+    streams = [x for x in sources if isinstance(x, RawStream)]
+    for stream, x in product(streams, sources):
+        if len(x.shape) != len(stream.shape):
+            raise ValueError(
+                f"{x.name}: has shape {x.shape}; give {stream.name} as many axes with --shape"
+            )
+    if section and streams and streams[0].shape[0] < 0:
+        return Portions(_follow_streams(sources, section), None)
+    inputs = read_whole(sources, files)
     result_shapes(op, inputs)  # a refusal comes before any output
     total = sum([x.nbytes for x in inputs])
     return Portions(_split_files(inputs, section) if section and total else [inputs], total)
+
+
+def read_whole(sources: Sequence[Source], files: Files) -> list[FileArray]:
+    streams = [x for x in sources if isinstance(x, RawStream)]
+    for stream in streams:
+        stream.check_header()
+    stream_inputs.spool({stream: stream.most_bytes for stream in streams}, files)
+    for x in streams:
+        if x.received > x.most_bytes:
+            raise ValueError(f"{x.name}: holds more than {x.dtype} of shape {x.shape} does")
+    return [files.read(x.name, x.raw) if isinstance(x, RawStream) else x for x in sources]
 
 
 def _section_cut_on_axis_0(op: AxisOp, sources: Sequence[Source]) -> Section | None:
@@ -62,24 +78,33 @@ def _split_files(inputs: Sequence[FileArray], section: Section) -> Iterator[Sequ
         yield [x.crop(window) for x, window in zip(inputs, portion.inputs)]
 
 
-def _follow_stream(
-    stream: streams.Input, sources: Sequence[Source], section: Section
-) -> Iterator[Sequence[FileArray]]:
-    """The files keep step with the stream."""
-    period, done = section.cuts[0].input_periods[sources.index(stream)], 0
-    for portion in stream.portions(period):
-        periods = slice(done, done + portion.shape[0] // period)
-        inputs = []
-        for x, window in zip(sources, piece(section, [periods]).inputs):
-            if isinstance(x, FileArray) and x.shape[0] < window[0].stop:
-                raise ValueError(
-                    f"{stream.name}: is longer than {x.name}; pass as many rounds in each"
-                )
-            inputs.append(x.crop(window) if isinstance(x, FileArray) else portion)
-        yield inputs
-        done = periods.stop
-    for x, window in zip(sources, piece(section, [slice(done, None)]).inputs):
-        if isinstance(x, FileArray) and x.shape[0] > window[0].start:
+def _follow_streams(sources: Sequence[Source], section: Section) -> Iterator[Sequence[FileArray]]:
+    """The streams keep step with each other, and the files with them."""
+    rows = dict(zip(sources, section.cuts[0].input_periods))  # of each source, in a period
+    period_bytes = {x: n * x.row_bytes for x, n in rows.items() if isinstance(x, RawStream)}
+    most, done = max(1, pieces.PIECE_BYTES // sum(period_bytes.values())), 0
+    for stream, size in period_bytes.items():
+        stream.check_header()
+        stream.skip_header()
+        stream.keep_from(0, most * size).close()
+    first = next(iter(period_bytes))
+    while count := stream_inputs.gather(period_bytes, most):
+        with contextlib.ExitStack() as stack:
+            inputs = []
+            for x, window in zip(sources, piece(section, [slice(done, done + count)]).inputs):
+                if isinstance(x, RawStream):
+                    inputs.append(x.take_rows(count * rows[x], most * period_bytes[x], stack))
+                elif x.shape[0] >= window[0].stop:
+                    inputs.append(x.crop(window))
+                else:
+                    raise ValueError(
+                        f"{first.name}: is longer than {x.name}; pass as many rounds in each"
+                    )
+            yield inputs
+        done += count
+    ended = next(x for x in period_bytes if not x.held.tell())
+    for x in sources:
+        if x.held.tell() if isinstance(x, RawStream) else x.shape[0] > done * rows[x]:
             raise ValueError(
-                f"{stream.name}: ends before {x.name} does; pass as many rounds in each"
+                f"{ended.name}: ends before {x.name} does; pass as many rounds in each"
             )

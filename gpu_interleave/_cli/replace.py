@@ -8,7 +8,7 @@ import stat
 import warnings
 from collections.abc import Callable, Sequence
 
-from . import files, signals
+from . import headers, signals
 from .file_array import errors_about
 
 
@@ -17,9 +17,9 @@ def targets(paths: Sequence[str]) -> list[str]:
     found: dict[str, None] = {}
     for path in paths:
         with errors_about(path):
-            if kind := files.container(path):
+            if container := headers.container_by_name(path):
                 raise ValueError(
-                    f"would be taken for {kind[0]}, but would hold raw data; "
+                    f"would be taken for {container.kind}, but would hold raw data; "
                     "name it .raw or .npy, and convert that"
                 )
             target = os.path.realpath(path)
@@ -100,7 +100,8 @@ def _rename_all(paths: Sequence[str], places: Sequence[str], temporaries: Sequen
                     os.replace(target, aside := _beside(target, "old"))
                     kept[target] = aside
                 os.replace(temporary, target)
-                new += [target] * (not old)
+                if not old:
+                    new.append(target)
     except OSError as error:
         _remove(new)
         stranded = []

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from .._startup import leave
 
 _NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU"
+# These end a process too, but a profiler or a runtime may have a use for them.
+_RARE_NAMES = "SIGVTALRM", "SIGPROF", "SIGPOLL", "SIGPWR", "SIGSTKFLT"
 
 
 class Ended(BaseException):
@@ -32,6 +34,9 @@ def caught() -> Iterator[None]:
     global _first
     _first = 0
     numbers = [number for number in signal.Signals if number.name in _NAMES]
+    rare = [getattr(signal, name) for name in _RARE_NAMES if hasattr(signal, name)]
+    rare += range(getattr(signal, "SIGRTMIN", 1), getattr(signal, "SIGRTMAX", 0) + 1)
+    numbers += [number for number in rare if signal.getsignal(number) is signal.SIG_DFL]
     before = {number: signal.getsignal(number) for number in numbers}
     ours = {n: handler for n, handler in before.items() if handler not in (signal.SIG_IGN, None)}
     try:

@@ -1,148 +1,93 @@
-"""Standard input and output. Each portion of a stream is held as a small file of its own."""
+"""Names that stand for a stream: `-`, a pipe, a device, or a descriptor such as /dev/stdout."""
 
 import contextlib
-import io
 import os
+import re
 import select
+import stat
 import sys
-import tempfile
-import time
-from collections.abc import Iterator
-from math import prod
-from typing import IO
+from collections.abc import Sequence
 
-from .._types import DType, Shape
-from . import pieces
-from .file_array import FileArray, errors_about
-from .files import HEAD_BYTES, STREAM, Raw
+STANDARD = "-"
+# Of one read or write, and so also the size that a pipe is asked to have.
+TRANSFER_BYTES = 1 << 20
+_MOST_LINKS = 40
+_DESCRIPTORS = re.compile(r"/dev/fd|/proc/(?P<process>\d+)(/task/\d+)?/fd")
 
-_CHUNK_BYTES = 1 << 20
-# A live stream is passed on after this long, however little of it has come.
-_PATIENCE_SECONDS = 0.05
+# A file's device and inode.
+Identity = tuple[int, int]
 
 
-def _holder(size: int) -> IO[bytes]:
-    """What is too large for memory waits on disk, in a file with no name."""
-    return io.BytesIO() if size <= 2 * pieces.PIECE_BYTES else tempfile.TemporaryFile()
+def is_input_stream(path: str) -> bool:
+    """Whether it can be read only once, from the start."""
+    return path == STANDARD or _is_special(path)
 
 
-def _descriptor(stream: IO[str]) -> int:
+def is_output_stream(path: str) -> bool:
+    """Whether it must be written as it is. A rename would destroy the file behind /dev/stdout."""
+    return path == STANDARD or _is_special(path) or _descriptor_link(path) is not None
+
+
+def is_null(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        status, null = os.stat(path), os.stat(os.devnull)
+        return path != STANDARD and stat.S_ISCHR(status.st_mode) and status.st_rdev == null.st_rdev
+    return False
+
+
+def identity(path: str, writing: bool) -> Identity:
+    status = os.fstat(_standard_descriptor(writing)) if path == STANDARD else os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+def open_stream(path: str, writing: bool, stack: contextlib.ExitStack) -> int:
+    """Returns a descriptor that lasts as long as `stack`."""
+    link = _descriptor_link(path)
+    if path == STANDARD:
+        descriptor = _standard_descriptor(writing)
+    elif link and link[0] == os.getpid():  # opening it again would lose its place in the file
+        descriptor = link[1]
+    else:
+        # A reader does not wait here for a pipe's writer, who may be opening another one first.
+        flags = os.O_WRONLY | os.O_APPEND if writing else os.O_RDONLY | os.O_NONBLOCK
+        descriptor = os.open(path, flags)
+        stack.callback(os.close, descriptor)
     if sys.platform == "linux":
         import fcntl
 
         with contextlib.suppress(OSError):  # it is no pipe, or may not grow
-            fcntl.fcntl(stream.fileno(), fcntl.F_SETPIPE_SZ, _CHUNK_BYTES)
+            fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, TRANSFER_BYTES)
+    return descriptor
+
+
+def wait_for(descriptors: Sequence[int], writing: bool, seconds: float | None = None) -> list[int]:
+    """Those that are ready."""
+    if os.name != "posix":  # where `select` takes only sockets
+        return list(descriptors)
+    if writing:
+        return select.select([], descriptors, [], seconds)[1]
+    return select.select(descriptors, [], [], seconds)[0]
+
+
+def _standard_descriptor(writing: bool) -> int:
+    stream = sys.stdout if writing else sys.stdin
+    if stream is None:
+        name, cure = ("output", "it somewhere") if writing else ("input", "the data in")
+        raise ValueError(f"standard {name} is closed; pipe {cure}")
     return stream.fileno()
 
 
-def _as_array(file: IO[bytes], dtype: DType, shape: Shape) -> FileArray:
-    return FileArray.whole(STREAM, lambda: contextlib.nullcontext(file), dtype, shape)
+def _is_special(path: str) -> bool:
+    return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-class Input:
-    name = STREAM
-
-    def __init__(self, raw: Raw) -> None:
-        with errors_about(STREAM):
-            self.dtype, self.shape = raw.checked()
-            if sys.stdin is None:
-                raise ValueError("standard input is closed; pipe the data in")
-        self._raw, self._descriptor = raw, _descriptor(sys.stdin)
-
-    def read_whole(self, stack: contextlib.ExitStack) -> FileArray:
-        with errors_about(STREAM):
-            file = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-            file.write(self._start())
-            while chunk := self._read(_CHUNK_BYTES):
-                file.write(chunk)
-                if -1 not in self.shape and file.tell() > prod(self.shape) * self.dtype.itemsize:
-                    raise ValueError(f"holds more than {self.dtype} of shape {self.shape} does")
-            return _as_array(file, *self._raw.fitted(file.tell()))
-
-    def portions(self, period: int) -> Iterator[FileArray]:
-        """Each is a multiple of `period` long on axis 0, and lasts until the next is asked for."""
-        row = prod(self.shape[1:]) * self.dtype.itemsize
-        size, total = period * row, 0
-        most = max(1, pieces.PIECE_BYTES // size) * size
-        with errors_about(STREAM):
-            rest, ended = self._start(), False
-        while not ended:
-            with errors_about(STREAM):
-                file = _holder(most)
-            with file:
-                with errors_about(STREAM):
-                    file.write(rest)
-                    ended = self._gather(file, size, most)
-                    whole = file.tell() // size * size
-                    total += whole
-                    if ended and (spare := file.tell() - whole):
-                        raise ValueError(
-                            f"ends in the middle of a round, {spare} byte(s) into one of {size}, "
-                            f"after {total + spare} in all; pass whole rounds"
-                        )
-                    if ended and not total:
-                        self._raw.fitted(0)
-                    file.seek(whole)
-                    rest = file.read()
-                if whole:
-                    yield _as_array(file, self.dtype, (whole // row, *self.shape[1:]))
-
-    def _gather(self, file: IO[bytes], least: int, most: int) -> bool:
-        """Gives whether the stream has ended."""
-        deadline = time.monotonic() + _PATIENCE_SECONDS
-        while (size := file.tell()) < most:
-            if size >= least and not self._ready(deadline - time.monotonic()):
-                break
-            if not file.write(self._read(min(most - size, _CHUNK_BYTES))):
-                return True
-        return False
-
-    def _start(self) -> bytes:
-        """Skip the header, and give the first few bytes after it."""
-        left, head = self._raw.offset or 0, b""
-        while left and (chunk := self._read(min(left, _CHUNK_BYTES))):
-            left -= len(chunk)
-        while len(head) < HEAD_BYTES and (chunk := self._read(HEAD_BYTES - len(head))):
-            head += chunk
-        self._raw.check_head(head)
-        return head
-
-    def _ready(self, seconds: float | None) -> bool:
-        if seconds is not None and seconds <= 0:
-            return False
-        return os.name != "posix" or bool(select.select([self._descriptor], [], [], seconds)[0])
-
-    def _read(self, size: int) -> bytes:
-        self._ready(None)  # for a pipe that was left non-blocking
-        return os.read(self._descriptor, size)
-
-
-class Output:
-    def __init__(self, dtype: DType) -> None:
-        if sys.stdout is None:
-            raise ValueError(f"{STREAM}: standard output is closed; pipe it somewhere")
-        self._dtype, self._descriptor = dtype, _descriptor(sys.stdout)
-
-    @contextlib.contextmanager
-    def portion(self, shape: Shape) -> Iterator[FileArray]:
-        """The next one along axis 0. It starts as zeros, and is sent when the block ends."""
-        size = prod(shape) * self._dtype.itemsize
-        with errors_about(STREAM):
-            file = _holder(size)
-        with file:
-            with errors_about(STREAM):
-                file.seek(max(0, size - 1))
-                file.write(bytes(size > 0))
-            yield _as_array(file, self._dtype, shape)
-            with errors_about(STREAM):
-                file.seek(0)
-                while chunk := file.read(_CHUNK_BYTES):
-                    self._write(memoryview(chunk))
-
-    def _write(self, data: memoryview) -> None:
-        """A pipe may take only some of it: after Ctrl-Z, or if it was left non-blocking."""
-        while data:
-            try:
-                data = data[os.write(self._descriptor, data) :]
-            except BlockingIOError:
-                select.select([], [self._descriptor], [])
+def _descriptor_link(path: str) -> tuple[int, int] | None:
+    """The process and the descriptor that `path` leads to, through any symbolic links."""
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(path)
+        if name.isdecimal() and (found := _DESCRIPTORS.fullmatch(os.path.realpath(folder))):
+            return int(found["process"] or os.getpid()), int(name)
+        if not os.path.islink(path):
+            break
+        path = os.path.join(folder, os.readlink(path))
+    return None
