@@ -10,9 +10,9 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from gpu_interleave._arrays import numpy_quick
 
 import gpu_interleave as gi
-from gpu_interleave._arrays import numpy_quick
 from gpu_interleave._cpu import executor
 
 from . import timing

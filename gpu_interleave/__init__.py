@@ -5,6 +5,7 @@ from . import ascend
 from ._namespace import get_namespace
 from ._ops.batch import batch, deinterleave_batch, interleave_batch
 from ._ops.pair import deinterleave, interleave
+from ._ops.rearrange import rearrange
 from ._ops.regroup import to_interleaved, to_planar
 from ._ops.ways import unweave, weave
 
@@ -18,6 +19,7 @@ __all__ = [
     "get_namespace",
     "interleave",
     "interleave_batch",
+    "rearrange",
     "to_interleaved",
     "to_planar",
     "unweave",

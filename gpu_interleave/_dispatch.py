@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ._arguments import with_article
+from ._dynamo import hide_from_dynamo, is_dynamo_active
 from ._libraries.protocols import host
 from ._libraries.recognition import Library, find_library
 from ._plan.ops import Entry
@@ -25,9 +26,18 @@ def call_batch(entries: Sequence[Entry]) -> Results:
 
 
 def _run(entries: Sequence[Entry], name: str) -> Results:
+    if not is_dynamo_active():
+        return _run_eagerly(entries, name)
+    from ._libraries.torch import adapter
+
+    if adapter.are_all_tensors(entries):
+        return adapter.run_traced(entries)
+    return hide_from_dynamo(_run_eagerly)(entries, name)
+
+
+def _run_eagerly(entries: Sequence[Entry], name: str) -> Results:
     first = entries[0].inputs[0]
-    kind = type(first)
-    library = find_library(first)
+    kind, library = type(first), find_library(first)
     for entry in entries:
         for x in (*entry.inputs, *entry.out):
             if type(x) is not kind:

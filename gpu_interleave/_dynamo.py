@@ -8,19 +8,22 @@ T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 
 
-def is_torch_compiling() -> bool:
+def is_dynamo_active() -> bool:
+    """Whether it is tracing this code, or has skipped it and waits to trace whatever it calls."""
     if not _has_torch():
         return False
     import torch
 
-    return torch.compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
+    if torch.compiler.is_dynamo_compiling():
+        return True
+    return bool(torch._C._dynamo.eval_frame.get_eval_frame_callback())
 
 
 def hide_from_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
     """For work on addresses. Dynamo would follow it, and take its NumPy arrays for tensors."""
 
     def call(*arguments: *Arguments) -> T:
-        if not is_torch_compiling():
+        if not is_dynamo_active():
             return function(*arguments)
         import torch
 
@@ -29,11 +32,20 @@ def hide_from_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Argument
     return call
 
 
+def constant_to_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
+    """As `torch.compiler.assume_constant_result`: Dynamo runs it once, and keeps the result."""
+
+    def call(*arguments: *Arguments) -> T:
+        return function(*arguments)
+
+    vars(call)["_dynamo_marked_constant"] = True
+    return call
+
+
 def _has_torch() -> bool:
     # Not while another thread is still importing it.
     return hasattr(sys.modules.get("torch"), "compiler")
 
 
-# As `torch.compiler.assume_constant_result` does. A trace into `sys.modules` can fail, since
-# tracing itself imports modules.
+# A trace into `sys.modules` can fail, since tracing itself imports modules.
 vars(_has_torch)["_dynamo_marked_constant"] = True

@@ -21,10 +21,11 @@ from .arrays import assert_same
 
 def call(name, arrays, **options):
     """A public function with a list of arrays in and out, as the reference has."""
-    single = name in ("weave", "to_interleaved", "to_planar")
+    single = name in ("weave", "to_interleaved", "to_planar", "rearrange")
+    listed = options.pop("listed", name == "weave")
     if single and options.get("out") is not None:
         (options["out"],) = options["out"]
-    result = getattr(gi, name)(*([arrays] if name == "weave" else arrays), **options)
+    result = getattr(gi, name)(*([arrays] if listed else arrays), **options)
     assert single or type(result) is tuple
     return [result] if single else list(result)
 
@@ -227,6 +228,26 @@ class TorchFormula(Torch):
     active = Formula.active
 
 
+class Inductor(Torch):
+    """Every call is compiled first. That is slow, so only tests marked `inductor` get it."""
+
+    @contextlib.contextmanager
+    def active(self):
+        def compiled(function):
+            def run(*arguments, **options):
+                self.torch.compiler.reset()
+                program = self.torch.compile(
+                    lambda: function(*arguments, **options), fullgraph=True
+                )
+                return program()
+
+            return run
+
+        names = *reference.NAMES, "rearrange", "interleave_batch"
+        with mock.patch.multiple(gi, **{name: compiled(getattr(gi, name)) for name in names}):
+            yield
+
+
 class TorchGpu(Torch):
     def __init__(self):
         self.gpu = Gpu()
@@ -304,6 +325,7 @@ BACKENDS = {
     "gpu": Gpu,
     "torch": Torch,
     "torch_formula": TorchFormula,
+    "inductor": Inductor,
     "torch_gpu": TorchGpu,
     "jax": Jax,
     "dask": Dask,

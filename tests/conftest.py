@@ -44,6 +44,8 @@ def pytest_generate_tests(metafunc):
     names = mark.args if mark else BACKENDS
     if metafunc.definition.get_closest_marker("writes"):
         names = [name for name in names if BACKENDS[name].mutable]
+    if not metafunc.definition.get_closest_marker("inductor"):
+        names = [name for name in names if name != "inductor"]
     marked = [pytest.param(n, marks=[pytest.mark.gpu] * n.endswith("gpu")) for n in names]
     metafunc.parametrize("backend", marked, indirect=True)
 

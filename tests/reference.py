@@ -1,6 +1,9 @@
 """The operation, written plainly from its definition. Shares no code with the product."""
 
+import einops
 import numpy as np
+
+NAMES = "interleave", "deinterleave", "weave", "unweave", "to_interleaved", "to_planar"
 
 
 def opaque(x):
@@ -77,3 +80,10 @@ def to_interleaved(x, ways=None, axis=-1, block=1, order=None, span=None):
 
 def to_planar(x, ways=None, axis=-1, block=1, order=None, span=None):
     return [_pick([x], _planar_order(x.shape[axis], ways, block, order, span), axis)]
+
+
+def rearrange(*arrays, pattern, listed=False, **lengths):
+    """By einops, on positions. `listed` says that the arrays are a list, even if there is one."""
+    whole = np.stack([opaque(x) for x in arrays]) if listed else opaque(*arrays)
+    positions = einops.rearrange(np.arange(whole.size).reshape(whole.shape), pattern, **lengths)
+    return [whole.reshape(-1)[positions.reshape(-1)].reshape(positions.shape).view(arrays[0].dtype)]

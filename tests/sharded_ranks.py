@@ -4,6 +4,7 @@ import sys
 import tracemalloc
 from datetime import timedelta
 from itertools import product
+from unittest import mock
 
 import pytest
 import torch
@@ -32,6 +33,9 @@ CALLS = [
     ("weave", [(8, 3), (4, 3)], {"axis": 0, "order": (0, 1, 0)}),
     ("unweave", [(32, 3)], {"axis": 0, "block": (2, 1, 1)}),
     ("unweave", [(10, 7)], {"axis": 0}),
+    ("rearrange", [(16, 6)], {"pattern": "(h two d) c -> (h d two) c", "h": 4, "two": 2}),
+    ("rearrange", [(12, 6)], {"pattern": "(h qkv) (a b) -> (qkv h) (b a)", "qkv": 3, "a": 2}),
+    ("rearrange", [(7, 3)] * 2, {"pattern": "n r c -> r (c n)", "listed": True}),
 ]
 
 
@@ -79,16 +83,28 @@ def check_nothing_is_exchanged(mesh, placements):
     with CommDebugMode() as seen:
         new = gi.to_interleaved(weights[0], axis=0, span=64)
         gi.batch(gi.to_interleaved, weights, axis=0, span=64, out=weights)
+        pattern = "(l h two d) c -> (l h d two) c"  # whose first factor is longer than a shard
+        spelled = gi.rearrange(placed(host, mesh, placements), pattern, l=2, two=2, d=32)
         gi.unweave(new, axis=0, block=(32, 16, 16))
         gi.deinterleave(new, new, valid=(300, 64) * (len(placements) == 1) or None)
     assert seen.get_total_counts() == 0
-    for x in (new, *weights):
+    for x in (new, spelled, *weights):
         assert_same(whole(x), *reference.to_interleaved(host, axis=0, span=64))
     tracemalloc.start()
     gi.to_planar(new, axis=0, span=64, out=new)
     assert 0 < tracemalloc.get_traced_memory()[1] <= 64 << 20
     tracemalloc.stop()
     assert_same(whole(new), host)
+
+
+def check_a_sharding_follows_its_axis(line):
+    host = noise((2, 5, 8, 4), "i2").astype("i4")
+    with CommDebugMode() as seen:
+        result = gi.rearrange(placed(host, line, [Shard(2)]), "b s h d -> b h s d")
+    assert (seen.get_total_counts(), result.placements) == (0, (Shard(1),))
+    assert_same(whole(result), host.swapaxes(1, 2))
+    flat = gi.rearrange(placed(host, line, [Shard(2)]), "b s h d -> (d h s b)")
+    assert_same(whole(flat), host.T.reshape(-1))
 
 
 def check_partial_and_refusals(line, grid):
@@ -110,6 +126,31 @@ def check_partial_and_refusals(line, grid):
     assert_same(whole(compiled), *reference.to_planar(noise((8, 6))))
 
 
+def check_inductor_in_place(line):
+    host = noise((256, 64), "i4")
+    for span in (64, 128):  # within a shard, and across two
+        w = placed(host, line, [Shard(0)])
+        torch.compile(lambda w, n=span: gi.to_planar(w, axis=0, span=n, out=w), fullgraph=True)(w)
+        assert_same(whole(w), *reference.to_planar(host, axis=0, span=span))
+
+
+def check_freed_and_offloaded_shards(line):
+    freed = placed(noise((8, 6)), line, [Shard(0)]).clone()
+    freed.to_local().untyped_storage().resize_(0)
+    for axis in (0, 1):
+        with pytest.raises(ValueError, match="freed"):
+            gi.to_planar(freed, axis=axis)
+
+    x = placed(noise((8, 6)).astype("f4"), line, [Shard(0)]).requires_grad_()
+    # As FSDP has it when it offloads. A move to the mesh's device would fail here.
+    with mock.patch.object(type(line), "device_type", "cuda"):
+        result = gi.to_planar(x)
+        (grad,) = torch.autograd.grad(result, x, result.detach())
+    assert (result.to_local().device.type, result.placements) == ("cpu", x.placements)
+    assert_same(whole(result), *reference.to_planar(whole(x)))
+    assert_same(whole(grad), whole(x))
+
+
 if __name__ == "__main__":
     options = {"rank": int(sys.argv[1]), "world_size": 4, "timeout": timedelta(seconds=120)}
     dist.init_process_group("gloo", f"file://{sys.argv[2]}", **options)
@@ -127,6 +168,9 @@ if __name__ == "__main__":
         check_results(*sharding, *case)
     for sharding in (by_rows[0], by_rows[1], by_rows[3]):
         check_nothing_is_exchanged(*sharding)
+    check_a_sharding_follows_its_axis(line)
     check_partial_and_refusals(line, grid)
+    check_inductor_in_place(line)
+    check_freed_and_offloaded_shards(line)
     dist.destroy_process_group()
     print("done")

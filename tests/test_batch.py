@@ -28,6 +28,7 @@ def test_empty_batches():
 
 
 @pytest.mark.writes
+@pytest.mark.inductor
 @pytest.mark.parametrize("outs", [[0, 1, 2, 3], [1, 2, 3, 0], [4, 0, 2, 1], [1, 4, 2, 3]])
 def test_outputs_may_lie_on_the_inputs_of_other_pairs(backend, outs):
     buffer = noise((2, 5, 3, 40), "i2")

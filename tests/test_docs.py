@@ -12,7 +12,7 @@ import pytest
 import gpu_interleave as gi
 from benchmarks import report
 from gpu_interleave import _namespace, ascend
-from gpu_interleave._ops import batch, pair, regroup, ways
+from gpu_interleave._ops import batch, pair, rearrange, regroup, ways
 
 from .process import ROOT
 from .test_public_api import SIGNATURES
@@ -53,7 +53,9 @@ def test_examples(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "module", [pair, ways, regroup, batch, _namespace, ascend], ids=lambda module: module.__name__
+    "module",
+    [pair, ways, regroup, rearrange, batch, _namespace, ascend],
+    ids=lambda module: module.__name__,
 )
 def test_docstrings(module):
     failed, attempted = doctest.testmod(module, verbose=False)

@@ -55,6 +55,7 @@ def test_no_byte_outside_out_changes(backend, start):
         )
 
 
+@pytest.mark.inductor
 def test_masked_cells_are_untouched_in_tiles_of_any_shape(backend):
     for name, count in [("interleave", 2), ("deinterleave", 2), ("deinterleave", 1)]:
         check_in_buffer(
@@ -78,6 +79,7 @@ OVERLAPS = {
 }
 
 
+@pytest.mark.inductor
 @pytest.mark.parametrize("overlap", OVERLAPS)
 @pytest.mark.parametrize("name", ["interleave", "deinterleave"])
 def test_out_may_overlap_the_inputs(backend, little_scratch, name, overlap):
@@ -92,10 +94,12 @@ def test_lines_longer_than_the_scratch_in_place(backend, little_scratch, name, o
     check_in_buffer(backend, noise((2, 3, 402), "i2"), name, list, lambda b: list(b)[::order])
 
 
+@pytest.mark.inductor
 def test_the_same_input_twice_in_place(backend, little_scratch):
     check_in_buffer(backend, noise((2, 402), "i2"), "interleave", lambda b: [b[0], b[0]], list)
 
 
+@pytest.mark.inductor
 @pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
 @pytest.mark.parametrize(
     "options",
@@ -114,6 +118,7 @@ def test_reorder_in_place(backend, little_scratch, name, options):
     )
 
 
+@pytest.mark.inductor
 def test_weave_over_its_own_inputs(backend):
     planes, whole = lambda b: [b[:21], b[21:41], b[41:]], lambda b: [b]
     check_in_buffer(backend, noise(61, "i4"), "weave", planes, whole)
@@ -125,6 +130,10 @@ IN_PLACE = {
     "axis 0": (lambda x: gi.to_interleaved(x, axis=0, out=x), (4096, 1 << 15)),
     "unequal": (lambda x: gi.to_planar(x, block=(125, 2, 1), out=x), (4096, 1 << 15)),
     "spans of one axis": (lambda x: gi.to_planar(x, span=64, out=x), (1 << 27,)),
+    "pattern": (
+        lambda x: gi.rearrange(x, "(a b c) n -> (c b a) n", a=8, c=4, out=x),
+        (4096, 1 << 15),
+    ),
     "pair": (lambda x: gi.interleave(x[0], x[1], out=(x[0], x[1])), (2, 2048, 1 << 15)),
     "pair of long lines": (lambda x: gi.deinterleave(*x, out=tuple(x)), (2, 60 << 20)),
     "batch": (lambda x: gi.interleave_batch(*x, out=tuple(x)), (2, 16, 1 << 22)),

@@ -3,6 +3,7 @@
 import inspect
 
 import gpu_interleave as gi
+from gpu_interleave._ops.batch import ENTRY_MAKERS
 
 SIGNATURES = {
     "interleave": "(src0, src1, /, *, axis=-1, valid=None, out=None)",
@@ -23,6 +24,7 @@ SIGNATURES |= {
     "to_interleaved": f"(x, /, ways=None, *, {_ROUNDS}, span=None, out=None)",
     "to_planar": f"(x, /, ways=None, *, {_ROUNDS}, span=None, out=None)",
     "batch": "(function, /, *columns, out=None, **options)",
+    "rearrange": "(x, /, pattern, *, out=None, **lengths)",
 }
 ASCEND = {
     "Interleave": "(dst0, dst1, src0, src1, count)",
@@ -49,3 +51,8 @@ def test_the_package():
 
 def test_ascend():
     assert signatures(gi.ascend, gi.ascend.__all__) == ASCEND
+
+
+def test_a_batch_reads_each_functions_arguments_as_the_function_does():
+    for function, make_entry in ENTRY_MAKERS.items():
+        assert signatures(make_entry.__self__, ["entry"])["entry"] == SIGNATURES[function.__name__]

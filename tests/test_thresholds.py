@@ -11,7 +11,7 @@ from gpu_interleave._cpu.compiled import compiler
 from gpu_interleave._plan import plans
 
 from .arrays import assert_same, noise, several
-from .backends import cpu_with
+from .backends import Compiled
 
 ROW = 1024  # bytes of one plane, enough for stores that bypass the cache
 
@@ -33,9 +33,8 @@ both_sides = pytest.mark.parametrize("past", [False, True])
 @pytest.fixture
 def forms():
     """Those that programs have asked for."""
-    pytest.importorskip("llvmlite")
     with (
-        cpu_with("0"),
+        Compiled().active(),
         mock.patch.object(compiler, "loop_address", wraps=compiler.loop_address) as asked,
     ):
         yield lambda: [call.args[0] for call in asked.call_args_list]

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
+from gpu_interleave._run import prepared
 
 from . import reference
 from .arrays import assert_same, noise
-from .backends import call
+from .backends import call, cpu_with
 
 torch = pytest.importorskip("torch")
 
@@ -30,6 +31,8 @@ CALLS = [
     ("weave", [4, 2, 2], {"order": (1, 0, 2, 0)}),
     ("unweave", [8], {"block": (2, 1, 1)}),
     ("to_interleaved", [12], {"block": (2, 1), "order": (1, 0), "span": 6}),
+    ("rearrange", [12], {"pattern": "r (a b c) -> (c r) b a", "a": 2, "c": 3}),
+    ("rearrange", [3] * 4, {"pattern": "(i j) r n -> (n i) (r j)", "i": 2, "listed": True}),
 ]
 each_call = pytest.mark.parametrize(("name", "lengths", "options"), CALLS)
 
@@ -169,7 +172,7 @@ class OnGpu(torch.Tensor):
 
 
 def test_cuda_tensors_go_by_address_on_torchs_stream(launches, monkeypatch):
-    streams = {OnGpu.device: SimpleNamespace(cuda_stream=0x1234)}
+    streams = {OnGpu.device.index: SimpleNamespace(cuda_stream=0x1234)}
     monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
     host = noise((40, 9), "i2")
     x = torch.from_numpy(host).view(torch.bfloat16)[4:, 1:].T.as_subclass(OnGpu)
@@ -278,3 +281,22 @@ def test_numpy_arrays_inside_a_compiled_function(length):
         planar, second = compiled(a, -a, np.zeros_like(a))
         assert_same(planar, reference.to_planar(lower)[0])
         assert_same(second, upper[1::3])
+
+
+@pytest.mark.parametrize("length", [6, 1 << 20])
+def test_torchs_profiler_shows_a_call_by_name(length):
+    x = torch.zeros(length)
+    with torch.profiler.profile(acc_events=True) as profile:
+        gi.to_planar(x, out=x), gi.batch(gi.unweave, [x, x])
+    names = [event.name for event in profile.events() if "gpu_interleave" in event.name]
+    assert names == ["gpu_interleave::to_planar", "gpu_interleave::unweave_batch"]
+
+
+@each_call
+def test_gradients_of_large_calls(name, lengths, options, monkeypatch):
+    """Small ones are differentiated by torch. This makes any call a node of our own."""
+    monkeypatch.setattr(prepared, "_PLANNING", -1)
+    with cpu_with("1"):
+        inputs = tensors(lengths, requires_grad=True)
+        assert "Reorder" in call(name, inputs, **options)[0].grad_fn.name()
+        test_gradients(name, lengths, options)

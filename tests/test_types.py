@@ -29,6 +29,12 @@ def use(t: Tensor, x: NDArray[np.int16]) -> None:
     assert_type(gi.unweave(b"ab", block=(1, 1))[0], NDArray[Any])
     assert_type(gi.batch(gi.to_planar, [t], span=4), list[Tensor])
     assert_type(gi.batch(gi.unweave, [t]), list[tuple[Tensor, ...]])
+    assert_type(gi.rearrange(t, "a b -> b a", a=2), Tensor)
+    assert_type(gi.rearrange([t, t], "n a -> a n"), Tensor)
+    assert_type(gi.rearrange(x, "a b -> b a", out=x), NDArray[np.int16])
+    assert_type(gi.rearrange([1, 2], "a -> a 1"), NDArray[Any])
+    assert_type(gi.batch(gi.rearrange, [t], pattern="a b -> b a"), list[Tensor])
+    gi.rearrange(None, "a -> a")  # refused
     gi.interleave(t, None)  # refused
     gi.to_planar(None)  # refused
     gi.weave([t, None])  # refused

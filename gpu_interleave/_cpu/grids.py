@@ -9,13 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._plan import boxes
-from .._plan.moves import Move, View
+from .._plan.moves import FEW_WAYS, Move, View
 from .._types import Shape
 
 # The operand of a grid's last cursor: the running thread's own work area.
 WORK_AREA = -1
-# With more ways than this, a move is better off as one strided copy, if it can be.
-FEW_WAYS = 8
 
 
 class Sizes(NamedTuple):

@@ -14,21 +14,32 @@ STRIP_BYTES = 256 << 10
 
 
 def takes(move: Move) -> bool:
-    """Whether every output of a move in one pass lies on an input."""
-    return {view.operand for view in move.planes} == {view.operand for view in move.woven}
+    """Whether each output of a move in one pass lies on an input, and its line suits us."""
+    if {view.operand for view in move.planes} != {view.operand for view in move.woven}:
+        return False
+    # Only a weave follows cycles. Any other line must fit the work area.
+    return len(move.line) < 2 or _line_bytes(move) <= long_lines.MOST_SLAB_BYTES
+
+
+def _strip_bytes(move: Move) -> int:
+    return min(STRIP_BYTES, long_lines.MOST_SLAB_BYTES // move.ways)
+
+
+def _line_bytes(move: Move) -> int:
+    """Lines that lie across one another go together, or each would pass over the memory of all."""
+    strides = move.woven[0].strides
+    pitch = min([abs(strides[axis]) for axis in move.line])
+    across = [n for n, stride in zip(move.shape, strides) if abs(stride) < pitch]
+    elements = prod([move.shape[axis] for axis in move.line]) * move.ways * move.parts
+    return elements * min(move.unit * prod(across), _strip_bytes(move))
 
 
 def grids_in_place(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
-    (axis,) = move.line
-    strip = min(STRIP_BYTES, long_lines.MOST_SLAB_BYTES // move.ways)
-    if move.unit > strip:
+    line_bytes = _line_bytes(move)
+    if move.unit > _strip_bytes(move):
         move = move.to_bytes()
-    # Lines that lie across one another go together, or each would pass over the memory of all.
-    strides = move.woven[0].strides
-    across = [n for n, stride in zip(move.shape, strides) if abs(stride) < abs(strides[axis])]
-    line_bytes = move.shape[axis] * move.ways * move.parts * min(move.unit * prod(across), strip)
     box = move.box_within(max(line_bytes, sizes.slab))
-    if line_bytes <= sizes.short_line:
+    if line_bytes <= sizes.short_line or len(move.line) > 1:
         return grids_of(move, box, _through_work_area)
     operands = [view.operand for view in move.woven]
     homes = [operands.index(view.operand) for view in move.planes]
@@ -37,4 +48,5 @@ def grids_in_place(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
 
 def _through_work_area(block: Move, work_area: int) -> BlockWork:
     phases = staging.through_scratch(block, work_area)
-    return BlockWork([move.simplify() for phase in phases for move in phase], None, block.nbytes)
+    moves = [move.simplify().find_ways() for phase in phases for move in phase]
+    return BlockWork(moves, None, block.nbytes)

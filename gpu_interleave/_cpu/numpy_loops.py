@@ -14,10 +14,10 @@ from numpy import ndarray
 
 from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, opaque_dtype
 from .._layouts import dense_strides
-from .._plan.moves import Move, View
+from .._plan.moves import FEW_WAYS, Move, View
 from .._plan.staging import align_scratch
 from .._types import DType, HostArray, Shape
-from .grids import FEW_WAYS, BlockGrid, Sizes, straighten
+from .grids import BlockGrid, Sizes, straighten
 
 # Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
 # over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.

@@ -80,14 +80,19 @@ def _results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
     for section in op.sections(
         shapes, longest, shortest=1 if longest == inf else int(longest) // 2
     ):
-        inputs = [along(arrays[x.array], x.axis, slice(x.start, x.stop)) for x in section.inputs]
+        inputs = [_in_range(arrays[x.array], x) for x in section.inputs]
         for place, result in zip(section.outputs, _map_chunks(section, inputs)):
             parts[place.array][place] = result
     joined = []
     for ranges in parts:
         places = sorted(ranges, key=lambda place: place.start)
-        joined.append(da.concatenate([ranges[place] for place in places], axis=places[0].axis))
+        ordered = [ranges[place] for place in places]
+        joined.append(da.concatenate(ordered, axis=places[0].axis) if places[1:] else ordered[0])
     return joined
+
+
+def _in_range(x: da.Array, part: Range) -> da.Array:
+    return x if part.stop is None else along(x, part.axis, slice(part.start, part.stop))
 
 
 def _longest_chunk(arrays: Sequence[da.Array], axis: int) -> float:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
+from .._plan import pieces
 from .._plan.ops import Entry, Op
 from .._plan.primitives import Primitives
 from .._run import by_formula, checks
@@ -55,19 +56,23 @@ def _shardings(
     named = typed or [s for s in placed if isinstance(s, NamedSharding)]
     if not named:
         return None, False
-    shapes = op.shapes([x.shape for x in arrays])
-    return tuple(_fit_sharding(named[0], shape) for shape in shapes), bool(typed)
+    shapes = [x.shape for x in arrays]
+    cuts = pieces.whole_section(op, shapes).cuts
+    new_axes = {cut.input_axis: cut.output_axis for cut in cuts}
+    return tuple(_fit_sharding(named[0], new_axes, x) for x in op.shapes(shapes)), bool(typed)
 
 
-def _fit_sharding(sharding: NamedSharding, shape: Shape) -> NamedSharding:
-    """`sharding`, but replicated along any axis that it no longer divides."""
-    spec = []
-    for names, length in zip(sharding.spec, shape):
-        shards = 1
+def _fit_sharding(sharding: NamedSharding, new_axes: dict[int, int], shape: Shape) -> NamedSharding:
+    """`sharding` on the axes' new places, but replicated along any that it no longer divides."""
+    spec = {}
+    for axis, names in enumerate(sharding.spec):
+        if axis not in new_axes and (axis >= len(shape) or axis in new_axes.values()):
+            continue
+        shards, new_axis = 1, new_axes.get(axis, axis)
         for name in (names,) if isinstance(names, str) else names or ():
             shards *= sharding.mesh.shape[name]
-        spec.append(None if length % shards else names)
-    return sharding.update(spec=PartitionSpec(*spec))
+        spec[new_axis] = None if shape[new_axis] % shards else names
+    return sharding.update(spec=PartitionSpec(*map(spec.get, range(max(spec, default=-1) + 1))))
 
 
 # JAX keeps the compiled code of each for as long as we keep the function.

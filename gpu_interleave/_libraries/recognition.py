@@ -4,11 +4,10 @@ import functools
 import importlib
 import sys
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from numpy import generic, ndarray
 
-from .._dynamo import is_torch_compiling
 from .._forks import FORK_LOCK
 from .._plan.ops import Entry
 from .._types import Results
@@ -36,12 +35,7 @@ _ADAPTERS = (
 
 def find_library(x: object) -> Library | None:
     """The adapter for `x`. With none, `protocols` reads or refuses it."""
-    if is_torch_compiling():  # which can follow neither a cache nor a dynamic import
-        from .torch import adapter
-
-        if isinstance(x, adapter.TENSOR):
-            return adapter
-    kind: Any = type(x)
+    kind: type = type(x)
     return _import_adapter(kind)
 
 

@@ -8,6 +8,7 @@ from .._dispatch import call_batch
 from .._plan.ops import Entry, Op
 from .._types import A, Numbers
 from .pair import Deinterleave, Interleave, deinterleave, interleave
+from .rearrange import Rearrange, rearrange
 from .regroup import ToInterleaved, ToPlanar, to_interleaved, to_planar
 from .ways import Unweave, Weave, unweave, weave
 
@@ -23,6 +24,7 @@ ENTRY_MAKERS: dict[Callable[..., Any], Callable[..., Entry]] = {
     unweave: Unweave.entry,
     to_interleaved: ToInterleaved.entry,
     to_planar: ToPlanar.entry,
+    rearrange: Rearrange.entry,
 }
 
 
@@ -44,6 +46,16 @@ def batch(
     *,
     out: Iterable[Any] | None = None,
     **options: Any,
+) -> list[R]: ...
+@overload
+def batch(
+    function: Callable[[X, str], R],
+    xs: Iterable[X],
+    /,
+    *,
+    pattern: str,
+    out: Iterable[Any] | None = None,
+    **lengths: int,
 ) -> list[R]: ...
 def batch(
     function: Callable[..., Any],

@@ -142,8 +142,8 @@ class Weave(_Separate):
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         first, shares = inputs[0], self.shares
         axis = self.checked_axis(first)
-        rounds, spare = divmod(first[axis], shares[0])
-        if spare:
+        rounds = first[axis] // shares[0]
+        if first[axis] % shares[0]:
             what = (
                 f"block={self.block}" if self.even_block else f"its share of a round, {shares[0]},"
             )

@@ -10,8 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
+from .._layouts import replace_axis
 from .._types import Shape
 from . import boxes
+
+# With more ways than this, a move is better off as one strided copy, if it can be.
+FEW_WAYS = 8
 
 
 class View(NamedTuple):
@@ -151,6 +155,30 @@ class Move(NamedTuple):
             (View(woven.operand, woven.offset, (*woven.strides, woven.step)),),
             (*self.line, len(self.shape)) if self.line else (),
         )
+
+    def unfold(self, axis: int, weaving: bool) -> "Move":
+        """Undo `fold`: a strided copy as a weave or an unweave, whose ways are one of its axes."""
+        (source,), (target,) = self.sources, self.targets
+        plane, woven = (source, target) if weaving else (target, source)
+        strides, gap = replace_axis(plane.strides, axis), plane.strides[axis]
+        planes = [
+            View(plane.operand, plane.offset + k * gap, strides) for k in range(self.shape[axis])
+        ]
+        strides, step = replace_axis(woven.strides, axis), woven.strides[axis]
+        woven = View(woven.operand, woven.offset, strides, step)
+        return Move(weaving, replace_axis(self.shape, axis), self.unit, tuple(planes), (woven,))
+
+    def find_ways(self) -> "Move":
+        """A simplified copy as a weave, if a short axis is innermost on just one side."""
+        if len(self.planes) != 1 or self.parts > 1 or len(self.shape) < 2:
+            return self
+        (source,), (target,) = self.sources, self.targets
+        if self.unit not in source.strides or self.unit not in target.strides:
+            return self
+        source_axis, target_axis = source.strides.index(self.unit), target.strides.index(self.unit)
+        weaving = self.shape[target_axis] <= self.shape[source_axis]
+        axis = target_axis if weaving else source_axis
+        return self.unfold(axis, weaving).simplify() if self.shape[axis] <= FEW_WAYS else self
 
     def simplify(self) -> "Move":
         """The same move with the fewest axes (at least one), the widest unit, and no line.

@@ -11,6 +11,9 @@ from .._types import Array, Shape
 from .moves import Move
 from .primitives import Primitives
 
+# So that a traced graph can hold an operation as the name of its class and its fields.
+OP_CLASSES: dict[str, type["Op"]] = {}
+
 
 @dataclass(unsafe_hash=True)  # never changed; but a frozen one takes twice as long to make
 class Op(ABC):
@@ -25,6 +28,9 @@ class Op(ABC):
     # The rows and columns of each input that are used. Only `shapes` and `sections` look at it:
     # `lower` and `formula` are given those corners alone.
     valid: tuple[int, int] | None = field(default=None, kw_only=True)
+
+    def __init_subclass__(cls) -> None:
+        OP_CLASSES[cls.__name__] = cls
 
     @property
     def tuple_length(self) -> int | None:

@@ -73,7 +73,9 @@ def _lower(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:
 
 
 def _plan(phases: staging.Phases, scratch: int = 0) -> Plan:
-    simple = tuple(tuple(move.simplify() for move in phase) for phase in phases if phase)
+    simple = tuple(
+        tuple(move.simplify().find_ways() for move in phase) for phase in phases if phase
+    )
     return Plan(simple, scratch, sum(move.nbytes for phase in simple for move in phase))
 
 

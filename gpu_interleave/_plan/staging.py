@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from .._arguments import MAX_WAYS
 from .._integers import round_up
 from .._layouts import dense_strides
 from . import boxes
@@ -34,7 +35,25 @@ def one_pass(move: Move, homes: dict[int, int]) -> Move:
     planes = tuple(map(with_line, batch.planes, move.planes))
     woven = tuple(map(with_line, batch.woven, move.woven))
     line = tuple(range(len(batch.shape), len(shape)))
-    return Move(move.weaving, shape, batch.unit, planes, woven, line)
+    return _transposition_as_weave(Move(move.weaving, shape, batch.unit, planes, woven, line))
+
+
+def _transposition_as_weave(move: Move) -> Move:
+    """Where a copy swaps two neighbouring axes of its line, the shorter one is a set of ways."""
+    if len(move.views) > 2 or len(move.line) != 2:
+        return move
+    (source,), (target,) = move.sources, move.targets
+    ways, rounds = sorted(move.line, key=lambda axis: move.shape[axis])
+    for weaving, planes, woven in ((True, source, target), (False, target, source)):
+        pitch = woven.strides[ways]
+        if (
+            move.shape[ways] <= MAX_WAYS
+            and woven.strides[rounds] == pitch * move.shape[ways]
+            and (planes.strides[rounds], planes.strides[ways])
+            == (pitch, pitch * move.shape[rounds])
+        ):
+            return move.unfold(ways, weaving)._replace(line=move.line[:1])
+    return move
 
 
 def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:

@@ -8,7 +8,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from .._dynamo import hide_from_dynamo
 from .._plan import plans
 from .._plan.ops import Entry
 from .._plan.overlap import Footprint, Overlap, find_overlaps
@@ -31,7 +30,6 @@ class Executor(Protocol):
         """The groups in order; and in each, every plan's first phase before any second one."""
 
 
-@hide_from_dynamo
 def run(memory: Memory[Any], executor: Executor, entries: Sequence[Entry]) -> Results:
     results, fresh, writing, writing_calls = [], [], [], []
     for entry, call in zip(entries, look_up(memory, entries)):

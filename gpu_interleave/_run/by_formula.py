@@ -1,11 +1,12 @@
 """Running a call by its library's own operations: compute the results, and assign them to `out`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from math import prod
+from typing import Any
 
-from .._dynamo import is_torch_compiling
+from .._dynamo import is_dynamo_active
 from .._plan import boxes, pieces
 from .._plan.ops import Cut, Entry, Op
 from .._plan.overlap import READ_FIRST, Overlap, wholly_in_place
@@ -65,18 +66,20 @@ def run(
     return results
 
 
-def overlaps_by_identity(entries: Sequence[Entry]) -> list[Overlap]:
+def overlaps_by_identity(
+    entries: Sequence[Entry], identity: Callable[[Any], Hashable] = id
+) -> list[Overlap]:
     """What can be told with no addresses. Any overlap but `out=x` is assumed to be the worst."""
-    seen: dict[int, Array] = {}
-    tracing = is_torch_compiling()  # where `is` works, but `id` does not
+    seen: dict[Hashable, Array] = {}
+    tracing = is_dynamo_active()  # where `is` works, but `id` does not
     for entry in entries:
         for index, x in enumerate(entry.out):
-            if any(x is y for y in seen.values()) if tracing else id(x) in seen:
+            if any(x is y for y in seen.values()) if tracing else identity(x) in seen:
                 raise ValueError(
-                    f"{entry.name_output(index)} is the same array as an earlier output; "
+                    f"{entry.name_output(index)} shares memory with an earlier output; "
                     "give each output memory of its own"
                 )
-            seen[len(seen) if tracing else id(x)] = x
+            seen[len(seen) if tracing else identity(x)] = x
     if all(x is y for entry in entries for x, y in zip_longest(entry.inputs, entry.out)):
         return [wholly_in_place(len(entry.out)) for entry in entries]
     return [READ_FIRST] * len(entries)

@@ -6,7 +6,7 @@ from math import prod
 from typing import Any
 
 from .. import _nvtx
-from .._dynamo import is_torch_compiling
+from .._dynamo import is_dynamo_active
 from .._plan.ops import Entry
 from .._types import Results
 
@@ -14,7 +14,7 @@ from .._types import Results
 def run_in_range(
     run: Callable[[Sequence[Entry]], Results], entries: Sequence[Entry], name: str
 ) -> Results:
-    if not _nvtx.LISTENING or is_torch_compiling():
+    if not _nvtx.LISTENING or is_dynamo_active():
         return run(entries)
     total = 0
     # For bad arrays, which `run` will refuse; and for a tracer's, whose sizes may be symbols.

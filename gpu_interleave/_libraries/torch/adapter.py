@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 import torch
 
+from ..._dynamo import is_dynamo_active
 from ..._plan.ops import Entry
 from ..._run import by_formula, checks
 from ..._types import Results
@@ -21,14 +22,21 @@ from .memory import MEMORY, overlaps_of
 from .primitives import PRIMITIVES, assign_behind_barrier
 
 NAME = "torch"
-TENSOR = torch.Tensor
 
-__all__ = ["MEMORY", "NAME", "TENSOR", "run"]
+__all__ = ["MEMORY", "NAME", "are_all_tensors", "run", "run_traced"]
+
+
+def are_all_tensors(entries: Sequence[Entry]) -> bool:
+    return all(isinstance(x, torch.Tensor) for x in kinds.tensors_of(entries))
+
+
+def run_traced(entries: Sequence[Entry]) -> Results:
+    return _run_checked(entries, watched=True)
 
 
 def run(entries: Sequence[Entry]) -> Results:
     if torch.compiler.is_compiling():
-        return _run_checked(entries, watched=True)
+        return run_traced(entries)
     if not torch.autograd._profiler_enabled():
         return _run_uncompiled(entries)
     suffix = "_batch" if len(entries) > 1 else ""
@@ -45,9 +53,12 @@ def _run_uncompiled(entries: Sequence[Entry]) -> Results:
     return _run_checked(entries, watched)
 
 
-def replay(text: str, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor]) -> Results:
+def replay(
+    fields: symbolic.Fields, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor]
+) -> Results:
     """What a symbolically traced graph calls."""
-    return run(symbolic.decode(text, inputs, out))
+    entries = symbolic.decode(fields, inputs, out)
+    return run_traced(entries) if is_dynamo_active() else run(entries)
 
 
 def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
@@ -61,7 +72,7 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
     if any(hasattr(x, "device_mesh") for x in tensors):
         from . import sharded
 
-        return sharded.run(entries, run)
+        return sharded.run(entries, run_traced if watched else run)
     if not watched:
         if all(map(kinds.has_ordinary_memory, tensors)):  # subclasses that only add attributes
             return eager.run(entries, run)

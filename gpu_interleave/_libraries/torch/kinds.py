@@ -77,11 +77,13 @@ def can_use_operator(tensors: Sequence[torch.Tensor]) -> bool:
     # The operator has no rule for a transform such as vmap, for a wrapper, or for a lazy bit.
     if torch._C._are_functorch_transforms_active():
         return False
-    return not any(is_wrapper(x) or x.is_conj() or _is_negated(x) for x in tensors)
+    return not any(is_wrapper(x) or _has_lazy_bit(x) for x in tensors)
 
 
-def _is_negated(x: torch.Tensor) -> bool:
-    return torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Negative)  # type: ignore[no-any-return]
+def _has_lazy_bit(x: torch.Tensor) -> bool:
+    """As `is_conj` or `is_neg`, which torch.compile cannot trace."""
+    keys, names = torch._C._dispatch_keys(x), torch._C.DispatchKey
+    return keys.has(names.Conjugate) or keys.has(names.Negative)  # type: ignore[no-any-return]
 
 
 def has_storage(x: torch.Tensor) -> bool:

@@ -1,6 +1,6 @@
 """Reaching a tensor's memory."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 
@@ -58,8 +58,10 @@ def overlaps_of(entries: Sequence[Entry]) -> list[Overlap]:
         return by_formula.overlaps_by_identity(entries)
     if all(map(kinds.has_storage, tensors)):
         return by_address.overlaps_of(MEMORY, entries)
-    if not all(map(_has_a_place_in_storage, tensors)):
+    if any(kinds.is_wrapper(x) or not torch._C._has_storage(x) for x in tensors):
         return by_formula.overlaps_by_identity(entries)
+    if not all(map(_has_constant_layout, tensors)):
+        return by_formula.overlaps_by_identity(entries, _first_element)
     # A tracer's tensors have no addresses, but they know their storage. Imagine each far apart.
     storages = {x.untyped_storage(): None for x in tensors}
     starts = {storage: (1 + index) << 44 for index, storage in enumerate(storages)}
@@ -70,7 +72,12 @@ def overlaps_of(entries: Sequence[Entry]) -> list[Overlap]:
     return by_address.overlaps_of(MEMORY, entries, address)
 
 
-def _has_a_place_in_storage(x: torch.Tensor) -> bool:
-    if kinds.is_wrapper(x) or not torch._C._has_storage(x):
-        return False
+def _has_constant_layout(x: torch.Tensor) -> bool:
     return all(isinstance(n, int) for n in (*x.shape, *x.stride(), x.storage_offset()))
+
+
+def _first_element(x: torch.Tensor) -> Hashable:
+    """Equal for tensors that start alike, though their offsets are symbols."""
+    if any(isinstance(length, int) and length == 0 for length in x.shape):
+        return id(x)
+    return x.untyped_storage(), str(x.storage_offset() * x.itemsize)

@@ -53,7 +53,7 @@ def plan_sharding(entry: Entry, alone: bool) -> Sharding:
         else:
             cut = cuts.get(axis)
             wanted = _on_axis(placement, cut.output_axis if cut else axis, len(result_shapes[0]))
-            if prod(_shard_counts(first, first.placements, axis).values()) == 1:
+            if prod([*_shard_counts(first, first.placements, axis).values()]) == 1:
                 stays = True
             elif rows_are_unknown and axis == first.ndim - 2:
                 stays = False

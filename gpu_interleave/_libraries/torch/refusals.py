@@ -49,8 +49,8 @@ def _scales_that_would_move(x: torch.Tensor, entry: Entry) -> str | None:
     if getattr(x, "SCB", None) is not None:
         return None if _keeps_rows(x, entry) else "SCB"
     # torchao and its like wrap data of another dtype, and scales. One for all need not move.
-    if kinds.is_wrapper(x) and hasattr(x, "__tensor_flatten__"):
-        inner = {name: getattr(x, name) for name in x.__tensor_flatten__()[0]}
+    if kinds.is_wrapper(x) and hasattr(type(x), "__tensor_flatten__"):  # Dynamo hides it on `x`
+        inner = {name: getattr(x, name) for name in type(x).__tensor_flatten__(x)[0]}
         names = [name for name, part in inner.items() if isinstance(part, torch.Tensor)]
         if any(inner[name].dtype != x.dtype for name in names):
             many = [name for name in names if inner[name].numel() > 1]

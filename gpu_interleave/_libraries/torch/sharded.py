@@ -17,7 +17,7 @@ from ..._types import Results, Shape
 from . import refusals
 from .autograd import Run
 from .memory import overlaps_of
-from .placements import Sharding, plan_sharding
+from .placements import Placements, Sharding, plan_sharding
 
 
 def run(entries: Sequence[Entry], run_locally: Run) -> Results:
@@ -73,12 +73,7 @@ def _new(entry: Entry, sharding: Sharding, run_locally: Run) -> Sequence[DTensor
     first = entry.inputs[0]
     if not isinstance(first, DTensor):
         return run_locally([entry])[0]
-    # The gradient of a sum's term is the whole sum's.
-    grads = [Replicate() if placement.is_partial() else placement for placement in sharding.inputs]
-    shards = [
-        x.redistribute(placements=sharding.inputs).to_local(grad_placements=grads)
-        for x in entry.inputs
-    ]
+    shards = [_to_shard(x.redistribute(placements=sharding.inputs)) for x in entry.inputs]
     (results,) = run_locally([Entry(sharding.local_op, shards)])
     shapes = entry.op.shapes([tuple(x.shape) for x in entry.inputs])
     return [
@@ -87,24 +82,53 @@ def _new(entry: Entry, sharding: Sharding, run_locally: Run) -> Sequence[DTensor
     ]
 
 
+def _to_shard(x: DTensor) -> torch.Tensor:
+    if x._local_tensor.device.type == x.device_mesh.device_type:
+        return x.to_local(grad_placements=_of_gradient(x.placements))
+    return _UnwrapWhereItIs.apply(x)
+
+
 def _from_shard(shard: torch.Tensor, like: DTensor, sharding: Sharding, shape: Shape) -> DTensor:
     mesh, size, strides = like.device_mesh, torch.Size(shape), dense_strides(shape, 1)
     if shard.device.type == mesh.device_type:
         return DTensor.from_local(shard, mesh, sharding.outputs, shape=size, stride=strides)
-    # `from_local` would move the shard to the mesh's device, but FSDP offloads shards to the CPU.
-    meta = like._spec.tensor_meta._replace(shape=size, stride=strides)
-    return _WrapWhereItIs.apply(shard, type(like._spec)(mesh, sharding.outputs, tensor_meta=meta))
+    return _WrapWhereItIs.apply(shard, _spec(like._spec, sharding.outputs, shape))
+
+
+def _of_gradient(placements: Placements) -> Placements:
+    """The gradient of a sum's term is the whole sum's."""
+    return tuple([Replicate() if x.is_partial() else x for x in placements])
+
+
+def _spec(like: Any, placements: Placements, shape: Shape) -> Any:
+    meta = like.tensor_meta._replace(shape=torch.Size(shape), stride=dense_strides(shape, 1))
+    return type(like)(like.mesh, placements, tensor_meta=meta)
+
+
+# `from_local`, and the backward of `to_local`, move a shard to the mesh's device. These two leave
+# alone one that FSDP has offloaded to the CPU.
 
 
 class _WrapWhereItIs(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, shard: torch.Tensor, spec: Any) -> DTensor:
-        ctx.placements = [Replicate() if x.is_partial() else x for x in spec.placements]
+        ctx.placements = _of_gradient(spec.placements)
         return DTensor(shard.view_as(shard), spec, requires_grad=shard.requires_grad)
 
     @staticmethod
     def backward(ctx: Any, grad: DTensor) -> tuple[torch.Tensor, None]:
-        return grad.redistribute(placements=ctx.placements).to_local(), None
+        return _to_shard(grad.redistribute(placements=ctx.placements)), None
+
+
+class _UnwrapWhereItIs(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, x: DTensor) -> torch.Tensor:
+        ctx.spec = _spec(x._spec, _of_gradient(x.placements), tuple(x.shape))
+        return x._local_tensor.view_as(x._local_tensor)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> DTensor:
+        return _WrapWhereItIs.apply(grad.contiguous(), ctx.spec)
 
 
 def _filled_copies(entry: Entry, sharding: Sharding, run_locally: Run) -> list[DTensor]:

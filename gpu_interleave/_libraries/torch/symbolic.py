@@ -1,49 +1,40 @@
-"""A call as text and tensors, which is all that a graph can hold; and `torch.fx.symbolic_trace`."""
+"""A call as literals and tensors, which is all that a graph can hold; and `symbolic_trace`."""
 
-import ast
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
-from ... import _cache
-from ..._plan.ops import Entry, Op
+from ..._plan.ops import OP_CLASSES, Entry
 from ..._types import Results
 
+# Of each entry: its operation's class and fields, its counts of inputs and outputs, its number.
+Fields = Sequence[tuple[str, Any, int, int, int | None]]
 
-def encode(entries: Sequence[Entry]) -> str:
+
+def encode(entries: Sequence[Entry]) -> Fields:
     """All of the entries but their tensors."""
-    fields = [
-        (op.name, tuple(vars(op).items()), len(inputs), len(out), number)
+    return [
+        (type(op).__name__, tuple(vars(op).items()), len(inputs), len(out), number)
         for op, inputs, out, number in entries
     ]
-    return repr(fields)
 
 
-def decode(text: str, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor]) -> list[Entry]:
+def decode(
+    fields: Fields, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor]
+) -> list[Entry]:
     """The tensors are those of all entries, end to end."""
-    sources, targets = iter(inputs), iter(out)
-    return [
-        Entry(op, [*islice(sources, input_count)], [*islice(targets, out_count)], number)
-        for op, input_count, out_count, number in _parse(text)
-    ]
-
-
-@_cache.cached(lambda parsed: sum([1000 + 2 * op.cached_bytes() for op, *_ in parsed]))
-def _parse(text: str) -> list[tuple[Op, int, int, int | None]]:
-    kinds = {kind.name: kind for kind in _subclasses(Op) if "name" in vars(kind)}
-    return [(kinds[name](**dict(fields)), *rest) for name, fields, *rest in ast.literal_eval(text)]
-
-
-def _subclasses(kind: Any) -> Iterator[Any]:
-    for subclass in kind.__subclasses__():
-        yield subclass
-        yield from _subclasses(subclass)
+    entries, first_input, first_out = [], 0, 0
+    for name, op_fields, input_count, out_count, number in fields:
+        sources = inputs[first_input : first_input + input_count]
+        targets = out[first_out : first_out + out_count]
+        entries.append(Entry(OP_CLASSES[name](**dict(op_fields)), sources, targets, number))
+        first_input, first_out = first_input + input_count, first_out + out_count
+    return entries
 
 
 def record(entries: Sequence[Entry], replay: Callable[..., Results]) -> Results:
-    """Put `replay(text, inputs, out)` into the graph. Its proxies have no shapes to check."""
+    """Put `replay(fields, inputs, out)` into the graph. Its proxies have no shapes to check."""
     inputs = [x for entry in entries for x in entry.inputs]
     out = [x for entry in entries for x in entry.out]
     tracer = next(x.tracer for x in inputs + out if isinstance(x, torch.fx.Proxy))

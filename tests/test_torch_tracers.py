@@ -1,0 +1,247 @@
+"""Compiled or traced, a call with `out` does what it does eagerly."""
+
+import io
+from unittest import mock
+
+import pytest
+
+import gpu_interleave as gi
+from gpu_interleave._cpu import executor
+
+from . import reference
+from .arrays import assert_same, noise
+from .backends import cpu_with
+from .process import python
+
+torch = pytest.importorskip("torch")
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+
+INTERLEAVED = [0, 4, 1, 5, 2, 6, 3, 7]
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def in_place(x):
+    return gi.to_interleaved(x, out=x)
+
+
+def rotary(w):
+    return gi.to_interleaved(w, axis=0, span=64, out=w)
+
+
+def weight():
+    return torch.arange(576.0 * 576).reshape(576, 576)
+
+
+def assert_rotated(w):
+    assert_same(w.numpy(), *reference.to_interleaved(weight().numpy(), axis=0, span=64))
+
+
+class Module(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+TRACERS = {
+    "inductor": lambda f, x: torch.compile(f, fullgraph=True),
+    "inductor, dynamic": lambda f, x: torch.compile(f, fullgraph=True, dynamic=True),
+    "aot_eager": lambda f, x: torch.compile(f, fullgraph=True, backend="aot_eager"),
+    "make_fx": lambda f, x: make_fx(f)(x),
+    "make_fx, pre-dispatch": lambda f, x: make_fx(f, pre_dispatch=True)(x),
+    "make_fx, symbolic": lambda f, x: make_fx(f, tracing_mode="symbolic")(x),
+    "symbolic_trace": lambda f, x: torch.fx.symbolic_trace(Module(f)),
+    "export": lambda f, x: torch.export.export(Module(f), (x,)).module(),
+    "export, strict": lambda f, x: torch.export.export(Module(f), (x,), strict=True).module(),
+    "jit.trace": lambda f, x: torch.jit.trace(f, x, check_trace=False),
+    "functionalize": lambda f, x: torch.func.functionalize(f),
+}
+each_tracer = pytest.mark.parametrize("tracer", TRACERS)
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace:DeprecationWarning"
+)
+
+
+@each_tracer
+def test_a_replay_on_new_data(tracer):
+    def both(x):
+        even, odd = gi.deinterleave(x)
+        in_place(x)
+        return gi.weave([odd, even])
+
+    traced, x = TRACERS[tracer](both, torch.zeros(8)), torch.arange(8.0)
+    assert traced(x).tolist() == [1, 0, 3, 2, 5, 4, 7, 6]
+    assert x.tolist() == INTERLEAVED
+
+
+@pytest.mark.parametrize("tracer", ["inductor", "make_fx", "symbolic_trace", "export"])
+def test_a_weight_in_place_under_inductor_whoever_traced_it(tracer):
+    w = weight()
+    torch.compile(TRACERS[tracer](rotary, weight()), fullgraph=True)(w)
+    assert_rotated(w)
+
+
+def test_a_compiled_call_runs_our_loops_in_place_with_no_copy():
+    w = weight()
+    with cpu_with("1"), mock.patch.object(executor, "run", wraps=executor.run) as run:
+        assert torch.compile(rotary, fullgraph=True)(w) is w
+    (((plan, addresses),),) = run.call_args.args[0]
+    assert (plan.scratch, addresses) == (0, [w.data_ptr()] * 2)
+    assert_rotated(w)
+
+
+OVERLAPS = {
+    "shifted": lambda x: gi.to_planar(x[:, :-2], out=x[:, 2:]),
+    "transposed": lambda x: gi.to_planar(x, out=x.T),
+    "swapped halves": lambda x: gi.interleave(x[:32], x[32:], out=(x[32:], x[:32])),
+    "over its inputs": lambda x: gi.weave([x[:32], x[32:]], axis=0, out=x),
+    "valid": lambda x: gi.interleave(x[:32], x[32:], valid=(9, 50), out=(x[:32], x[32:])),
+    "across a batch": lambda x: gi.batch(gi.to_planar, [x[:32], x[32:]], out=[x[32:], x[:32]]),
+}
+
+
+@pytest.mark.parametrize("exported", [False, True])
+@pytest.mark.parametrize("overlap", OVERLAPS)
+def test_views_made_inside_the_program(overlap, exported):
+    def program(x):
+        OVERLAPS[overlap](x)
+        return x[0, 0]
+
+    host = noise((64, 64), "i4")
+    x = torch.from_numpy(host.copy())
+    traced = TRACERS["export"](program, x.clone()) if exported else program
+    torch.compile(traced, fullgraph=True)(x)
+    OVERLAPS[overlap](host)  # which test_out.py holds to the reference
+    assert_same(x.numpy(), host)
+
+
+def test_views_passed_in_after_compiling_for_tensors_that_lie_apart():
+    compiled = torch.compile(lambda x, out: gi.to_interleaved(x, out=out), fullgraph=True)
+    assert compiled(torch.arange(8.0), torch.zeros(8)).tolist() == INTERLEAVED
+    x = torch.arange(10.0)
+    compiled(x[:8], x[2:])
+    assert x.tolist() == [0, 1, *INTERLEAVED]
+
+
+def test_a_transform_or_a_wrapper_under_inductor():
+    from torch.testing._internal.two_tensor import TwoTensor
+
+    x = torch.arange(8.0).repeat(3, 1)
+    torch.compile(torch.vmap(in_place), fullgraph=True)(x)
+    assert x.tolist() == [INTERLEAVED] * 3
+    pair = TwoTensor(torch.arange(8.0), torch.arange(8.0))
+    torch.compile(in_place, fullgraph=True)(pair)
+    assert pair.a.tolist() == pair.b.tolist() == INTERLEAVED
+
+
+@pytest.mark.parametrize("tracer", [x for x in TRACERS if x not in ("export, strict", "jit.trace")])
+def test_tied_weights_are_refused(tracer):
+    def tied(w):
+        weights = [w, w.detach()]
+        return gi.batch(gi.to_interleaved, weights, out=weights)[0]
+
+    w = torch.arange(8.0)
+    with pytest.raises(ValueError, match=r"entry 1 shares memory|shares memory.*entry 1"):
+        TRACERS[tracer](tied, w)(w)
+    assert w.tolist() == list(range(8))
+
+
+def test_tied_weights_that_are_passed_in_are_refused():
+    w = torch.arange(8.0)
+    compiled = torch.compile(lambda ws: gi.batch(gi.to_interleaved, ws, out=ws), fullgraph=True)
+    with pytest.raises(ValueError, match="shares memory"):
+        compiled([w, w.detach()])
+    assert w.tolist() == list(range(8))
+
+
+def test_a_call_without_out_stays_in_torchs_operations():
+    targets = {
+        str(x.target) for x in make_fx(lambda x: gi.to_planar(x))(torch.zeros(8)).graph.nodes
+    }
+    assert "aten.clone.default" in targets and not any("gpu_interleave" in x for x in targets)
+
+
+def test_a_long_order_is_one_gather():
+    order = [k for pair in zip(range(32), range(63, 31, -1)) for k in pair]
+
+    def zigzag(x):
+        return gi.to_interleaved(x, block=2, order=order)
+
+    x = torch.arange(128)
+    assert len(make_fx(zigzag)(x).graph.nodes) < 20
+    result = torch.compile(zigzag, fullgraph=True, backend="aot_eager")(x)
+    assert result[:8].tolist() == [0, 1, 126, 127, 2, 3, 124, 125]
+
+
+def test_an_exported_program_runs_without_this_package(tmp_path):
+    torch.export.save(torch.export.export(Module(in_place), (torch.zeros(8),)), tmp_path / "x.pt2")
+    code = f"""
+    import torch
+    print(torch.export.load({str(tmp_path / "x.pt2")!r}).module()(torch.arange(8.0)).int().tolist())
+    print(any("torch" in name for name in sys.modules if name.startswith("gpu_interleave")))
+    """
+    assert python(code) == f"{INTERLEAVED}\nFalse\n"
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_export(dynamo):
+    runtime = pytest.importorskip("onnxruntime")
+    pytest.importorskip("onnxscript")
+
+    def program(x):
+        return gi.weave([in_place(x + 0), x])
+
+    file = io.BytesIO()
+    torch.onnx.export(Module(program).eval(), (torch.zeros(8),), file, dynamo=dynamo, verbose=False)
+    session = runtime.InferenceSession(file.getvalue(), providers=["CPUExecutionProvider"])
+    (result,) = session.run(None, {session.get_inputs()[0].name: torch.arange(8.0).numpy()})
+    assert (result[0::2].tolist(), result[1::2].tolist()) == (INTERLEAVED, list(range(8)))
+
+
+def test_the_first_call_of_a_process_may_be_compiled():
+    code = """
+    import torch
+    x = torch.arange(8)
+    torch.compile(lambda x: gi.to_interleaved(x, out=x), fullgraph=True, backend="aot_eager")(x)
+    print(x.tolist())
+    """
+    assert python(code) == f"{INTERLEAVED}\n"
+
+
+def transposed_in_place(x):
+    gi.rearrange(x, "(a b) -> b a", a=2, out=x.reshape(-1, 2))
+    return gi.rearrange([x, -x], "n (a b) -> (a n b)", b=4)
+
+
+@each_tracer
+def test_a_pattern(tracer):
+    traced, x = TRACERS[tracer](transposed_in_place, torch.zeros(8)), torch.arange(8.0)
+    assert traced(x).tolist() == [0, 4, 1, 5, 0, -4, -1, -5, 2, 6, 3, 7, -2, -6, -3, -7]
+    assert x.tolist() == INTERLEAVED
+
+
+def test_a_pattern_compiles_once_for_any_length_and_refuses_as_it_does_eagerly():
+    graphs = []
+
+    def count(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    def patches(x):
+        return gi.rearrange(x, "b (h p) -> h (b p)", p=2)
+
+    compiled = torch.compile(patches, dynamic=True, backend=count)
+    for shape in ((3, 8), (5, 12), (7, 20)):
+        host = noise(shape)
+        (wanted,) = reference.rearrange(host, pattern="b (h p) -> h (b p)", p=2)
+        assert_same(compiled(torch.from_numpy(host)).numpy(), wanted)
+    assert len(graphs) == 1
+    with pytest.raises(ValueError, match="can't divide axis of length 7"):
+        compiled(torch.zeros(3, 7))
