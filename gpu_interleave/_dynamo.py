@@ -10,7 +10,7 @@ Arguments = TypeVarTuple("Arguments")
 
 def is_dynamo_active() -> bool:
     """Whether it is tracing this code, or has skipped it and waits to trace whatever it calls."""
-    if not _has_torch():
+    if not _is_dynamo_loaded():
         return False
     import torch
 
@@ -42,10 +42,10 @@ def constant_to_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Argume
     return call
 
 
-def _has_torch() -> bool:
-    # Not while another thread is still importing it.
-    return hasattr(sys.modules.get("torch"), "compiler")
+def _is_dynamo_loaded() -> bool:
+    """Importing torch does not load it."""
+    return "torch._dynamo" in sys.modules
 
 
 # A trace into `sys.modules` can fail, since tracing itself imports modules.
-vars(_has_torch)["_dynamo_marked_constant"] = True
+vars(_is_dynamo_loaded)["_dynamo_marked_constant"] = True

@@ -94,7 +94,14 @@ class Blocked(NumPy):
 
     def active(self):
         limits = {"SHARED_BYTES": 1, "THREADED_BYTES": 1, "STREAMING_BYTES": 1, "TASK_BYTES": 16384}
-        sizes = Sizes(block=4096, straight_block=8192, slab=256, short_line=256, super_element=16)
+        sizes = Sizes(
+            block=4096,
+            straight_block=8192,
+            packed_block=2048,
+            slab=256,
+            short_line=256,
+            super_element=16,
+        )
         return cpu_with(
             self.no_jit,
             mock.patch.multiple(executor, **limits),

@@ -34,7 +34,7 @@ TRACE = ("-DTRACE", "-fno-crossjumping", "-fno-tree-tail-merge")
 TUNING = TUNINGS[90]._replace(multiprocessors=1)
 
 _ACCESS = np.dtype([(name, "i8") for name in ("thread", "site", "store", "address", "bytes")])
-_HEADER = Path(__file__).with_suffix(".h").read_text()
+HEADER = Path(__file__).with_suffix(".h").read_text()
 _STREAM = SimpleNamespace(ptr=0, is_capturing=lambda: False)
 _current = threading.local()
 
@@ -173,7 +173,7 @@ class _DryKernel(_Kernel):
 def _library(code, name, flags):
     if "-DTRACE" in flags:  # so that each of a GPU's instructions is one call site here
         code = code.replace("#pragma unroll\n", "#pragma GCC unroll 64\n")
-    source = f"{_HEADER}\n{code}\nLAUNCHER({name})\n"
+    source = f"{HEADER}\n{code}\nLAUNCHER({name})\n"
     path = CACHE / f"{name}-{hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:16]}.so"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)

@@ -128,17 +128,19 @@ def _checked_calls():
         yield partial(_batch_call, (40, length), unit, -1, 2, False, False)
 
 
-def _kernel_names(checked_call):
-    """Found with no kernel run, and so with a wrong result."""
-    with cuda_on_host(dry=True) as launches, contextlib.suppress(AssertionError):
-        checked_call(noise, as_cupy, as_numpy)
-    return [launch.name for launch in launches]
+def list_launches(checked_calls=None):
+    """Of these calls or of all, with no kernel run, and so with wrong results."""
+    with cuda_on_host(dry=True) as launches:
+        for checked_call in checked_calls or _checked_calls():
+            with contextlib.suppress(AssertionError):
+                checked_call(noise, as_cupy, as_numpy)
+    return launches
 
 
 def run_all(make=noise, put=as_cupy, get=as_numpy, family=None):
     """Make each call, or each that reaches a family, and yield what it returns."""
     for checked_call in _checked_calls():
-        if family is None or any(family in name for name in _kernel_names(checked_call)):
+        if family is None or any(family in x.name for x in list_launches([checked_call])):
             yield checked_call(make, put, get)
 
 

@@ -20,17 +20,32 @@ def cubin(source, arch):
     return bytes(Program(source, code_type="c++", options=options).compile("cubin").code)
 
 
-def disassemble(source, arch="sm_90"):
-    """The names of the instructions."""
-    text = _dump("--dump-sass", cubin(source, arch))
-    names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", text)
-    return [name for name in names if name != "NOP"]
+def disassemble(sources, arch="sm_90"):
+    """For each kernel, the names of its instructions."""
+    found = {}
+    for name, text in _dump_each("--dump-sass", sources, arch):
+        names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", text)
+        found[name] = [name for name in names if name != "NOP"]
+    return found
 
 
-def resources(source, arch="sm_90"):
-    """Registers, and bytes of stack, local and shared memory."""
-    text = _dump("--dump-resource-usage", cubin(source, arch))
-    return {key: int(n) for key, n in re.findall(r"\b(REG|STACK|LOCAL|SHARED):(\d+)", text)}
+def resources(sources, arch="sm_90"):
+    """For each kernel, its registers, and bytes of stack, local and shared memory."""
+    return {
+        name: {key: int(n) for key, n in re.findall(r"\b(REG|STACK|LOCAL|SHARED):(\d+)", text)}
+        for name, text in _dump_each("--dump-resource-usage", sources, arch)
+    }
+
+
+def _dump_each(option, sources, arch):
+    """Kernels of one family are compiled as one program: starting the tools is most of the time."""
+    programs = {}
+    for source in sources:
+        templates, marker, entry = source.rpartition('extern "C"')
+        programs[templates] = programs.get(templates, templates) + marker + entry
+    for program in programs.values():
+        _, *parts = re.split(r"Function (?:: )?(\w+)", _dump(option, cubin(program, arch)))
+        yield from zip(parts[0::2], parts[1::2])
 
 
 @functools.cache

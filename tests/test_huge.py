@@ -45,6 +45,13 @@ def test_one_row_past_2_32(backend, start):
         assert_equal(backend.get(plane), x[way::2])
 
 
+def test_a_transposition_past_2_31(backend):
+    x = periodic(4194305 * 8 * 64).reshape(-1, 8, 64)
+    result = backend.get(gi.rearrange(backend.put(x), "s h d -> h s d"))
+    for head in range(8):
+        assert_equal(result[head], x[:, head])
+
+
 def test_strides_past_2_32(backend):
     x = np.zeros((2, 2**32 + 64), "u1")[::-1, :6]  # pages that are never touched cost nothing
     x[:] = np.arange(12).reshape(2, 6)

@@ -1,16 +1,19 @@
 """What NVIDIA's compiler makes of every kernel. Needs no GPU."""
 
+import ctypes
+import subprocess
+
 import pytest
 
 import gpu_interleave as gi
 from benchmarks.throughput import SWEEP
-from gpu_interleave._cuda import launch
+from gpu_interleave._cuda import kernels, launch, structs
 from gpu_interleave._cuda.tuning import TUNINGS, Tuning
 
 from .arrays import assert_same, noise
 from .backends import CudaOnHost
-from .cuda_on_host import as_cupy, as_numpy, cuda_on_host
-from .every_kernel import ALIGNED, LABELS, label, run_all
+from .cuda_on_host import HEADER, as_cupy, as_numpy
+from .every_kernel import ALIGNED, LABELS, label, list_launches
 from .machine_code import cubin, disassemble, resources
 from .reference import to_planar
 
@@ -21,27 +24,28 @@ pytestmark = pytest.mark.xdist_group("machine code")  # which share what they co
 @pytest.fixture(scope="module")
 def sources():
     """Each kernel's source by name."""
-    with cuda_on_host() as launches:
-        list(run_all())
+    launches = list_launches()
     assert {label(made.name) for made in launches} == LABELS
     return {made.name: made.source for made in launches}
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_120"])
 def test_nvrtc_compiles_every_kernel_with_no_stack(sources, arch):
-    for name, source in sources.items():
-        usage = resources(source, arch)
+    usages = resources(sources.values(), arch)
+    assert usages.keys() == sources.keys()
+    for name, usage in usages.items():
         assert (usage["STACK"], usage["LOCAL"]) == (0, 0), name
 
 
 def test_a_kernel_with_too_few_registers_would_be_noticed(sources):
     starved = sources["tile2_word1_views4_rank4"].replace("bounds__(288, 3)", "bounds__(288, 5)")
-    assert resources(starved, "sm_120")["STACK"] > 0
+    assert resources([starved], "sm_120")["tile2_word1_views4_rank4"]["STACK"] > 0
 
 
 def test_wide_accesses(sources):
-    for name, source in sources.items():
-        instructions, usage = disassemble(source), resources(source)
+    disassembled, usages = disassemble(sources.values()), resources(sources.values())
+    for name in sources:
+        instructions, usage = disassembled[name], usages[name]
         assert (usage["SHARED"] > 0) == name.startswith(
             ("tile", "weave3", "weave_000045")
         ) and usage["SHARED"] <= 48 << 10
@@ -51,6 +55,38 @@ def test_wide_accesses(sources):
             assert woven and all(".128" in access for access in woven), name
         if name.startswith(("tile", "cycles")) or "words16" in name:
             assert all(any(".128" in access for access in side) for side in (loads, stores)), name
+
+
+def field_checks(struct):
+    """C++ assertions of the offset and the size of each field, in nested structs too."""
+    name = struct.__name__
+    yield f'static_assert(sizeof({name}) == {ctypes.sizeof(struct)}, "{name}");'
+    for field, kind in struct._fields_:
+        place, member = getattr(struct, field), f"(({name}*)0)->{field}"
+        yield f'static_assert(sizeof({member}) == {place.size}, "{field}");'
+        offset = f"__builtin_offsetof(Same<{name}>, {field})"
+        yield f'static_assert({offset} == {place.offset}, "{field}");'
+        while issubclass(kind, ctypes.Array):
+            kind = kind._type_
+        if issubclass(kind, ctypes.Structure):
+            yield from field_checks(kind)
+
+
+@pytest.mark.parametrize("rank", [1, 4, 7])
+def test_each_field_of_a_job_lies_where_the_compiler_has_it(rank):
+    jobs = [structs.flat_job(rank, 0), structs.flat_job(rank, 3), structs.cycle_job(rank)]
+    jobs += [structs.tile_job(rank + 3, views) for views in (2, 10)]
+    files = "common.cuh", "edges.cuh", "tile.cu", "cycles.cu"
+    source = "\n".join([HEADER, *[(kernels.DIRECTORY / name).read_text() for name in files]])
+    checks = "\n".join([line for job in jobs for line in field_checks(job)])
+
+    def errors(checks):
+        program = f"{source}\ntemplate <class T> using Same = T;\n{checks}"
+        command = ["g++", "-std=c++17", "-fsyntax-only", "-w", "-xc++", "-"]
+        return subprocess.run(command, input=program, capture_output=True, text=True).stderr
+
+    assert not errors(checks)
+    assert "static assertion failed" in errors(checks.replace(", slice_step)", ", slice_extent)"))
 
 
 @pytest.mark.parametrize("change", [*SWEEP, "other cards"])

@@ -10,7 +10,7 @@ from .._cpu import threads
 from .._namespace import choose
 
 _PACKAGES = (
-    *("numpy", "array-api-compat", "nvtx", "llvmlite"),
+    *("numpy", "array-api-compat", "einops", "nvtx", "llvmlite"),
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", "torch", "jax", "dask"),
 )
 

@@ -1,7 +1,6 @@
 """A move as grids of cache-sized blocks, with the same work on each. All loops run these."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import pairwise
 from math import prod
 from typing import NamedTuple, Protocol
 
@@ -21,6 +20,7 @@ class Sizes(NamedTuple):
 
     block: int  # stays in cache while several moves pass over it
     straight_block: int  # the most for a block whose views all run the same way, in one pass
+    packed_block: int  # goes through the work area twice, in a transposition; 0 for never
     slab: int  # in place, short lines go through the work area so many bytes at a time
     short_line: int  # the longest line that goes through it whole
     super_element: int  # the least that is worth a step along a cycle
@@ -83,7 +83,7 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
         move = move.fold().simplify()
     # With many ways, blocks grow so that each way is still worth its overhead.
     limit = sizes.block * max(1, move.ways // 64)
-    if move.nbytes > limit and move.ways <= FEW_WAYS and all(map(_is_descending, move.strides)):
+    if move.nbytes > limit and move.ways <= FEW_WAYS and not move.is_transposing:
         # One block is quickest to prepare; a larger move needs enough of them to share.
         share = move.nbytes if move.nbytes < sizes.straight_block else move.nbytes // 16
         limit = max(limit, min(sizes.straight_block, share))
@@ -126,7 +126,3 @@ def _with_cursors(block: Move) -> tuple[Move, list[Cursor]]:
 def straighten(move: Move) -> Move:
     """Many ways or wide units as one copy, where they can be, so that its stores run straight."""
     return move.fold().simplify() if move.ways > FEW_WAYS or move.unit >= 256 else move
-
-
-def _is_descending(strides: Shape) -> bool:
-    return all(abs(outer) >= abs(inner) for outer, inner in pairwise(strides))

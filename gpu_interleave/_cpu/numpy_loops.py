@@ -22,7 +22,12 @@ from .grids import BlockGrid, Sizes, straighten
 # Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
 # over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
 SIZES = Sizes(
-    block=2 << 20, straight_block=2 << 20, slab=1 << 20, short_line=4 << 20, super_element=64 << 10
+    block=2 << 20,
+    straight_block=2 << 20,
+    packed_block=0,
+    slab=1 << 20,
+    short_line=4 << 20,
+    super_element=64 << 10,
 )
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW_BYTES = 128

@@ -6,7 +6,7 @@ from math import prod
 from .. import _cache
 from .._budget import Budget
 from .._plan.plans import Plan
-from . import grids, in_place, numpy_loops
+from . import grids, in_place, numpy_loops, packing
 from .compiled import compiler, loops
 from .compiled.cells import LoopForm
 from .grids import BlockGrid, Loop, Sizes
@@ -58,7 +58,7 @@ class LoopChoice:
 
     def numpy_program(self) -> Program:
         if self._numpy is None:
-            phases = _grids(self._plan, numpy_loops.SIZES)
+            phases = self._grids(numpy_loops.SIZES)
             self._numpy = _charge([[*map(numpy_loops.NumPyLoop, phase)] for phase in phases])
         return self._numpy
 
@@ -70,7 +70,7 @@ class LoopChoice:
         if self._fitted is None:
             if not self._fitting_budget.affords(self._fitting_seconds, seconds):
                 return None
-            phases = _grids(self._plan, loops.SIZES)
+            phases = self._grids(loops.SIZES)
             self._fitted = [
                 [loops.FittedGrid(x, self._streaming) for x in phase] for phase in phases
             ]
@@ -81,6 +81,19 @@ class LoopChoice:
             if not _compiling_budget(missing).affords(cost, seconds):
                 return None
         return _charge([[*map(loops.CompiledLoop, phase)] for phase in self._fitted])
+
+    def _grids(self, sizes: Sizes) -> list[list[BlockGrid]]:
+        phases: list[list[BlockGrid]] = []
+        for moves in self._plan.phases:
+            phases.append([])
+            for move in moves:
+                if move.line:
+                    phases[-1] += in_place.grids_in_place(move, sizes)
+                elif self._streaming and sizes.packed_block and packing.suits(move):
+                    phases[-1] += packing.grids_packed(move, sizes)
+                else:
+                    phases[-1] += grids.grids_apart(move, sizes)
+        return phases
 
 
 @_cache.cached(lambda _: 1000)
@@ -96,12 +109,3 @@ def _compiling_budget(forms: frozenset[LoopForm]) -> Budget:
 def _charge(program: Program) -> Program:
     _cache.charge(sum([loop.cached_bytes() for phase in program for loop in phase]))
     return program
-
-
-def _grids(plan: Plan, sizes: Sizes) -> list[list[BlockGrid]]:
-    phases: list[list[BlockGrid]] = []
-    for moves in plan.phases:
-        phases.append([])
-        for move in moves:
-            phases[-1] += (in_place.grids_in_place if move.line else grids.grids_apart)(move, sizes)
-    return phases

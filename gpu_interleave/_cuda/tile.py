@@ -16,6 +16,8 @@ from .tiling import MOST_HELD_SLICES, SECTOR_BYTES, Geometry, Side, Tiling, best
 _USUAL_RANK = 4
 _VIEW_SLOTS = (2, 4, 10, 18)
 _WIDEST_WORD = 4  # a bank of shared memory
+# What a warp moves at once. Simulator: shorter units in a transposition gain 20 points by a tile.
+_WARP_BYTES = 512
 
 
 class _Axis(NamedTuple):
@@ -97,8 +99,10 @@ def _dense_axes(lengths: Shape, strides: Sequence[Shape], word: int) -> Shape:
 
 def _fit(placed: PlacedMove) -> Tile | None:
     move = placed.move.fold()
-    # Aligned units that fill sectors need no tile.
-    if not move.line and placed.word_bytes == VECTOR_BYTES and move.unit >= SECTOR_BYTES:
+    # Aligned units that fill sectors need no tile, unless a warp's would lie far apart.
+    is_wide = placed.word_bytes == VECTOR_BYTES and move.unit >= SECTOR_BYTES
+    is_scattered = placed.move.ways == 1 and move.unit < _WARP_BYTES and move.is_transposing
+    if is_wide and not is_scattered and not move.line:
         return None
     word = gcd(_WIDEST_WORD, placed.word_bytes)
     axes = _axes(move, word)

@@ -30,7 +30,7 @@ _THREAD_WORK = 0.25  # a slice's instructions, against the time of its bytes if 
 # Then, in bytes for each run, what its two ends waste besides the unused parts of their sectors:
 _RUN_START_BYTES = 8  # a new request
 _NEW_ROW_BYTES = 16  # a new DRAM row, which runs that follow on from slice to slice share
-_STORE_WEIGHT = 2  # part of a sector that is written must also be read
+_STORE_WEIGHT = 2  # these count twice for the target: a sector written in part must also be read
 # Last, stores that end inside a vector, which hold up their whole warp:
 _EDGE_STORES = 0.2  # if every warp has some
 _EDGES_IN_EVERY_WARP_BYTES = 1024  # as it has with runs up to this long: two ends, 512 bytes a warp
@@ -226,9 +226,9 @@ def _arrange(
     source, target = runs
     for side, weight in ((source, 1), (target, _STORE_WEIGHT)):
         runs_in_a_row = slices if stagger == 1 and side.axes[-1:] == (axis,) else 1
+        starting = _RUN_START_BYTES + _NEW_ROW_BYTES / runs_in_a_row
         unused_in_sectors = SECTOR_BYTES - gcd(side.alignment, SECTOR_BYTES)
-        wasted = _RUN_START_BYTES + _NEW_ROW_BYTES / runs_in_a_row + unused_in_sectors
-        cost += weight * wasted / side.nbytes
+        cost += weight * (starting + unused_in_sectors) / side.nbytes
     if gcd(target.alignment, target.nbytes) % VECTOR_BYTES:
         cost += _EDGE_STORES * min(1, _EDGES_IN_EVERY_WARP_BYTES / target.nbytes)
     return Tiling(cost, extents, axis, slices, stagger, tiles_along, staggered, source, target)

@@ -7,6 +7,7 @@ Atlas instruction, and otherwise the only one. With one of each, a move is a str
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -76,6 +77,12 @@ class Move(NamedTuple):
     @property
     def strides(self) -> set[Shape]:
         return {view.strides for view in self.views}
+
+    @property
+    def is_transposing(self) -> bool:
+        """Of a simplified move: whether some view's memory runs in another order than the axes."""
+        pairs = [pair for strides in self.strides for pair in pairwise(strides)]
+        return any(abs(outer) < abs(inner) for outer, inner in pairs)
 
     def first_ways(self) -> Shape | None:
         """For each way, the first of those that share its plane: (0, 1, 0, 3) for YUYV.

@@ -19,9 +19,9 @@ from . import checks
 # every call makes one for each operand.
 Description = tuple[Any, Shape, Any, Hashable]
 
-# Rough times on a 2.5 GHz EPYC, in seconds. They put the first plan at about half a MiB.
-_FORMULA_PER_OPERAND, _FORMULA_PER_BYTE = 1e-6, 0.3e-9
-_PLANNING, _PLANNING_PER_OPERAND = 120e-6, 15e-6
+# Rough times on a 2.5 GHz EPYC, in seconds. They put the first plan at about 1.4 MiB.
+_FORMULA_PER_OPERAND, _FORMULA_PER_BYTE = 1e-6, 0.2e-9
+_PLANNING, _PLANNING_PER_OPERAND = 250e-6, 15e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,8 @@ class Memory(Generic[A]):
 class PreparedCall:
     """One entry that has passed the checks, without its addresses. Plans are made when needed."""
 
+    _footprint: Footprint | None
+
     def __init__(
         self, memory: Memory[Any], op: Op, input_count: int, operands: Sequence[Description]
     ) -> None:
@@ -56,8 +58,7 @@ class PreparedCall:
         count, nbytes = input_count + len(self.new_shapes), layouts[0].nbytes * input_count
         self.formula_seconds = count * _FORMULA_PER_OPERAND + nbytes * _FORMULA_PER_BYTE
         self.planning_seconds = _PLANNING + count * _PLANNING_PER_OPERAND
-        self._budget = Budget()
-        self._footprint: Footprint | None = None
+        self._budget, self._footprint = Budget(), None
         self._plans: dict[Hashable, Plan | None] = {}
 
     def cached_bytes(self) -> int:

@@ -30,11 +30,12 @@ class Processor(NamedTuple):
     triple: str
     features: Sequence[str]
 
-    def vector_bytes(self, lane_bytes: int) -> int:
+    def vector_bytes(self, lane_bytes: int, longest_run_bytes: int) -> int:
         """The widest vectors within which it can shuffle such lanes cheaply."""
         if ("+avx512vbmi" if lane_bytes == 1 else "+avx512bw") in self.features:
             return 64
-        return 32 if "+avx2" in self.features else 16
+        # AVX2 shuffles bytes only within halves, so joining runs of 16 costs more than it saves.
+        return 32 if "+avx2" in self.features and longest_run_bytes > 16 else 16
 
 
 class _Run(NamedTuple):
@@ -57,7 +58,9 @@ class _LoopWriter:
     def __init__(self, form: LoopForm, processor: Processor, name: str) -> None:
         self.b = b = Builder(name, pointers=3)
         self.form, self.processor = form, processor
-        self.vector_lanes = processor.vector_bytes(form.lane_bytes) // form.lane_bytes
+        runs = [lanes for cell in form.cells for lanes in (*cell.loads, *map(len, cell.stores))]
+        vector_bytes = processor.vector_bytes(form.lane_bytes, max(runs) * form.lane_bytes)
+        self.vector_lanes = vector_bytes // form.lane_bytes
         job, self.cursors, step = b.function.args
         self.job, self.step = RecordReader(b, job), RecordReader(b, step).record(Step)
         self.next_prefetch = b.stack_words(1)

@@ -10,7 +10,7 @@ import numpy as np
 from ..._addresses import address_of
 from ..._integers import ceil_div
 from ..._plan.moves import Move
-from ..grids import STEP_DTYPE, BlockGrid, Sizes, Step, straighten
+from ..grids import STEP_DTYPE, WORK_AREA, BlockGrid, Sizes, Step, straighten
 from . import cells, compiler
 from .records import CallHeader, GridHeader, JobHeader, RunHeader
 
@@ -19,6 +19,7 @@ from .records import CallHeader, GridHeader, JobHeader, RunHeader
 SIZES = Sizes(
     block=512 << 10,
     straight_block=4 << 20,
+    packed_block=1 << 20,
     slab=4 << 10,
     short_line=256 << 10,
     super_element=2 << 10,
@@ -34,7 +35,11 @@ class FittedGrid:
     def __init__(self, grid: BlockGrid, streaming: bool) -> None:
         self.grid, (moves, schedule, _) = grid, grid.work
         groups = [[*_split_for_cells(move)] for move in moves]
-        self.moves = [cells.fit_cell(x, streaming, schedule is not None) for x in chain(*groups)]
+        self.moves = []
+        for move in chain(*groups):
+            stays_in_cache = grid.cursors[move.targets[0].operand].operand == WORK_AREA
+            is_streamed = streaming and not stays_in_cache
+            self.moves.append(cells.fit_cell(move, is_streamed, schedule is not None))
         self.forms = {move.form for move in self.moves}
         if schedule is None:
             self.schedule = np.array([Step(k) for k in range(len(self.moves))], STEP_DTYPE)

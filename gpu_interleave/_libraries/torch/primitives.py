@@ -73,7 +73,7 @@ def _without_autocast(
 ) -> torch.Tensor:
     """Autocast would promote what is joined."""
     kind = "cpu" if arrays[0].is_cpu else arrays[0].device.type
-    if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+    if (kind == "cpu" or torch.amp.is_autocast_available(kind)) and torch.is_autocast_enabled(kind):
         with torch.autocast(kind, enabled=False):
             return join(list(arrays), axis)
     return join(list(arrays), axis)
