@@ -1,7 +1,6 @@
 """Time gpu_interleave beside its peers and a plain copy, on the GPU if one works."""
 
 import argparse
-import json
 import os
 import re
 import subprocess
@@ -15,11 +14,12 @@ from unittest import mock
 
 import numpy as np
 
+from gpu_interleave._budget import Budget
 from gpu_interleave._cli import info
 from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 
-from . import cliffs, host_time, memory, overhead, peers, report, throughput, timing
+from . import cliffs, first_calls, memory, overhead, peers, report, throughput, timing
 from .cases import HEADLINES, all_cases, cpu_cases
 from .memory import MIB
 
@@ -30,8 +30,7 @@ def main(argv: list[str] | None = None) -> None:
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--sweep", action="store_true", help="on a GPU, time each tuning choice")
     mode("--counts", action="store_true", help="count instructions and sectors; needs no GPU")
-    mode("--host-time", metavar="COMMIT", help="time Python's share against that commit; no GPU")
-    mode("--report", action="store_true", help="only rebuild the tables and plots in docs/")
+    mode("--report", action="store_true", help="only rebuild the page and its plot in docs/")
     add("--only", metavar="REGEX", help="only cases that match, as 'group: name'")
     add("--headline", action="store_true", help="only one large case of each kind")
     add("--mib", type=float, help="MiB of input in a case (default: 128; up to 512 on a GPU)")
@@ -44,17 +43,13 @@ def main(argv: list[str] | None = None) -> None:
         commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null")
         about = {"versions": info.versions(), "commit": args.commit or commit or "unknown"}
         about["kernels"] = report.kernels_digest()
-        stages = (
-            [_counts()]
-            if args.counts
-            else [host_time.against(args.host_time)]
-            if args.host_time
-            else _timings(args)
-        )
-        for results in stages:
-            name = re.sub(r"\W+", "-", results["device"]).strip("-") + "-sweep" * args.sweep
+        for results in [_counts()] if args.counts else _timings(args):
+            name = re.sub(r"\W+", "-", results["device"]).strip("-")
+            name += "-sweep" if args.sweep else ""
             path = args.output or report.RESULTS / f"{name}.partial"
-            path.write_text(json.dumps(results | about, indent=1) + "\n")
+            path.write_text(report.to_json(results | about))
+        if not args.counts:
+            print(*report.verdicts(results), sep="\n")
         if not (args.output or partly):
             path = path.replace(path.with_suffix(".json"))
         print(f"Wrote {path}")
@@ -93,6 +88,8 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     scale = min(1, size / usual) if args.mib else 1
     cases = [case for case in cases if (case.size or 0) * scale <= free // 12]
     sizes = [int(case.size * scale) if case.size else size for case in cases]
+    if not on_gpu:  # 64 MiB is past the last cache, and some peers are very slow
+        sizes = [n // 2 if case.group == "patterns" else n for case, n in zip(cases, sizes)]
     pool = throughput.noise(xp, max([size, *sizes]) + 40 * MIB)  # a case holds at least one frame
     rows: list[dict[str, Any]] = []
     skipped: dict[str, str] = {}
@@ -108,11 +105,14 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             "peers": peers.measure(pool, scale, threads.count(), skipped),
             "cliffs": cliffs.measure(pool, scale),
             "growth": cliffs.growth(scale),
-            "first call": cliffs.first_call(),
+            "unequal blocks": cliffs.unequal_blocks(pool, scale),
         }
-        measured = chain(measured, *(own for name, own in others.items() if wanted(name)))
+        measured = chain(measured, *(rows for name, rows in others.items() if wanted(name)))
     if wanted("overhead") and not args.sweep:
         measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
+    measured = _with_loops_earned(measured)
+    if not on_gpu and wanted("first calls"):
+        measured = chain(measured, first_calls.measure(pool))
     yield results
     # NumPy has one thread, so ours has too, unless a case gives more to all.
     with mock.patch.dict(os.environ, GPU_INTERLEAVE_THREADS="1"):
@@ -134,6 +134,12 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     if not on_gpu and wanted("files") and sys.platform == "linux":
         results["files"] = memory.files(scale)
         yield results
+
+
+def _with_loops_earned(rows: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """These time a call that has been made often, without waiting for that."""
+    with mock.patch.object(Budget, "affords", lambda *_: True):
+        yield from rows
 
 
 def _free_pools(xp: Any) -> None:

@@ -17,6 +17,9 @@ HEADLINES = (
     "many ways: unweave, 6 ways, 2-byte",
     "transposed: interleave, 2-byte x.T",
     "in place: to_interleaved, rotary heads of 64",
+    "patterns: rearrange, HWC to CHW",
+    "patterns: rearrange, patches of 14",
+    "patterns: rearrange, fp8 transposed",
     "orders: unweave, YUYV",
     "jobs: to_interleaved, gate and up",
     "aligned: deinterleave, 2-byte, rows of 4096",
@@ -57,6 +60,7 @@ def _transposed(x: Any) -> Any:
 
 def all_cases() -> list[Case]:
     cases = [
+        *_patterns(),
         *_aligned(),
         *_ways(),
         *_misaligned(),
@@ -89,7 +93,7 @@ def _aligned() -> Iterator[Case]:
 
 
 def _woven(group: str, ways: int, width: int, row: int = 4096) -> Iterator[Case]:
-    label = f"{ways} ways, {width}-byte" + f", rows of {row}" * (row != 4096)
+    label = f"{ways} ways, {width}-byte" + ("" if row == 4096 else f", rows of {row}")
     yield Case(group, label, "weave", ways, width, (-1, row))
     yield Case(group, label, "unweave", 1, width, (-1, row * ways), {"ways": ways})
 
@@ -157,6 +161,27 @@ def _jobs() -> Iterator[Case]:
         Case("jobs", "16-bit, 6 channels", "weave", 6, 2, (-1,)),
         Case("jobs", "scan on axis 0", "weave", 2, 4, (-1, 64), {"axis": 0}),
     )
+
+
+def _patterns() -> Iterator[Case]:
+    for label, width, shape, pattern, lengths in (
+        ("HWC to CHW", 1, (-1, 1080, 1920, 3), "b h w c -> b c h w", {}),
+        ("CHW to HWC", 1, (-1, 3, 1080, 1920), "b c h w -> b h w c", {}),
+        ("channels last", 2, (-1, 64, 56, 56), "b c h w -> b h w c", {}),
+        ("pixel unshuffle", 1, (-1, 1080, 1920), "c (h i) (w j) -> (c i j) h w", {"i": 2, "j": 2}),
+        (
+            "patches of 14",
+            2,
+            (-1, 3, 224, 224),
+            "b c (h p) (w q) -> b (h w) (c p q)",
+            {"p": 14, "q": 14},
+        ),
+        ("heads before tokens", 2, (-1, 1024, 32, 128), "b s h d -> b h s d", {}),
+        ("block scales", 1, (-1, 128, 448), "m (a r) (k c) -> (m k r a c)", {"a": 4, "c": 4}),
+        ("fp8 transposed", 1, (-1, 7168), "m k -> k m", {}),
+        ("fused q, k and v", 2, (-1, 384, 4096), "h (qkv d) c -> (qkv h d) c", {"qkv": 3}),
+    ):
+        yield Case("patterns", label, "rearrange", 1, width, shape, {"pattern": pattern, **lengths})
 
 
 def _in_place() -> Iterator[Case]:

@@ -1,25 +1,21 @@
-"""On a CPU, a sweep of layouts and sizes against the plain NumPy way; and the first call."""
+"""On a CPU, a sweep of layouts and sizes against the plain NumPy way."""
 
 import os
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import numpy as np
-from gpu_interleave._arrays import numpy_quick
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor
+from gpu_interleave import _cache
 
 from . import timing
-from .throughput import verify
+from .throughput import numpy_only, verify
 from .timing import Work, in_turn
 
-KIBS = 4, 16, 64, 96, 128, 512, 2048, 8192, 65536
+KIBS = 4, 16, 128, 512, 2048, 8192, 65536
 # From float32 items, a multiple of 1024 of them: our call and the plain one.
 Layout = Callable[[Any], tuple[Work, Work]]
 
@@ -99,28 +95,35 @@ LAYOUTS: dict[str, Layout] = {
 
 
 def measure(pool: Any, scale: float) -> Iterator[dict[str, Any]]:
-    for engine, no_jit in (("`cpu` extra", "0"), ("NumPy alone", "1")):
+    for group, no_jit in (("cliffs", "0"), ("cliffs, no extra", "1")):
         with mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_JIT=no_jit):
-            _forget()
+            _cache.clear()
             for name, layout in LAYOUTS.items():
                 for kib in KIBS:
                     if kib <= max(4, KIBS[-1] * scale):
-                        row = {"group": f"cliffs, {engine}", "name": f"{name}, {kib} KiB"}
+                        row = {"group": group, "name": f"{name}, {kib} KiB"}
                         yield row | {"times": _times(name, layout, pool[: kib << 10].view("f4"))}
-    _forget()
-
-
-def _forget() -> None:
-    executor.forget()
-    numpy_quick.QUICK.clear()
+    _cache.clear()
 
 
 def _times(name: str, layout: Layout, x: Any) -> timing.Times:
     verify(np, name, layout(x.copy())[0](), layout(x.copy())[1]())
     ours, plain = layout(x.copy())
-    for _ in range(executor.COMPILED_BYTES // x.nbytes):  # until a small call has its final loops
-        ours()
     return in_turn(np, {"ours": ours, "plain": plain})
+
+
+def unequal_blocks(pool: Any, scale: float) -> Iterator[dict[str, Any]]:
+    def sliced(x: Any, block: tuple[int, int]) -> list[Any]:
+        rounds = x.reshape(-1, sum(block))
+        return [rounds[:, : block[0]].copy().ravel(), rounds[:, block[0] :].copy().ravel()]
+
+    for block in ((63, 1), (39, 20)):
+        x = pool[: max(1, int(2**18 * scale)) * sum(block)]
+        works = {"NumPy only": partial(numpy_only, partial(gi.unweave, x, block=block))}
+        works["plain"] = partial(sliced, x, block)
+        verify(np, f"block={block}", works["NumPy only"](), works["plain"]())
+        row = {"group": "unequal blocks", "name": f"unweave, block={block}", "bytes": 2 * x.nbytes}
+        yield row | {"times": in_turn(np, works)}
 
 
 def growth(scale: float) -> Iterator[dict[str, Any]]:
@@ -131,26 +134,3 @@ def growth(scale: float) -> Iterator[dict[str, Any]]:
         works["copy out"] = partial(np.copyto, np.empty_like(x), x)
         row = {"group": "growth", "name": f"to_planar in place, axis 0 of (n, 16), {mib} MiB"}
         yield row | {"bytes": 2 * x.nbytes, "times": in_turn(np, works)}
-
-
-_FIRST_CALL = """
-import time
-start = time.perf_counter()
-import numpy as np, gpu_interleave as gi
-imported = time.perf_counter()
-x = np.ones(32 << 20, "u1")
-made = time.perf_counter()
-gi.deinterleave(x)
-print(time.perf_counter() - made + imported - start)
-"""
-
-
-def first_call() -> Iterator[dict[str, Any]]:
-    samples: dict[str, list[float]] = {"ours": [], "NumPy only": []}
-    for _ in range(timing.ROUNDS):
-        for no_jit, own in enumerate(samples.values()):
-            settings = os.environ | {"GPU_INTERLEAVE_NO_JIT": str(no_jit)}
-            command, root = [sys.executable, "-c", _FIRST_CALL], Path(__file__).parents[1]
-            own.append(float(subprocess.check_output(command, cwd=root, env=settings)))
-    times = {name: timing.summary(own) for name, own in samples.items()}
-    yield {"group": "first call", "name": "import, and a call of 32 MiB", "times": times}

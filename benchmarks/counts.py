@@ -22,7 +22,7 @@ def measure(case: Case, pool: Any) -> dict[str, Any]:
         ours(case, [as_cupy(x) for x in arrays])
     launch = launches[0]
     loads, stores = (launch.accesses[launch.accesses["store"] == kind] for kind in (0, 1))
-    instructions, usage = disassemble(launch.source), resources(launch.source)
+    instructions, usage = (read([launch.source])[launch.name] for read in (disassemble, resources))
     moved, threads = stores["bytes"].sum(), prod(launch.grid + launch.block)
     return {
         "name": case.name,

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
+import einops
+
 from .cases import Case
 
 Arrays = Sequence[Any]
@@ -15,6 +17,9 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
     dense = getattr(xp, "ascontiguousarray", None) or getattr(type(x), "contiguous", xp.asarray)
     if case.group == "orders":
         return _unequal_shares(xp, case, x, dense)
+    if case.function == "rearrange":
+        copy = dense(permuted(case, x))
+        return [einops.rearrange(copy, " -> ".join(_result_axes(case)))]
     if "valid" in options:
         outs = [xp.zeros(x.shape, x.dtype) for _ in arrays]
         return assigned(xp, case, arrays, outs)
@@ -30,6 +35,19 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
         return [xp.stack(arrays, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])]
     parts = _parts(case, x, planar=case.function == "to_interleaved")
     return [dense(parts.swapaxes(axis + 1, axis + 2)).reshape(x.shape)]
+
+
+def permuted(case: Case, x: Any) -> Any:
+    """The view that einops copies, with an axis for each factor."""
+    lengths = dict(case.options)
+    source_axes = lengths.pop("pattern").partition("->")[0]
+    return einops.rearrange(x, f"{source_axes} -> {_result_axes(case)[0]}", **lengths)
+
+
+def _result_axes(case: Case) -> tuple[str, str]:
+    """Apart, and joined as the pattern has them."""
+    joined = case.options["pattern"].partition("->")[2]
+    return joined.replace("(", "").replace(")", ""), joined
 
 
 def _unequal_shares(xp: Any, case: Case, x: Any, dense: Callable[[Any], Any]) -> list[Any]:
@@ -49,6 +67,10 @@ def _unequal_shares(xp: Any, case: Case, x: Any, dense: Callable[[Any], Any]) ->
 def assigned(xp: Any, case: Case, arrays: Arrays, outs: Arrays) -> list[Any]:
     """Into `outs`, by strided assignment."""
     axis = case.options.get("axis", -1) % arrays[0].ndim
+    if case.function == "rearrange":
+        source = permuted(case, arrays[0])
+        xp.copyto(outs[0].reshape(source.shape), source)
+        return list(outs)
     if case.function.startswith("to_"):
         planar = case.function == "to_interleaved"
         source = _parts(case, arrays[0], planar).swapaxes(axis + 1, axis + 2)

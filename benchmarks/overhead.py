@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,7 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
     yield {"group": "small", "name": "interleave, 16x64, with out=", "times": times}
     if xp is np:
         yield from _batches_into(pool)
+        yield from _small_tensors() if find_spec("torch") else ()
 
     for count in sorted({1000, pairs // 10, pairs} - {0}):
         shapes = np.random.default_rng(0).integers(1, 9, (count, 2)) * (2, 16)
@@ -69,6 +71,20 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
         work = partial(gi.batch, gi.to_planar, weights, axis=0, span=8, out=weights)
         name = f"batch, {count} small weights in place"
         yield {"group": "batch", "name": name, "times": in_turn(xp, {"ours": work})}
+
+
+def _small_tensors() -> Iterator[dict[str, Any]]:
+    import torch
+
+    torch.set_num_threads(1)
+    for name, needs_grad in (("weave", False), ("weave, with gradients", True)):
+        pair = [torch.rand(1, 8, 64, requires_grad=needs_grad) for _ in range(2)]
+        works = {
+            "ours": lambda pair=pair: gi.weave(pair),
+            "stack": lambda pair=pair: torch.stack(pair, -1).flatten(-2),
+        }
+        verify(np, name, *([work().detach().numpy()] for work in works.values()))
+        yield {"group": "small torch", "name": name, "times": in_turn(np, works)}
 
 
 def _batches_into(pool: Any) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor, pages
+from gpu_interleave._cpu import pages
 
 from .throughput import numpy_only, verify
 from .timing import Work, in_turn
@@ -148,8 +148,9 @@ class _Contest:
 
         def new(fill: Callable[[Arrays], Arrays], huge: bool) -> Arrays:
             made = [torch.empty_like(x) for x in outs]
-            for x in made * (huge and made[0].nbytes >= pages.HUGE_BYTES):
-                pages.ask_for_huge(x.data_ptr(), x.nbytes)
+            for x in made:
+                if huge and x.nbytes >= pages.HUGE_BYTES:
+                    pages.ask_for_huge(x.data_ptr(), x.nbytes)
             return fill(made)
 
         def unhinted() -> Any:
@@ -165,7 +166,7 @@ class _Contest:
             "ours torch out": [self.call(sources, outs)],
             "torch out": [partial(fill, outs) for fill in fills],
         }
-        if outs[0].nbytes * len(outs) >= executor.LARGE_BYTES:
+        if outs[0].nbytes * len(outs) >= pages.HUGE_BYTES:
             found["ours torch, small pages"] = [unhinted]
             found["torch, small pages"] = [partial(new, fill, False) for fill in fills]
         return found

@@ -1,9 +1,9 @@
-"""The tables and plots of docs/results.md, from every file in results/."""
+"""Results as JSON, as lines for a terminal, and as the page docs/results.md with its plot."""
 
 import hashlib
 import json
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,13 +11,13 @@ from typing import Any
 from gpu_interleave._cuda import kernels
 
 from . import targets
-from .targets import speedup
 
 RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 _HEAD = """# Results
 
-`python -m benchmarks --report` writes this page. [Performance](performance.md) has the method."""
+Each figure is a speed-up: the other's time over ours, in the same run. `make bench` writes this
+page, [Performance](performance.md) has the method, and `benchmarks/results/` every case."""
 
 Results = dict[str, Any]
 
@@ -40,185 +40,140 @@ def _provenance(results: Results) -> str:
     )
 
 
+def to_json(results: Results) -> str:
+    """With one record to a line, so that a case can be found by grep."""
+    fields = []
+    for key, value in results.items():
+        text = json.dumps(value)
+        if isinstance(value, list):
+            text = "[\n" + ",\n".join([json.dumps(record) for record in value]) + "\n]"
+        fields.append(f"{json.dumps(key)}: {text}")
+    return "{\n" + ",\n".join(fields) + "\n}\n"
+
+
 def line(row: Results) -> str:
     """One case for a terminal: GB/s, or microseconds where bytes are beside the point."""
-    unit = "GB/s" if "bytes" in row else "us"
-    return f"{row['name']} ({unit}): " + ", ".join(f"{n} {_figure(row, n)}" for n in row["times"])
+    figures = [f"{name} {_figure(row, name):.1f}" for name in row["times"]]
+    return f"{row['name']} ({'GB/s' if 'bytes' in row else 'us'}): {', '.join(figures)}"
+
+
+def _figure(row: Results, name: str) -> float:
+    seconds = row["times"][name]["seconds"]
+    return row["bytes"] / seconds / 1e9 if "bytes" in row else seconds * 1e6
+
+
+def verdicts(results: Results) -> Iterator[str]:
+    """For a terminal: how a run stands against each target."""
+    cases = results["cases"]
+    if results["sweep"]:
+        for name in cases[0]["times"] if cases else ():
+            shares = [_figure(case, name) / _figure(case, "copy out") for case in cases]
+            yield f"{name}: {statistics.geometric_mean(shares):.3f} of a copy"
+        return
+    for comparison in targets.GPU if results["gpu"] else targets.CPU:
+        if comparison.peer in results["skipped"]:
+            yield f"{comparison.text}: not measured ({results['skipped'][comparison.peer]})"
+        elif speedups := comparison.speedups(cases):
+            met = sum(x >= comparison.target for x in speedups.values())
+            worst = min(speedups, key=speedups.__getitem__)
+            yield (
+                f"{comparison.text}: {met} of {len(speedups)} reach {comparison.target:.2f}; the "
+                f"median is {statistics.median(speedups.values()):.2f}, and the worst "
+                f"{speedups[worst]:.2f} ({worst})"
+            )
 
 
 def update_docs() -> None:
-    for path in RESULTS.glob("*.json"):
-        results = json.loads(path.read_text())
-        if "cases" in results and not results["sweep"] and find_spec("matplotlib"):
-            _plot(results, PAGE.with_name(f"{path.stem}.svg"))
+    if (results := _plotted(_runs())) and find_spec("matplotlib"):
+        _plot(results, PAGE.with_suffix(".svg"))
     PAGE.write_text(generated())
 
 
 def generated() -> str:
-    found = {path.stem: json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))}
-    parts = [_HEAD]
-    for name, results in found.items():
-        if "cases" in results:
-            parts += _sweep(results) if results["sweep"] else _timings(name, results)
-    if not any(results.get("gpu") for results in found.values()):
-        rows = [(target.text, f"{target.least:.2f}", "not yet measured") for target in targets.GPU]
-        parts += ["## On a GPU", _table(("Target", "Speed-up wanted", "Result"), rows)]
-    for results in found.values():
-        if "counts" in results:
-            heads = ("Case", "Kernel", "Registers", "Instructions", "Loads", "Distinct", "Stores")
-            parts += [
-                "## Kernel counts for sm_90",
-                _provenance(results),
-                _table(heads, map(dict.values, results["counts"])),
-            ]
-        if "host_time" in results:
-            heads = ("Call", f"µs at {results['against']}", "µs now", "Ratio")
-            parts += [
-                "## Host time of a repeated call on CuPy arrays",
-                _table(heads, map(dict.values, results["host_time"])),
-            ]
+    runs = _runs()
+    parts = [_HEAD, *(part for results in runs for part in _section(results))]
+    if not any(results["gpu"] for results in runs):
+        parts.append("The kernels are not yet measured on a GPU.")
+    if _plotted(runs):
+        parts.append(f"![Bandwidth of rearrange beside its peers]({PAGE.stem}.svg)")
     return "\n\n".join(parts) + "\n"
 
 
-def _table(heads: Sequence[str], rows: Iterable[Iterable[Any]]) -> str:
-    lines = [heads, ["---"] * len(heads), *rows]
-    return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
+def _runs() -> list[Results]:
+    """Those of GPUs first."""
+    found = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("*.json"))]
+    runs = [results for results in found if "cases" in results and not results["sweep"]]
+    return sorted(runs, key=lambda results: not results["gpu"])
 
 
-def _figure(row: Results, name: str) -> str:
-    if name not in row["times"]:
-        return ""
-    seconds = row["times"][name]["seconds"]
-    return f"{row['bytes'] / seconds / 1e9 if 'bytes' in row else seconds * 1e6:.1f}"
-
-
-def _cases(rows: list[Results]) -> str:
-    names = list(dict.fromkeys(name for row in rows for name in row["times"]))
-    names.sort(key=lambda name: name.endswith(" out"))
-
-    def spread(row: Results) -> str:
-        return f"{statistics.median(time['spread'] for time in row['times'].values()):.0%}"
-
-    def marked(row: Results) -> str:
-        bound = any(time.get("host_bound") for n, time in row["times"].items() if "ours" in n)
-        return row["name"] + " (host-bound)" * bound + " (in L2)" * row.get("in_l2", False)
-
-    cells = ([marked(row), *(_figure(row, n) for n in names), spread(row)] for row in rows)
-    return _table(["Case", *names, "Spread"], cells)
-
-
-def _timings(name: str, results: Results) -> list[str]:
-    cases, verdicts = results["cases"], []
-    for target in targets.GPU if results["gpu"] else targets.CPU:
-        if ratios := target.ratios(cases):
-            worst = min(ratios, key=ratios.__getitem__)
-            met = f"{sum(ratio >= target.least for ratio in ratios.values())} of {len(ratios)}"
-            median = f"{statistics.median(ratios.values()):.2f}"
-            verdicts.append(
-                (target.text, f"{target.least:.2f}", median, met, f"{ratios[worst]:.2f}: {worst}")
-            )
-        else:
-            why = results.get("skipped", {}).get(target.peer, "no such case ran")
-            verdicts.append((target.text, f"{target.least:.2f}", "not measured", "", why))
-    versions = ", ".join(f"{package} {version}" for package, version in results["versions"].items())
-    threads = "" if results["gpu"] else f"All threads are {results['threads']}. "
-    parts = [
-        f"## {results['device']}",
-        f"{threads}{_mib(results['input_bytes'])} of input in a case. "
-        f"Commit {results['commit']}; {versions}.",
-        *([_provenance(results)] if results["gpu"] else []),
-        _table(("Target", "Speed-up wanted", "Median", "Cases met", "Worst"), verdicts),
-        f"![Bandwidth beside the peers]({name}.svg)",
-    ]
-    groups: dict[str, list[Results]] = {}
-    for case in cases:
-        groups.setdefault(case["group"], []).append(case)
-    if contests := {name: rows for name, rows in groups.items() if name.startswith("peers")}:
-        parts += ["### Speed-up over each peer: the median, and the range", _peers(contests)]
-    for group, rows in groups.items():
-        title = f"### {group[0].upper()}{group[1:]}"
-        if group.startswith("cliffs"):
-            parts += [f"{title} (speed-up over plain NumPy)", _cliffs(rows)]
-        else:
-            parts += [f"{title} ({'GB/s' if 'bytes' in rows[0] else 'µs'})", _cases(rows)]
-    if "memory" in results:
-        rows = [map(_mib, row.values()) for row in results["memory"]]
-        parts += ["### Memory", _table(("Input", "Peak beyond new outputs", "Peak in place"), rows)]
-    if dask := results.get("dask"):
-        parts.append(
-            f"Dask: {_mib(dask['bytes'])} went through two workers limited to "
-            f"{_mib(dask['workers_bytes'])} between them, verified, in {dask['seconds']} s."
+def _section(results: Results) -> Iterator[str]:
+    yield f"## {results['device']}"
+    if results["gpu"]:
+        yield f"{_provenance(results)} A large case has {_mib(results['input_bytes'])} of input."
+    else:
+        yield (
+            f"Commit {results['commit']}, with the `cpu` extra. All have one thread, or under "
+            f'"all threads" {results["threads"]}. Large cases go into `out` unless they say "new".'
         )
+    rows = ["| Work | Median | Range | Cases |", "| --- | --- | --- | --- |"]
+    for comparison in targets.GPU_ON_PAGE if results["gpu"] else targets.CPU_ON_PAGE:
+        if found := sorted(comparison.speedups(results["cases"]).values()):
+            span = f"{found[0]:.2f} to {found[-1]:.2f}" if found[1:] else ""
+            median = statistics.median(found)
+            rows.append(f"| {comparison.text} | {median:.2f} | {span} | {len(found)} |")
+    yield "\n".join(rows)
+    if memory := " ".join(_memory(results)):
+        yield memory
+
+
+def _memory(results: Results) -> Iterator[str]:
+    if "memory" in results:
+        largest = results["memory"][-1]
+        yield (
+            f"Memory: on {_mib(largest['bytes'])}, a call takes {_mib(largest['beyond_outputs'])} "
+            f"beyond its new outputs, or {_mib(largest['in_place'])} in place."
+        )
+    if dask := results.get("dask"):
+        yield f"Dask passes {_mib(dask['bytes'])} through workers of {_mib(dask['workers_bytes'])}."
     if "files" in results:
-        rows = [
-            (_mib(x["bytes"]), x["name"], x["seconds"], _mib(x["peak"])) for x in results["files"]
-        ]
-        parts += ["### Files", _table(("Input", "Case", "Seconds", "Peak memory"), rows)]
-    return parts
-
-
-def _peers(groups: dict[str, list[Results]]) -> str:
-    def cell(rows: list[Results], ours: str, peer: str) -> str:
-        ratios = [speedup(row, ours, peer) for row in rows if {ours, peer} <= row["times"].keys()]
-        if not ratios:
-            return ""
-        return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
-
-    rows = ([text, *(cell(own, *two) for own in groups.values())] for text, *two in targets.PEERS)
-    return _table(["Against", *(name.removeprefix("peers, ") for name in groups)], rows)
-
-
-def _cliffs(rows: list[Results]) -> str:
-    layouts: dict[str, dict[str, str]] = {}
-    for row in rows:
-        layout, _, size = row["name"].rpartition(", ")
-        layouts.setdefault(layout, {})[size] = f"{speedup(row, 'ours', 'plain'):.2f}"
-    heads = ["Layout", *next(iter(layouts.values()))]
-    return _table(heads, ([layout, *cells.values()] for layout, cells in layouts.items()))
+        last = {row["name"]: row for row in results["files"]}
+        ours, copy = last["C order"], last["`cp`"]
+        yield (
+            f"The command deinterleaves a file of {_mib(ours['bytes'])} in {ours['seconds']} s and "
+            f"{_mib(ours['peak'])}; `cp` takes {copy['seconds']} s."
+        )
 
 
 def _mib(size: int) -> str:
     return f"{size / 2**20:.1f}".removesuffix(".0") + " MiB"
 
 
-def _sweep(results: Results) -> list[str]:
-    cases = results["cases"]
-    groups = list(dict.fromkeys(case["group"] for case in cases))
+def _plotted(runs: list[Results]) -> Results | None:
+    return next((results for results in runs if _pattern_cases(results)), None)
 
-    def share(name: str, group: str) -> str:
-        ratios = [speedup(case, name, "copy out") for case in cases if case["group"] == group]
-        return f"{statistics.geometric_mean(ratios):.3f}"
 
-    rows = ([name, *(share(name, group) for group in groups)] for name in cases[0]["times"])
-    return [
-        f"## Tuning on {results['device']} (share of a copy)",
-        _provenance(results),
-        _table(["Tuning", *groups], rows),
-    ]
+def _pattern_cases(results: Results) -> list[Results]:
+    return [case for case in results["cases"] if case["group"] == "patterns"]
 
 
 def _plot(results: Results, path: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    group, part = (
-        ("aligned", "rows of 4096") if results["gpu"] else ("peers, 96 MiB, one thread", "2 ways")
-    )
-    rows = [case for case in results["cases"] if case["group"] == group and part in case["name"]]
-    if not rows:
-        return
-    figure = Figure(figsize=(10, 5.5), layout="constrained")
-    for axes, into in zip(figure.subplots(2, sharex=True, sharey=True), (False, True)):
-        names = [name for name in rows[0]["times"] if name.endswith(" out") == into]
-        for index, name in enumerate(names):
-            places = [at + (index + 0.5) / (len(names) + 1) - 0.5 for at in range(len(rows))]
-            heights = [float(_figure(row, name) or 0) for row in rows]
-            axes.bar(places, heights, 1 / (len(names) + 1), label=name.removesuffix(" out"))
-        axes.set(ylabel="GB/s", title="With out=" if into else "New outputs")
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    axes.set_xticks(
-        range(len(rows)), [row["name"].replace(f", {part}", "").replace(", ", "\n") for row in rows]
-    )
-    figure.suptitle(f"{results['device']}: {part}" + ", 96 MiB, one thread" * (not results["gpu"]))
+    labels = {"copy out": "a plain copy", "ours out": "gpu_interleave"}
+    if results["gpu"]:
+        labels |= {"torch.compile": "torch.compile", "torch.stack": "einops on torch"}
+    else:
+        labels |= {"torch out": "torch's copy_", "assign out": "NumPy's copyto"}
+    cases, figure = _pattern_cases(results), Figure(figsize=(9, 6), layout="constrained")
+    axes, height = figure.subplots(), 1 / (len(labels) + 1)
+    for index, (name, label) in enumerate(labels.items()):
+        places = [row + (index - (len(labels) - 1) / 2) * height for row in range(len(cases))]
+        speeds = [_figure(case, name) if name in case["times"] else 0 for case in cases]
+        axes.barh(places, speeds, height, label=label)
+    axes.set_yticks(range(len(cases)), [x["name"].removeprefix("rearrange, ") for x in cases])
+    axes.invert_yaxis()
+    axes.set(xlabel="GB/s, read plus written", title=f"rearrange on {results['device']}")
+    figure.legend(loc="outside lower center", ncols=len(labels), frameon=False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "gpu_interleave"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None})

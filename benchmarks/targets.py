@@ -1,21 +1,21 @@
-"""The targets, each a ratio of two times from one run."""
+"""What a run answers: comparisons, each a ratio of two times from that run, and their targets."""
 
 from typing import Any, NamedTuple
 
 from .cases import HEADLINES
 
 
-class Target(NamedTuple):
+class Comparison(NamedTuple):
     text: str
     groups: tuple[str, ...]
     ours: str
     peer: str
-    least: float  # the peer's time over ours
+    target: float = 0  # the least speed-up wanted of each case: the peer's time over ours
     only: str = ""  # part of a case's name
 
-    def ratios(self, cases: list[dict[str, Any]]) -> dict[str, float]:
+    def speedups(self, cases: list[dict[str, Any]]) -> dict[str, float]:
         return {
-            case["name"]: speedup(case, self.ours, self.peer)
+            case["name"]: case["times"][self.peer]["seconds"] / case["times"][self.ours]["seconds"]
             for case in cases
             if case["group"] in self.groups
             and self.only in case["name"]
@@ -23,82 +23,94 @@ class Target(NamedTuple):
         }
 
 
-def speedup(case: dict[str, Any], ours: str, peer: str) -> float:
-    return case["times"][peer]["seconds"] / case["times"][ours]["seconds"]
+def _against_a_copy(text: str, groups: tuple[str, ...], target: float) -> Comparison:
+    return Comparison(f"{text}, against a copy", groups, "ours out", "copy out", target)
 
 
-_ALIGNED, _BOTH = ("aligned",), ("aligned", "ways")
+_ALIGNED, _FEW_WAYS, _PATTERNS = ("aligned",), ("aligned", "ways"), ("patterns",)
 _HEADLINE_GROUPS = tuple({title.partition(":")[0] for title in HEADLINES})
-_SMALL = Target("A 16x64 call, against the idiom", ("small",), "ours", "stack", 1 / 1.5)
+_SMALL = Comparison(
+    "A repeated 16x64 call, against the idiom", ("small",), "ours", "stack", 1 / 1.5
+)
 _ORDERS = [
-    Target("q, k and v, against two ways", ("orders",), "ours out", "two ways out", 1, "q, k"),
-    Target("Swapped halves, against two ways", ("orders",), "ours out", "two ways out", 1, "swap"),
-    Target("YUYV, against two ways", ("orders",), "ours out", "two ways out", 1 / 1.3, "YUYV"),
+    Comparison(f"{name}, against two ways", ("orders",), "ours out", "two ways out", target, name)
+    for name, target in (("q, k and v", 1), ("swapped halves", 1), ("YUYV", 1 / 1.3))
 ]
 
+GPU_ON_PAGE = [
+    _against_a_copy("Aligned rows, 2 ways", _ALIGNED, 0.99),
+    _against_a_copy("3 and 4 ways", ("ways",), 0.99),
+    _against_a_copy(
+        "Odd rows, many ways, transposes", ("misaligned", "many ways", "transposed"), 0.85
+    ),
+    _against_a_copy("In place", ("in place",), 0.95),
+    _against_a_copy("`rearrange`", _PATTERNS, 0.9),
+    Comparison("`rearrange`, against einops on torch", _PATTERNS, "ours torch", "torch.stack", 1),
+    Comparison("Against `cupy.stack`", _FEW_WAYS, "ours", "stack", 1.5),
+    Comparison("Against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 1.5),
+    Comparison("Against `torch.compile`", _HEADLINE_GROUPS, "ours torch", "torch.compile", 1),
+    Comparison("Against `jax.jit`", _ALIGNED, "ours", "jax.jit", 1),
+    Comparison("A batch of 1000 pairs, against a loop", ("batch",), "ours", "stack", 5, " 1000 "),
+]
 GPU = [
-    Target("Aligned, 2 ways, against a copy", _ALIGNED, "ours out", "copy out", 0.99),
-    Target("3 and 4 ways, against a copy", ("ways",), "ours out", "copy out", 0.99),
-    Target("Misaligned rows, against a copy", ("misaligned",), "ours out", "copy out", 0.85),
-    Target("6 to 64 ways, against a copy", ("many ways",), "ours out", "copy out", 0.85),
-    Target("Transposed sources, against a copy", ("transposed",), "ours out", "copy out", 0.85),
-    Target("In place, against a copy", ("in place",), "ours out", "copy out", 0.95),
-    Target("Their neighbours, against a copy", ("neighbours",), "ours out", "copy out", 0.7),
-    Target("Against `cupy.stack`", _BOTH, "ours", "stack", 1.5),
-    Target("Against strided assignment", _BOTH, "ours out", "assign out", 1.5),
-    Target("Against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 1.5),
-    Target("Against `torch.compile`", _HEADLINE_GROUPS, "ours torch", "torch.compile", 1),
-    Target("Against `jax.jit`", _ALIGNED, "ours", "jax.jit", 1),
-    Target("1000 pairs, against a loop", ("batch",), "ours", "stack", 5, " 1000 "),
+    *GPU_ON_PAGE,
+    _against_a_copy("Neighbours of the tuned cases", ("neighbours",), 0.7),
+    Comparison("Against strided assignment", _FEW_WAYS, "ours out", "assign out", 1.5),
     _SMALL,
     *_ORDERS,
 ]
+
 _MIB, _ONE, _ALL = (
     (f"peers, {text}",)
     for text in ("1 MiB, one thread", "96 MiB, one thread", "96 MiB, all threads")
 )
-_NARROW, _CLIFFS = ("narrow", "misaligned"), ("cliffs, `cpu` extra",)
-CPU = [
-    Target("1 MiB, `out=`, against OpenCV", _MIB, "ours out", "cv2 out", 1 / 1.25),
-    Target("1 MiB, new outputs, against OpenCV", _MIB, "ours", "cv2", 1 / 1.25),
-    Target("96 MiB, one thread, `out=`, against OpenCV", _ONE, "ours out", "cv2 out", 1),
-    Target("96 MiB, one thread, new outputs, against OpenCV", _ONE, "ours", "cv2", 1),
-    Target("NumPy alone, one thread, against `np.stack`", _ONE, "NumPy only", "stack", 1),
-    Target("NumPy alone, all threads, against `np.stack`", _ALL, "NumPy only", "stack", 1),
-    Target("NumPy alone, 2 ways of 1 byte", _ONE, "NumPy only", "stack", 2, "2 ways, 1-byte"),
-    Target("First call, against NumPy alone", ("first call",), "ours", "NumPy only", 1 / 2.5),
-    Target("2 to 4 ways, against a copy", _BOTH, "ours out", "copy out", 1),
-    Target(
-        "Many ways, 3 bytes, short rows, against a copy", _NARROW, "ours out", "copy out", 1 / 1.5
-    ),
-    Target("In place, against a copy", ("in place",), "ours out", "copy out", 1 / 1.3),
-    Target(
-        "Long lines in place, against a copy",
-        ("long lines", "growth"),
-        "ours out",
-        "copy out",
-        1 / 1.3,
+_NEW = ("new lengths",)
+CPU_ON_PAGE = [
+    _against_a_copy("`rearrange`, 64 MiB", _PATTERNS, 1 / 2.5),
+    Comparison("The same, against torch's `copy_`", _PATTERNS, "ours out", "torch out", 1.2),
+    Comparison("The same into new arrays, against einops on NumPy", _PATTERNS, "ours", "stack"),
+    _against_a_copy("2 to 4 ways, 128 MiB", _FEW_WAYS, 1),
+    _against_a_copy("Many ways, 3 bytes, short rows", ("narrow", "misaligned"), 1 / 1.5),
+    _against_a_copy("In place", ("in place",), 1 / 1.3),
+    _against_a_copy("Long lines in place", ("long lines", "growth"), 1 / 1.3),
+    Comparison("2 to 4 ways, 1 MiB, against OpenCV", _MIB, "ours out", "cv2 out", 1 / 1.25),
+    Comparison("96 MiB, against OpenCV", _ONE, "ours out", "cv2 out", 1),
+    Comparison("96 MiB, against torch", _ONE, "ours torch out", "torch out"),
+    Comparison("96 MiB, all threads, against torch", _ALL, "ours torch out", "torch out"),
+    Comparison("96 MiB, new arrays, against `np.stack`", _ONE, "ours", "stack"),
+    Comparison("The same with no `cpu` extra", _ONE, "NumPy only", "stack", 1),
+    Comparison(
+        "Awkward layouts, 4 KiB to 64 MiB, against NumPy", ("cliffs",), "ours", "plain", 1 / 1.5
     ),
     _SMALL,
-    Target(
-        "A 16x64 call with `out=`, against one without", ("small",), "ours out", "ours", 1, "out="
+    Comparison(
+        "A `(1, 8, 64)` weave, against `torch.stack`", ("small torch",), "ours", "stack", 1 / 2.5
     ),
-    Target("A batch with `out=`, against assignments", ("batch",), "ours out", "assign out", 1 / 4),
-    Target("Any layout and size, against plain NumPy", _CLIFFS, "ours", "plain", 1 / 1.5),
-    Target("The same with NumPy alone", ("cliffs, NumPy alone",), "ours", "plain", 1 / 1.5),
-    *_ORDERS,
+    Comparison(
+        "A new length each call, 4 KiB, against slices", _NEW, "ours", "plain", 1 / 6, " 4 KiB"
+    ),
+    Comparison("The same, 128 KiB", _NEW, "ours", "plain", 1 / 2, "128 KiB"),
+    Comparison("The same, 1 MiB", _NEW, "ours", "plain", 1 / 1.3, "1024 KiB"),
+    Comparison(
+        "A fresh process, against no `cpu` extra", ("fresh process",), "ours", "NumPy only", 1 / 2.5
+    ),
 ]
-
-# What the summary of a CPU's peers compares: (text, ours, the peer).
-PEERS = [
-    ("OpenCV, `out=`", "ours out", "cv2 out"),
-    ("OpenCV, new outputs", "ours", "cv2"),
-    ("torch, `out=`", "ours torch out", "torch out"),
-    ("torch, new outputs, huge pages for both", "ours torch", "torch"),
-    ("torch, new outputs, huge pages for neither", "ours torch, small pages", "torch, small pages"),
-    ("Ourselves on torch tensors, with no huge pages", "ours torch", "ours torch, small pages"),
-    ("NumPy, `out=`", "ours out", "stack out"),
-    ("NumPy, new outputs", "ours", "stack"),
-    ("NumPy, new outputs; ours without the extra", "NumPy only", "stack"),
-    ("A plain copy, `out=`", "ours out", "copy out"),
+CPU = [
+    *CPU_ON_PAGE,
+    Comparison("1 MiB, new arrays, against OpenCV", _MIB, "ours", "cv2", 1 / 1.25),
+    Comparison("96 MiB, new arrays, against OpenCV", _ONE, "ours", "cv2", 1),
+    Comparison("No extra, all threads, against `np.stack`", _ALL, "NumPy only", "stack", 1),
+    Comparison("No extra, 2 ways of bytes", _ONE, "NumPy only", "stack", 2, "2 ways, 1-byte"),
+    Comparison("No extra, awkward layouts", ("cliffs, no extra",), "ours", "plain", 1 / 1.5),
+    Comparison("No extra, unequal blocks", ("unequal blocks",), "NumPy only", "plain", 1 / 1.5),
+    Comparison(
+        "A batch into `out`, against assignments", ("batch",), "ours out", "assign out", 1 / 4
+    ),
+    Comparison(
+        "The first jitted call, against flip and stack", ("first jit",), "ours", "plain", 1 / 3
+    ),
+    Comparison(
+        "A tile's job, against an aligned one", ("new kernel jobs",), "ours", "aligned", 1 / 3
+    ),
+    *_ORDERS,
 ]

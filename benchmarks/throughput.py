@@ -1,17 +1,20 @@
 """One case against its peers: verify every contender, then time them."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from math import prod
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 import gpu_interleave as gi
+from gpu_interleave._cpu import executor
+from gpu_interleave._cpu.programs import choice_for
 from gpu_interleave._cuda import launch
+from gpu_interleave._integers import round_up
 
 from . import idioms
 from .cases import Case
@@ -48,15 +51,15 @@ def inputs(case: Case, pool: Any, size: int) -> list[Any]:
     count = max(1, size // (case.inputs * rest))
     spans = "span" in case.options and case.options.get("axis") == 0
     whole = 128 if rest == case.width or spans else 2 if len(case.shape) == 2 else 1
-    count = -(-count // whole) * whole
+    count = round_up(count, whole)
     each, dtype = count * rest, "V3" if case.width == 3 else f"u{case.width}"
-    pitch = -(-each // 256) * 256
+    pitch = round_up(each, 256)
     stored = [pool[k * pitch : k * pitch + each].view(dtype) for k in range(case.inputs)]
     return [case.view(x.reshape(case.shape)) for x in stored]
 
 
 def ours(case: Case, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
-    single = case.function == "weave" or case.function.startswith("to_")
+    single = case.function in ("weave", "rearrange") or case.function.startswith("to_")
     out = outs[0] if single and outs else outs
     given = [arrays] if case.function == "weave" else arrays
     result = getattr(gi, case.function)(*given, **case.options, out=out)
@@ -94,17 +97,17 @@ def measure(
         return work
 
     if sweep:
-        own = {name: partial(_tuned, t, case, sources, outs) for name, t in SWEEP.items()}
+        works = {name: partial(_tuned, t, case, sources, outs) for name, t in SWEEP.items()}
     elif case.in_place:
-        own = {"ours out": partial(ours, case, sources, outs)}
+        works = {"ours out": partial(ours, case, sources, outs)}
         if xp is np:
-            own["NumPy only out"] = partial(numpy_only, own["ours out"])
+            works["NumPy only out"] = partial(numpy_only, works["ours out"])
         elif case.width != 3:
-            own["stack"] = partial(idioms.stacked, xp, case, arrays)
+            works["stack"] = partial(idioms.stacked, xp, case, arrays)
     else:
-        own = _in_namespace(xp, case, arrays, outs)
-    contenders = {name: checked(name, work) for name, work in own.items()}
-    for name, make in ({} if sweep else _peers(xp, case, arrays)).items():
+        works = _in_namespace(xp, case, arrays, outs)
+    contenders = {name: checked(name, work) for name, work in works.items()}
+    for name, make in ({} if sweep else _peers(xp, case, arrays, outs)).items():
         try:
             contenders[name] = checked(name, make())
         except Exception as error:  # a wrong result is no Exception, and ends the run
@@ -146,7 +149,9 @@ def _in_namespace(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> di
     return found
 
 
-def _peers(xp: Any, case: Case, arrays: list[Any]) -> dict[str, Callable[[], Work]]:
+def _peers(
+    xp: Any, case: Case, arrays: list[Any], outs: list[Any]
+) -> dict[str, Callable[[], Work]]:
     """Contenders from other libraries, each yet to be made, since any may fail to load."""
 
     def signed() -> list[Any]:
@@ -172,14 +177,23 @@ def _peers(xp: Any, case: Case, arrays: list[Any]) -> dict[str, Callable[[], Wor
         function = jax.jit(lambda *xs: idioms.stacked(jax.numpy, case, xs))
         return partial(function, *[jax.device_put(xp.asnumpy(x)) for x in signed()])
 
-    # A CPU's peers have layouts of their own.
-    if xp is np or not (case.headline or case.group == "aligned"):
+    def copied() -> Work:
+        torch = import_module("torch")
+        torch.set_num_threads(1)
+        x, out = (torch.from_numpy(y.view(f"i{case.width}")) for y in (*arrays, *outs))
+        source = idioms.permuted(case, x)
+        target = out.view(source.shape)
+        return lambda: [target.copy_(source).view(out.shape)]
+
+    if xp is np:  # where the other peers have layouts of their own
+        return {"torch out": copied} if case.group == "patterns" else {}
+    if not (case.headline or case.group in ("aligned", "patterns")):
         return {}
     found: dict[str, Callable[[], Work]] = {
         "ours torch": lambda: partial(ours, case, tensors()),
         "torch.stack": lambda: partial(idioms.stacked, import_module("torch"), case, tensors()),
     }
-    if case.headline:  # compilers take seconds for each case
+    if case.headline or case.group == "patterns":  # compilers take seconds for each case
         found["torch.compile"] = compiled
     if case.headline and case.group == "aligned":
         found["jax.jit"] = jitted
@@ -187,18 +201,22 @@ def _peers(xp: Any, case: Case, arrays: list[Any]) -> dict[str, Callable[[], Wor
 
 
 def numpy_only(work: Work) -> Any:
-    """Without the `cpu` extra. Only a large call looks at the switch every time."""
-    os.environ["GPU_INTERLEAVE_NO_JIT"] = "1"
+    """As without the `cpu` extra, though the same plans have compiled loops too."""
+
+    def numpy_loops(*key: Any) -> Any:
+        return SimpleNamespace(final=choice_for(*key).numpy_program())
+
+    executor.choice_for = numpy_loops
     try:
         return work()
     finally:
-        del os.environ["GPU_INTERLEAVE_NO_JIT"]
+        executor.choice_for = choice_for
 
 
 def _tuned(change: dict[str, int], case: Case, arrays: list[Any], outs: list[Any]) -> list[Any]:
-    own = launch.tuning_of
-    launch.tuning_of = lambda device: own(device)._replace(**change)
+    tuning_of = launch.tuning_of
+    launch.tuning_of = lambda device: tuning_of(device)._replace(**change)
     try:
         return ours(case, arrays, outs)
     finally:
-        launch.tuning_of = own
+        launch.tuning_of = tuning_of

@@ -31,7 +31,7 @@ def results_of(program, path, *arguments):
     device = os.environ | {"GPU_INTERLEAVE_DEVICE": "cpu" if program is ON_CPU else "cuda"}
     done = subprocess.run(command, cwd=ROOT, env=device, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    return json.loads(path.read_text())
+    return json.loads(path.read_text()), done.stdout
 
 
 @pytest.fixture
@@ -48,27 +48,37 @@ def page(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("program", "wanted"), [(ON_CPU, targets.CPU), (ON_GPU, targets.GPU)], ids=["CPU", "GPU"]
+    ("program", "wanted", "on_page"),
+    [(ON_CPU, targets.CPU, targets.CPU_ON_PAGE), (ON_GPU, targets.GPU, targets.GPU_ON_PAGE)],
+    ids=["CPU", "GPU"],
 )
-def test_a_run_answers_every_target(program, wanted, tmp_path, page):
-    results = results_of(program, tmp_path / "run.json")
+def test_a_run_answers_every_target(program, wanted, on_page, tmp_path, page):
+    results, printed = results_of(program, tmp_path / "run.json")
     assert {case["name"] for case in results["cases"]} >= {case.name for case in all_cases()}
     assert {"device", "versions", "commit", "memory"} <= set(results)
+    assert all(f"{target.text}: " in printed for target in wanted) and "not measured" not in printed
+    assert (tmp_path / "run.json").read_text().count('\n{"group"') == len(results["cases"])
     text = page()
-    assert all(f"| {target.text} |" in text for target in wanted)
+    assert all(f"| {target.text} |" in text for target in on_page)
     assert ("not yet measured" in text) == (wanted is targets.CPU)
-    assert "not measured" not in text
-    assert ("4 KiB (host-bound) (in L2) |" in text) == (wanted is targets.GPU)
     assert results["cases"][0]["name"] == "interleave, 2-byte, rows of 4096"
-    assert (tmp_path / "run.svg").exists()
+    assert (tmp_path / "page.svg").exists()
+    if wanted is targets.GPU:
+        (small,) = [case for case in results["cases"] if case["name"] == "interleave, 4 KiB"]
+        assert small["in_l2"] and small["times"]["ours"]["host_bound"]
 
 
-def test_the_sweep_tries_every_tuning_and_says_of_which_kernels(tmp_path, page, monkeypatch):
+def test_the_sweep_tries_every_tuning(tmp_path):
     only = "^aligned: interleave, 2-byte, rows of 4096|^ways: weave, 3 ways, 1-byte"
-    results_of(ON_GPU, tmp_path / "run.json", "--sweep", "--only", only)
-    text = page()
-    assert all(f"| {name} |" in text for name in throughput.SWEEP)
-    assert "are of today's kernels" in text
+    _, printed = results_of(ON_GPU, tmp_path / "run.json", "--sweep", "--only", only)
+    assert all(f"\n{name}: " in printed for name in throughput.SWEEP)
+
+
+def test_the_page_says_whether_figures_are_of_todays_kernels(tmp_path, page, monkeypatch):
+    results = {"device": "A card", "gpu": True, "sweep": False, "input_bytes": 1, "cases": []}
+    results |= {"commit": "0000000", "kernels": report.kernels_digest()}
+    (tmp_path / "card.json").write_text(report.to_json(results))
+    assert "are of today's kernels" in page()
     changed = shutil.copytree(kernels.DIRECTORY, tmp_path / "kernels")
     (changed / "tile.cu").write_text("// another")
     monkeypatch.setattr(kernels, "DIRECTORY", changed)
@@ -99,8 +109,10 @@ def test_a_peer_that_cannot_run_is_skipped_and_reported(tmp_path, page, monkeypa
     monkeypatch.setattr("benchmarks.timing.ROUNDS", 2)
     monkeypatch.setattr("benchmarks.timing.SAMPLE_SECONDS", 0)
     main(["--mib", "0.05", "--only", "peers", "--output", str(tmp_path / "run.json")])
-    assert "Timing the CPU, because GPU_INTERLEAVE_DEVICE is 'cpu'." in capsys.readouterr().out
-    assert "against OpenCV | 1.00 | not measured |  | ModuleNotFoundError" in page()
+    printed = capsys.readouterr().out
+    assert "Timing the CPU, because GPU_INTERLEAVE_DEVICE is 'cpu'." in printed
+    assert "against OpenCV: not measured (ModuleNotFoundError" in printed
+    assert "OpenCV" not in page()
 
 
 def test_a_run_cut_short_keeps_what_it_has_and_replaces_nothing(tmp_path, page, monkeypatch):

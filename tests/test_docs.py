@@ -45,7 +45,7 @@ def test_examples(page, tmp_path, monkeypatch):
             assert not doctest.DocTestRunner().run(example, clear_globs=False).failed
             names = example.globs
         elif language == "python":
-            exec(code, {})
+            exec(code, names)
         elif language == "console":
             run_commands(code)
         else:
