@@ -98,6 +98,7 @@ class Blocked(NumPy):
             block=4096,
             straight_block=8192,
             packed_block=2048,
+            wide_unit_block=1024,
             slab=256,
             short_line=256,
             super_element=16,

@@ -10,7 +10,7 @@ from .._integers import round_up
 from .._plan import plans
 from .._plan.plans import PlacedPlan, Plan
 from . import in_place, threads
-from .grids import Loop
+from .grids import CACHE_LINE, Loop
 from .programs import choice_for
 
 # From this size of call, threads are used.
@@ -24,7 +24,6 @@ TASK_BYTES = 4 << 20
 SHARED_BYTES = 64 << 10
 # The work areas of all threads together.
 WORK_BYTES = 24 << 20
-_CACHE_LINE = 64
 
 # Loops that may run in any order, each with the addresses of its plan's operands.
 _Phase = list[tuple[Loop, list[int]]]
@@ -69,10 +68,10 @@ def run(groups: Sequence[Sequence[PlacedPlan]]) -> None:
                         work_bytes = loop.work_bytes
     work_area = 0
     if work_bytes:
-        work_bytes = round_up(work_bytes, _CACHE_LINE)
+        work_bytes = round_up(work_bytes, CACHE_LINE)
         workers = min(workers, max(1, WORK_BYTES // work_bytes))
-        buffer = np.empty(workers * work_bytes + _CACHE_LINE, np.uint8)
-        work_area = round_up(address_of(buffer), _CACHE_LINE)
+        buffer = np.empty(workers * work_bytes + CACHE_LINE, np.uint8)
+        work_area = round_up(address_of(buffer), CACHE_LINE)
 
     for phase in phases:
         large = []

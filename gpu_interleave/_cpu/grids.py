@@ -13,6 +13,9 @@ from .._types import Shape
 
 # The operand of a grid's last cursor: the running thread's own work area.
 WORK_AREA = -1
+CACHE_LINE = 64
+# Rows of this many bytes are long enough for memory's full speed, in whatever order they come.
+LONG_ROW_BYTES = 512
 
 
 class Sizes(NamedTuple):
@@ -21,6 +24,7 @@ class Sizes(NamedTuple):
     block: int  # stays in cache while several moves pass over it
     straight_block: int  # the most for a block whose views all run the same way, in one pass
     packed_block: int  # goes through the work area twice, in a transposition; 0 for never
+    wide_unit_block: int  # in a transposition whose units are a few cache lines
     slab: int  # in place, short lines go through the work area so many bytes at a time
     short_line: int  # the longest line that goes through it whole
     super_element: int  # the least that is worth a step along a cycle
@@ -87,6 +91,8 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
         # One block is quickest to prepare; a larger move needs enough of them to share.
         share = move.nbytes if move.nbytes < sizes.straight_block else move.nbytes // 16
         limit = max(limit, min(sizes.straight_block, share))
+    if move.is_transposing and CACHE_LINE <= move.unit < LONG_ROW_BYTES:
+        limit = sizes.wide_unit_block
     if move.nbytes <= limit:  # nothing moves from block to block, so each operand is a cursor
         count = 1 + max([view.operand for view in move.views])
         cursors = [Cursor(operand, ()) for operand in (*range(count), WORK_AREA)]

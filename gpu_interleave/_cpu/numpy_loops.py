@@ -25,6 +25,7 @@ SIZES = Sizes(
     block=2 << 20,
     straight_block=2 << 20,
     packed_block=0,
+    wide_unit_block=2 << 20,
     slab=1 << 20,
     short_line=4 << 20,
     super_element=64 << 10,

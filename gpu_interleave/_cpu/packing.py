@@ -10,10 +10,8 @@ from itertools import pairwise
 
 from .._plan.moves import FEW_WAYS, Move, View
 from .._plan.staging import align_scratch
-from .grids import BlockGrid, BlockWork, Sizes, grids_of
+from .grids import CACHE_LINE, LONG_ROW_BYTES, BlockGrid, BlockWork, Sizes, grids_of
 
-# Rows of this many bytes on both sides are long enough as they are.
-_LONG_ROW_BYTES = 512
 # Rows a multiple of this apart fall into the same few sets of the cache, so they get a gap.
 _CONFLICTING_BYTES, _GAP_BYTES = 256, 64
 
@@ -23,8 +21,10 @@ def suits(move: Move) -> bool:
     copy = move.fold().simplify()
     if len(copy.planes) != 1 or copy.parts > 1 or not copy.is_transposing:
         return False
+    if copy.unit >= CACHE_LINE:  # each load and store is of whole lines already
+        return False
     weaves_rows = move.ways <= FEW_WAYS and move.first_ways()
-    return move.unit * (move.shape[-1] if weaves_rows else 1) < _LONG_ROW_BYTES
+    return move.unit * (move.shape[-1] if weaves_rows else 1) < LONG_ROW_BYTES
 
 
 def grids_packed(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:

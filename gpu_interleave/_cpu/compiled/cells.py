@@ -20,8 +20,8 @@ from ... import _cache
 from ..._plan import boxes
 from ..._plan.moves import Move, View
 from ..._types import Shape
+from ..grids import CACHE_LINE
 
-CACHE_LINE = 64
 # Of loads, and of stores. More would not fit in registers, and would be slow to compile.
 MOST_RUNS = 16
 _MOST_CELL_BYTES = 1536
@@ -220,6 +220,8 @@ def _streaming_alignment(
     if any(run.start.strides[inner] * box[inner] != run.lanes * lane_bytes for run in stores):
         return 0
     row_bytes = min([run.start.strides[inner] for run in stores]) * shape[inner]
+    if len(stores) == 1 and outer and stores[0].start.strides[outer[-1]] == row_bytes >= CACHE_LINE:
+        row_bytes *= shape[outer[-1]]  # each row starts where the last one ends
     run_bytes = gcd(*(run.lanes * lane_bytes for run in stores))
     # Whole cache lines leave a cell of ordinary stores at each end of a row.
     if len(stores) > 1 and run_bytes % CACHE_LINE == 0 and row_bytes >= 32 * STREAMED_ROW_BYTES:

@@ -11,10 +11,10 @@ from typing import NamedTuple
 
 from llvmlite import ir
 
-from ..grids import Step
+from ..grids import CACHE_LINE, Step
 from . import cells
 from .builder import I32, I64, Builder, RecordReader, Value, i64
-from .cells import CACHE_LINE, Cell, LoopAxis, LoopForm
+from .cells import Cell, LoopAxis, LoopForm
 from .records import JobHeader, RunHeader
 from .shuffles import Network, vectors_of_run
 
