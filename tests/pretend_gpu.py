@@ -6,9 +6,9 @@ so few are taken.
 
 import contextlib
 import functools
+import itertools
 import runpy
 import sys
-import time
 from types import SimpleNamespace
 from unittest import mock
 
@@ -39,9 +39,17 @@ def _asked_by_the_benchmark():
     return sys._getframe(1).f_globals["__name__"].startswith("benchmarks")
 
 
+_readings = itertools.count(1)
+
+
+def _seconds():
+    """A millisecond passes at each reading, so no result depends on how busy the machine is."""
+    return next(_readings) / 1000
+
+
 class _Event:
     def record(self):
-        self.milliseconds = time.perf_counter() * 1000
+        self.milliseconds = _seconds() * 1000
 
     def synchronize(self):
         assert self.milliseconds
@@ -92,6 +100,7 @@ def _pretend_for_the_peers():
     import torch
 
     timing.ROUNDS, timing.SAMPLE_SECONDS = 2, 0
+    timing.time = SimpleNamespace(perf_counter=_seconds)
     torch.cuda.is_available = _asked_by_the_benchmark
     torch.from_dlpack = lambda x: torch.from_numpy(as_numpy(x))
     torch.compile = functools.partial(torch.compile, backend="eager")

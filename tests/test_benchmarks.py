@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from benchmarks import report, targets, throughput
+from benchmarks import report, targets, throughput, timing
 from benchmarks.__main__ import main
 from benchmarks.cases import all_cases
 from gpu_interleave._cuda import kernels
@@ -66,6 +66,16 @@ def test_a_run_answers_every_target(program, wanted, on_page, tmp_path, page):
     if wanted is targets.GPU:
         (small,) = [case for case in results["cases"] if case["name"] == "interleave, 4 KiB"]
         assert small["in_l2"] and small["times"]["ours"]["host_bound"]
+
+
+@pytest.mark.parametrize(("queueing", "host_bound"), [(0.9, True), (0.1, False)])
+def test_work_is_host_bound_if_queueing_it_takes_most_of_its_time(
+    queueing, host_bound, monkeypatch
+):
+    monkeypatch.setattr(timing, "_sample", lambda *_: 1.0)
+    monkeypatch.setattr(timing, "_queueing", lambda *_: queueing)
+    times = timing.in_turn(mock.sentinel.cupy, {"ours": mock.sentinel.work})
+    assert times["ours"].get("host_bound", False) is host_bound
 
 
 def test_the_sweep_tries_every_tuning(tmp_path):
