@@ -23,8 +23,8 @@ def suits(move: Move) -> bool:
         return False
     if copy.unit >= CACHE_LINE:  # each load and store is of whole lines already
         return False
-    weaves_rows = move.ways <= FEW_WAYS and move.first_ways()
-    return move.unit * (move.shape[-1] if weaves_rows else 1) < LONG_ROW_BYTES
+    weaves_rows = move.ways <= FEW_WAYS and move.first_ways() is not None
+    return not weaves_rows or move.unit * move.shape[-1] < LONG_ROW_BYTES
 
 
 def grids_packed(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:

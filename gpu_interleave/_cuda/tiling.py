@@ -150,7 +150,8 @@ def _grow(geometry: Geometry, extents: Shape) -> Tiling | None:
     free = [axis for axis, length in enumerate(lengths) if length > 1 and axis not in geometry.line]
     while True:
         sides = [geometry.runs(side, extents) for side in (geometry.source, geometry.target)]
-        sides.sort(key=lambda runs: runs.nbytes)  # in a tie the source, which simulates faster
+        # In a tie the source stays first: on the simulator, that was faster for most shapes.
+        sides.sort(key=lambda runs: runs.nbytes)
         preferred = [axis for runs in sides for axis in runs.axes[-1:] if axis in free] + free
         doubles = (replace_axis(extents, k, min(2 * extents[k], lengths[k])) for k in preferred)
         wider = next((x for x in doubles if x != extents and geometry.runs_if_they_fit(x)), None)

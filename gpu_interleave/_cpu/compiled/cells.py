@@ -220,8 +220,10 @@ def _streaming_alignment(
     if any(run.start.strides[inner] * box[inner] != run.lanes * lane_bytes for run in stores):
         return 0
     row_bytes = min([run.start.strides[inner] for run in stores]) * shape[inner]
-    if len(stores) == 1 and outer and stores[0].start.strides[outer[-1]] == row_bytes >= CACHE_LINE:
-        row_bytes *= shape[outer[-1]]  # each row starts where the last one ends
+    if len(stores) == 1 and outer and row_bytes >= CACHE_LINE:
+        row_axis = outer[-1]
+        if stores[0].start.strides[row_axis] == row_bytes:  # rows with no gap count as one
+            row_bytes *= shape[row_axis]
     run_bytes = gcd(*(run.lanes * lane_bytes for run in stores))
     # Whole cache lines leave a cell of ordinary stores at each end of a row.
     if len(stores) > 1 and run_bytes % CACHE_LINE == 0 and row_bytes >= 32 * STREAMED_ROW_BYTES:

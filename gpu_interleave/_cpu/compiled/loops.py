@@ -16,7 +16,7 @@ from .records import CallHeader, GridHeader, JobHeader, RunHeader
 
 # Measured on an EPYC: in place, slabs of 4 KiB are 1.6 times as fast as those of 16 KiB or more,
 # since one is written back while the next is still being fetched. Wide units are transposed
-# about 1.3 times as fast in blocks of 32 KiB as in those of 512 KiB.
+# about 1.2 times as fast in blocks of 32 KiB as in those of 512 KiB.
 SIZES = Sizes(
     block=512 << 10,
     straight_block=4 << 20,
