@@ -1,12 +1,14 @@
 """Arrays known only by a protocol, and lists where an array belongs."""
 
 import array
+import ctypes
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import gpu_interleave as gi
+from gpu_interleave._libraries.protocols import dlpack
 
 from . import reference
 from .arrays import assert_same, noise
@@ -203,3 +205,38 @@ def test_device_dlpack_of_narrow_floats(launches):
     assert gi.to_planar(exported(torch.zeros(6, dtype=torch.bfloat16))).dtype.name == "bfloat16"
     with pytest.raises(TypeError, match="view it as unsigned integers"):
         gi.to_planar(exported(torch.zeros(6, dtype=torch.float8_e4m3fn)))
+
+
+def test_device_dlpack_of_another_major_version_is_refused(launches):
+    class Future(DeviceDLPack):
+        def __dlpack__(self, **options):
+            capsule = super().__dlpack__(**options)
+            pointer = dlpack._capsule_pointer(capsule, b"dltensor_versioned")
+            ctypes.c_uint32.from_address(pointer).value = 2
+            return capsule
+
+    with pytest.raises(TypeError, match=r"x is given in DLPack 2\.\d+, though version 1"):
+        gi.to_planar(Future(np.arange(6)))
+    assert not launches
+
+
+@pytest.mark.parametrize("claimed", [(2, 1), (13, 0)], ids=["on device 1", "managed"])
+def test_device_dlpack_is_exported_and_moved_on_its_own_device(launches, monkeypatch, claimed):
+    from cupy.cuda import runtime
+
+    current_devices = set()
+
+    class Elsewhere(DeviceDLPack):
+        def __dlpack_device__(self):
+            return claimed
+
+        def __dlpack__(self, *, stream, **options):
+            if stream != dlpack.NO_STREAM:
+                current_devices.add(runtime.getDevice())
+            return super().__dlpack__(stream=stream, **options)
+
+    monkeypatch.setattr(runtime, "pointerGetAttributes", lambda _: SimpleNamespace(device=1))
+    given = Elsewhere(np.arange(6))
+    gi.to_planar(given, out=given)
+    assert given.x.tolist() == PLANAR
+    assert (current_devices, launches[0].device, runtime.getDevice()) == ({1}, 1, 0)

@@ -36,7 +36,7 @@ def _from_interface(x: Any, written: bool) -> cupy.ndarray:
     if dtype.kind == "V" and any(name for name, *_ in interface.get("descr") or ()):
         dtype = descr_to_dtype(interface["descr"])
     strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
-    device = runtime.getDevice() if 0 in shape else runtime.pointerGetAttributes(address).device
+    device = _device_of(address, shape)
     order_streams(x, device, ours_first=False)
     return _view(x, device, address, shape, strides, dtype)
 
@@ -45,17 +45,25 @@ def _from_dlpack(x: Any, written: bool) -> cupy.ndarray:
     kind, device = x.__dlpack_device__()
     if kind not in (dlpack.CUDA, dlpack.MANAGED):
         raise TypeError(f"is on DLPack device {(kind, device)}; pass a CUDA or a host array")
+    if kind == dlpack.MANAGED:  # for which DLPack says device 0, whichever it is
+        unordered = dlpack.export(x, dlpack.NO_STREAM)
+        device = _device_of(unordered.address, unordered.shape)
     ours = _current_stream(device)
     # The producer would make our stream wait for its own, which a capture does not survive.
     stream = dlpack.NO_STREAM if _is_capturing(ours, device) else ours
-    given = dlpack.export(x, stream)
+    # A producer takes the stream to be one of the current device, and torch insists on it.
+    given = on_device(device, dlpack.export, x, stream)
     if written and given.read_only:
         raise _read_only(x)
     # Not every producer flags a copy, but two that are alive at once have different addresses.
     if written and 0 not in given.shape:  # noqa: SIM102
-        if given.copied or dlpack.export(x, stream).address != given.address:
+        if given.copied or on_device(device, dlpack.export, x, stream).address != given.address:
             raise ValueError(f"is {type_of(x)}, which gives only copies of its data; pass an array")
     return _view(given.capsule, device, given.address, given.shape, given.strides, given.dtype)
+
+
+def _device_of(address: int, shape: Shape) -> int:
+    return int(runtime.getDevice() if 0 in shape else runtime.pointerGetAttributes(address).device)
 
 
 def _read_only(x: object) -> ValueError:

@@ -68,6 +68,12 @@ def export(x: Any, stream: int) -> Exported:
     pointer = _capsule_pointer(capsule, name)
     if name == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(pointer)
+        major, minor = versioned.version
+        if major != 1:  # another may lay out everything after `deleter` differently
+            raise TypeError(
+                f"is given in DLPack {major}.{minor}, though version 1 was asked for; "
+                "convert it to a CuPy array or a tensor with its own library"
+            )
         tensor, flags = versioned.tensor, versioned.flags
     else:
         tensor, flags = _Tensor.from_address(pointer), 0
