@@ -8,8 +8,10 @@ DEADLINE ?= 540
 # The extra that the NVIDIA driver takes, if there is one. CUDA 13 needs driver 580 and sm_75.
 CUDA ?= $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
 	| awk -F, 'NR == 1 && $$1 + 0 { print ($$1 + 0 >= 580 && $$2 + 0 >= 7.5 ? "cuda13" : "cuda12") }')
+# Another torch than the pinned one, in an environment of its own: make test TORCH=2.11.0
+TORCH ?=
 # CuPy for CUDA 12 would load the compiler of any CUDA 13 beside it, so it lives apart.
-VENV ?= .venv$(if $(filter cuda12,$(CUDA)),-cuda12)
+VENV ?= .venv$(if $(filter cuda12,$(CUDA)),-cuda12,$(TORCH:%=-torch%))
 
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
 PYTEST := $(RUN) -m pytest -n auto --maxprocesses 4 --dist loadgroup
@@ -18,6 +20,7 @@ SANITIZER := compute-sanitizer --nvtx no --launch-timeout 300 --report-api-error
 	--error-exitcode 1
 FOR_DEMO := $(if $(VENV),$(VENV)/demo-$(CUDA).done)
 FOR_DEV := $(if $(VENV),$(VENV)/dev-$(CUDA).done)
+WITH_OTHER_TORCH := ".[tools,torch-tools]" "torch==$(TORCH)"
 
 .PHONY: demo test lint bench gpu-check gpu-report
 
@@ -63,7 +66,7 @@ $(VENV)/dev-$(CUDA).done: pyproject.toml | $(VENV)/pyvenv.cfg
 ifeq ($(CUDA),cuda12)
 	$(RUN) -m pip install --quiet --editable ".[tools,cuda12]" "cuda-bindings==12.*"
 else
-	$(RUN) -m pip install --quiet --editable ".[dev]"
+	$(RUN) -m pip install --quiet --editable $(if $(TORCH),$(WITH_OTHER_TORCH),".[dev]")
 	$(RUN) -m pip install --quiet --editable ".[cuda13]"
 endif
 	touch $@

@@ -4,9 +4,9 @@ import operator
 import sys
 import warnings
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from typing import SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
-from numpy import ndarray
+from ._dynamo import is_proxy, is_symbol_for
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ def read_integer(
 ) -> int:
     """Return `value` as an int between `low` and `high`, or refuse it."""
     try:
-        if isinstance(value, bool):
+        if type(value) is not int and _is_boolean(value):
             raise TypeError
         number = operator.index(value)  # which also makes it a constant under torch.compile
     except TypeError:
@@ -40,8 +40,26 @@ def read_integer(
     return number
 
 
-def is_sequence(value: object) -> bool:
-    return value.ndim > 0 if isinstance(value, ndarray) else isinstance(value, (tuple, list, range))
+def _is_boolean(value: object) -> bool:
+    return isinstance(value, bool) or "bool" in str(getattr(value, "dtype", ""))
+
+
+def read_length(name: str, value: Any, low: int, array: object) -> int:
+    """As `read_integer`; but if a tracer of `array` has a symbol for it, that stays a symbol."""
+    # To Dynamo a symbol is an int. Other tracers have types of their own.
+    if type(value) is int and value >= low:
+        return value
+    if is_symbol_for(value, array) and (is_proxy(value) or value >= low):
+        return value  # type: ignore[no-any-return]
+    return read_integer(name, value, low)
+
+
+def is_sequence(value: Any) -> bool:
+    if isinstance(value, (tuple, list, range)):
+        return True
+    if type(value) is int:  # perhaps Dynamo's symbol, which cannot be asked for an attribute
+        return False
+    return hasattr(value, "tolist") and not is_proxy(value) and value.ndim > 0
 
 
 def length_of(values: Sized) -> int:
@@ -51,21 +69,21 @@ def length_of(values: Sized) -> int:
     return len(values)
 
 
-def read_integers(name: str, values: Sequence[int], low: int) -> tuple[int, ...]:
-    """Return from 1 to MAX_WAYS integers of `low` or more, or refuse them."""
+def read_sequence(name: str, values: Any) -> Sequence[Any]:
+    """Return from 1 to MAX_WAYS values, from a sequence or any library's array; or refuse them."""
     if not is_sequence(values):
         raise TypeError(f"{name}={values!r} is {type_of(values)}; pass integers in a sequence")
     read_integer(f"len({name})", length_of(values), 1, MAX_WAYS)
-    return tuple([read_integer(f"{name}[{k}]", value, low) for k, value in enumerate(values)])
+    return values.tolist() if hasattr(values, "tolist") else values  # type: ignore[no-any-return]
 
 
-def read_valid(valid: Sequence[int]) -> tuple[int, int]:
+def read_valid(valid: Sequence[int], array: object) -> tuple[int, int]:
     """Return `valid` as (rows, columns), or refuse it."""
     if not hasattr(valid, "__len__"):
         raise TypeError(f"valid={valid!r} is not a pair; pass (rows, columns)")
     if length_of(valid) != 2:
         raise ValueError(f"valid={valid!r} has {length_of(valid)} entries; pass (rows, columns)")
-    return read_integer("valid[0]", valid[0], 0), read_integer("valid[1]", valid[1], 0)
+    return read_length("valid[0]", valid[0], 0, array), read_length("valid[1]", valid[1], 0, array)
 
 
 def read_arrays(name: str, arrays: Iterable[T]) -> list[T]:

@@ -1,4 +1,4 @@
-"""Living with Dynamo, the tracer of `torch.compile`, without importing torch."""
+"""Living with torch's tracers, and most of all with Dynamo, without importing torch."""
 
 import sys
 from collections.abc import Callable
@@ -40,6 +40,25 @@ def constant_to_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Argume
 
     vars(call)["_dynamo_marked_constant"] = True
     return call
+
+
+def is_symbol_for(length: object, array: object) -> bool:
+    """Whether `length` is a tracer's stand-in for an integer, and `array` is traced with it."""
+    package = type(length).__module__.partition(".")[0]
+    if package != "torch":
+        return False
+    import torch
+
+    if not isinstance(array, (torch.Tensor, torch.fx.Proxy)):
+        return False
+    if isinstance(length, torch.Tensor):  # which is what a shape holds under jit.trace
+        return torch.jit.is_tracing() and length.ndim == 0 and length.dtype == torch.int64  # type: ignore[no-any-return]
+    return isinstance(length, (torch.SymInt, torch.fx.Proxy))
+
+
+def is_proxy(value: object) -> bool:
+    """Whether it is from `symbolic_trace`, which knows no value to check."""
+    return type(value).__module__ == "torch.fx.proxy"
 
 
 def _is_dynamo_loaded() -> bool:

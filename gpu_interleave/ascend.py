@@ -62,7 +62,7 @@ class Tile:
                 f"data has byte strides {strides}; pass a row-major array, "
                 "whose neighbours in a row are adjacent"
             )
-        region = read_valid(shape[-2:] if valid is None else valid)
+        region = read_valid(shape[-2:] if valid is None else valid, None)
         if region[0] > shape[-2] or region[1] > shape[-1]:
             raise ValueError(f"valid={region} is larger than the tile; pass at most {shape[-2:]}")
         object.__setattr__(self, "data", data)

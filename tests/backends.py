@@ -236,26 +236,6 @@ class TorchFormula(Torch):
     active = Formula.active
 
 
-class Inductor(Torch):
-    """Every call is compiled first. That is slow, so only tests marked `inductor` get it."""
-
-    @contextlib.contextmanager
-    def active(self):
-        def compiled(function):
-            def run(*arguments, **options):
-                self.torch.compiler.reset()
-                program = self.torch.compile(
-                    lambda: function(*arguments, **options), fullgraph=True
-                )
-                return program()
-
-            return run
-
-        names = *reference.NAMES, "rearrange", "interleave_batch"
-        with mock.patch.multiple(gi, **{name: compiled(getattr(gi, name)) for name in names}):
-            yield
-
-
 class TorchGpu(Torch):
     def __init__(self):
         self.gpu = Gpu()
@@ -333,7 +313,6 @@ BACKENDS = {
     "gpu": Gpu,
     "torch": Torch,
     "torch_formula": TorchFormula,
-    "inductor": Inductor,
     "torch_gpu": TorchGpu,
     "jax": Jax,
     "dask": Dask,

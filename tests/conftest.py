@@ -21,6 +21,7 @@ def pytest_addoption(parser):
     for name in OPT_IN:
         parser.addoption(f"--{name}", action="store_true", help=f"run the tests marked {name}")
     parser.addoption("--no-pool", action="store_true", help="turn off CuPy's memory pool")
+    parser.addoption("--report-at-once", action="store_true", help="print failures as they happen")
 
 
 def pytest_configure(config):
@@ -28,6 +29,16 @@ def pytest_configure(config):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """pytest keeps the details for its end, which a run that is killed never reaches."""
+    report = yield
+    if report.failed and item.config.getoption("report_at_once"):
+        with item.config.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+            print(f"\nFAILED {report.nodeid}\n{report.longreprtext}", flush=True)
+    return report
 
 
 def pytest_runtest_setup(item):
@@ -44,8 +55,6 @@ def pytest_generate_tests(metafunc):
     names = mark.args if mark else BACKENDS
     if metafunc.definition.get_closest_marker("writes"):
         names = [name for name in names if BACKENDS[name].mutable]
-    if not metafunc.definition.get_closest_marker("inductor"):
-        names = [name for name in names if name != "inductor"]
     marked = [pytest.param(n, marks=[pytest.mark.gpu] * n.endswith("gpu")) for n in names]
     metafunc.parametrize("backend", marked, indirect=True)
 

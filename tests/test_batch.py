@@ -28,7 +28,6 @@ def test_empty_batches():
 
 
 @pytest.mark.writes
-@pytest.mark.inductor
 @pytest.mark.parametrize("outs", [[0, 1, 2, 3], [1, 2, 3, 0], [4, 0, 2, 1], [1, 4, 2, 3]])
 def test_outputs_may_lie_on_the_inputs_of_other_pairs(backend, outs):
     buffer = noise((2, 5, 3, 40), "i2")
@@ -125,3 +124,20 @@ def test_200_weights_in_place_take_at_most_24_launches(launches, options):
     assert len(launches) <= 24
     for got, host in zip(weights, hosts):
         assert_same(as_numpy(got), *reference.to_interleaved(host, **options))
+
+
+@pytest.mark.backends("numpy")
+@pytest.mark.parametrize("written", [False, True])
+def test_overlap_is_found_among_columns_that_run_over_the_end_of_a_row(backend, written):
+    """Nine windows of 4 columns, and one that takes a row's last two and the next row's first."""
+    buffer = noise(5 * 48)
+    windows = [
+        buffer[start : start + 4 * 48].reshape(4, 48)[:, :4] for start in (*range(0, 36, 4), 46)
+    ]
+    if written:
+        with pytest.raises(ValueError, match="shares memory"):
+            gi.batch(gi.to_planar, windows, out=windows)
+        return
+    before, result = windows[-1].copy(), np.zeros((4, 4), "u1")
+    gi.batch(gi.to_planar, [*several(9, (4, 4)), windows[-1]], out=[*windows[:-1], result])
+    assert_same(result, *reference.to_planar(before))

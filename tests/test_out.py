@@ -2,6 +2,7 @@
 
 import tracemalloc
 from dataclasses import replace
+from itertools import cycle, product
 from unittest import mock
 
 import numpy as np
@@ -20,19 +21,32 @@ from .test_results import CALLS
 pytestmark = pytest.mark.writes
 
 
-def check_in_buffer(backend, buffer, name, inputs, outs, **options):
-    """Run on views of one buffer; all of it must end as if the inputs had been read first."""
-    expected = buffer.copy()
-    results = getattr(reference, name)(*inputs(expected), **options)
-    for target, result in zip(outs(expected), results, strict=True):
-        if valid := options.get("valid"):
-            corner = np.s_[..., : valid[0], : valid[1] * len(inputs(buffer)) // 2]
-            target, result = target[corner], result[corner]
-        reference.opaque(target)[...] = reference.opaque(result)
-    whole, out = backend.put(buffer), [backend.put(x) for x in outs(buffer)]
-    returned = call(name, [backend.put(x) for x in inputs(buffer)], out=out, **options)
-    assert all(a is b for a, b in zip(returned, out, strict=True))
-    assert_same(backend.get(whole), expected)
+class CallInBuffer:
+    """A call on views of one buffer; all of it must end as if the inputs had been read first."""
+
+    def __init__(self, backend, buffer, name, inputs, outs, **options):
+        self.expected = buffer.copy()
+        results = getattr(reference, name)(*inputs(self.expected), **options)
+        for target, result in zip(outs(self.expected), results, strict=True):
+            if valid := options.get("valid"):
+                corner = np.s_[..., : valid[0], : valid[1] * len(inputs(buffer)) // 2]
+                target, result = target[corner], result[corner]
+            reference.opaque(target)[...] = reference.opaque(result)
+        self.backend, self.name, self.options = backend, name, options
+        self.whole, self.out = backend.put(buffer), [backend.put(x) for x in outs(buffer)]
+        self.inputs = [backend.put(x) for x in inputs(buffer)]
+
+    def run(self):
+        return call(self.name, self.inputs, out=self.out, **self.options)
+
+    def check(self, returned):
+        assert all(a is b for a, b in zip(returned, self.out, strict=True))
+        assert_same(self.backend.get(self.whole), self.expected)
+
+
+def check_in_buffer(*arguments, **options):
+    in_buffer = CallInBuffer(*arguments, **options)
+    in_buffer.check(in_buffer.run())
 
 
 @pytest.fixture
@@ -55,7 +69,6 @@ def test_no_byte_outside_out_changes(backend, start):
         )
 
 
-@pytest.mark.inductor
 def test_masked_cells_are_untouched_in_tiles_of_any_shape(backend):
     for name, count in [("interleave", 2), ("deinterleave", 2), ("deinterleave", 1)]:
         check_in_buffer(
@@ -79,7 +92,6 @@ OVERLAPS = {
 }
 
 
-@pytest.mark.inductor
 @pytest.mark.parametrize("overlap", OVERLAPS)
 @pytest.mark.parametrize("name", ["interleave", "deinterleave"])
 def test_out_may_overlap_the_inputs(backend, little_scratch, name, overlap):
@@ -94,35 +106,56 @@ def test_lines_longer_than_the_scratch_in_place(backend, little_scratch, name, o
     check_in_buffer(backend, noise((2, 3, 402), "i2"), name, list, lambda b: list(b)[::order])
 
 
-@pytest.mark.inductor
 def test_the_same_input_twice_in_place(backend, little_scratch):
     check_in_buffer(backend, noise((2, 402), "i2"), "interleave", lambda b: [b[0], b[0]], list)
 
 
-@pytest.mark.inductor
+REORDERINGS = [
+    {},
+    {"axis": 0},
+    {"axis": 0, "span": 12},
+    {"axis": 1, "ways": 3, "block": 2},
+    {"axis": 0, "order": (1, 0)},
+    {"axis": 1, "block": (4, 1, 1)},
+]
+
+
 @pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
-@pytest.mark.parametrize(
-    "options",
-    [
-        {},
-        {"axis": 0},
-        {"axis": 0, "span": 12},
-        {"axis": 1, "ways": 3, "block": 2},
-        {"axis": 0, "order": (1, 0)},
-        {"axis": 1, "block": (4, 1, 1)},
-    ],
-)
+@pytest.mark.parametrize("options", REORDERINGS)
 def test_reorder_in_place(backend, little_scratch, name, options):
     check_in_buffer(
         backend, noise((24, 18, 10), "i2"), name, lambda b: [b], lambda b: [b], **options
     )
 
 
-@pytest.mark.inductor
 def test_weave_over_its_own_inputs(backend):
     planes, whole = lambda b: [b[:21], b[21:41], b[41:]], lambda b: [b]
     check_in_buffer(backend, noise(61, "i4"), "weave", planes, whole)
     check_in_buffer(backend, noise(61, "i4"), "unweave", whole, planes, ways=3)
+
+
+@pytest.mark.backends("torch", "torch_gpu")
+def test_every_kind_of_overlap_under_inductor(backend):
+    """In one program, since it is compiling that takes the time."""
+    cases = []
+
+    def add(shape, *arguments, **options):
+        cases.append(CallInBuffer(backend, noise(shape, "i2", len(cases)), *arguments, **options))
+
+    options = cycle([{}, {"axis": 0}, {"valid": (23, 22)}])
+    for name, overlap in product(["interleave", "deinterleave"], OVERLAPS.values()):
+        add((24, 96), name, OVERLAPS["in place"], overlap, **next(options))
+    for name, options in zip(cycle(["to_interleaved", "to_planar"]), REORDERINGS):
+        add((24, 18, 10), name, lambda b: [b], lambda b: [b], **options)
+    add((2, 402), "interleave", lambda b: [b[0], b[0]], list)
+    add(61, "weave", lambda b: [b[:21], b[21:41], b[41:]], lambda b: [b])
+    add(61, "unweave", lambda b: [b], lambda b: [b[:21], b[21:41], b[41:]], ways=3)
+    add(
+        (3, 9, 80), "deinterleave", lambda b: [b[0]], lambda b: [b[1], b[2, :5, :33]], valid=(5, 66)
+    )
+    program = backend.torch.compile(lambda: [case.run() for case in cases], fullgraph=True)
+    for case, returned in zip(cases, program(), strict=True):
+        case.check(returned)
 
 
 IN_PLACE = {

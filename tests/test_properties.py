@@ -128,3 +128,31 @@ def test_out_with_guard_bytes_and_overlap(backend, little_scratch):  # noqa: F81
 
     run()
     assert 20 < sum(overlaps) < len(overlaps) - 20
+
+
+@pytest.mark.writes
+def test_many_calls_on_one_warm_cache(backend):
+    """All have the same layouts, so they differ only in what a cache's key might leave out."""
+    random = np.random.default_rng(0)
+    calls = [
+        ("interleave", 2, {}),
+        ("deinterleave", 2, {}),
+        ("interleave", 2, {"axis": 0}),
+        ("interleave", 2, {"valid": (5, 12)}),
+        ("to_planar", 1, {}),
+        ("to_planar", 1, {"order": (1, 0)}),
+        ("to_interleaved", 1, {}),
+        ("rearrange", 1, {"pattern": "(a b) c -> (b a) c", "a": 2}),
+        ("rearrange", 1, {"pattern": "(a b) c -> (b a) c", "a": 3}),
+    ]
+
+    def tiles_at(starts):
+        return lambda buffer: [buffer[start : start + 96].reshape(6, 16) for start in starts]
+
+    for seed in range(300):
+        name, count, options = calls[random.integers(len(calls))]
+        inputs = random.choice([0, 128, 256], count, replace=False)
+        # Exactly in place, swapped, elsewhere, or across an input; and aligned or not.
+        outs = random.choice([0, 128, 256], count, replace=False) + random.choice([0, 0, 0, 1, 16])
+        buffer = noise(384, "i2", seed)
+        check_in_buffer(backend, buffer, name, tiles_at(inputs), tiles_at(outs), **options)

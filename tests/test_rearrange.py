@@ -268,3 +268,11 @@ def test_a_dask_array_stays_chunked_where_its_axes_go():
     x = da.zeros((4, 12, 16), chunks=(1, 4, 8))
     result = gi.rearrange(x, "c (h i) (w j) -> (c i j) w h", i=2, j=2)
     assert result.chunks == ((4, 4, 4, 4), (4, 4), (2, 2, 2))
+
+
+@pytest.mark.backends("numpy", "numpy_formula")
+@pytest.mark.parametrize(("shape", "pattern"), [((), "->"), ((1, 1), "() () ->"), ((), "-> 1")])
+def test_a_result_with_one_element_owns_its_data_on_either_route(backend, shape, pattern):
+    result = gi.rearrange(np.full(shape, 7), pattern)
+    assert type(result) is np.ndarray and result.item() == 7
+    assert result.flags.owndata and result.flags.writeable

@@ -120,6 +120,36 @@ def test_packed_fp4(portable):
         assert_same(result.view(torch.uint8).numpy(), wanted)
 
 
+@pytest.mark.parametrize("route", ["formula", "planned", "vmap", "compiled"])
+def test_a_bool_keeps_its_byte_on_every_route(route):
+    def both(x):
+        y = gi.weave(gi.unweave(gi.rearrange(x, "a b -> b a")), order=(1, 0))
+        return gi.to_planar(y, block=(2, 1, 1), out=y)
+
+    host = np.arange(24, dtype="u1").reshape(4, 6)
+    y = reference.weave(*reference.unweave(host.T), order=(1, 0))
+    x = torch.from_numpy(host).view(torch.bool)
+    with cpu_with("1", earned=route == "planned"):
+        if route == "vmap":
+            result = torch.vmap(both)(x[None])[0]
+        else:
+            result = (torch.compile(both, fullgraph=True) if route == "compiled" else both)(x)
+    assert result.dtype == torch.bool
+    assert_same(result.view(torch.uint8).numpy(), *reference.to_planar(*y, block=(2, 1, 1)))
+
+
+def test_a_tensor_may_be_an_order_or_a_length_but_a_bool_is_neither():
+    x = torch.arange(6)
+    assert gi.to_interleaved(x, order=torch.tensor([1, 0])).tolist() == [3, 0, 4, 1, 5, 2]
+    assert gi.to_planar(x, block=torch.tensor([2, 1])).tolist() == [0, 1, 3, 4, 2, 5]
+    assert gi.rearrange(x, "(a b) -> (b a)", a=torch.tensor(2)).tolist() == [0, 3, 1, 4, 2, 5]
+    with pytest.raises(TypeError, match=r"a=tensor\(True\) is a torch.Tensor; pass an integer"):
+        gi.rearrange(x, "(a b) -> (b a)", a=torch.tensor(True))
+    for order in (torch.tensor([True, False]), torch.tensor([1.0, 0.0])):
+        with pytest.raises(TypeError, match=r"order\[0\]=.*pass an integer"):
+            gi.to_planar(x, order=order)
+
+
 def test_lazy_conjugate_and_negation():
     z = torch.arange(6) * (1 + 1j)
     order = [0, 2, 4, 1, 3, 5]

@@ -1,8 +1,10 @@
-"""Compiled or traced, a call with `out` does what it does eagerly."""
+"""Compiled or traced, a call does what it does eagerly."""
 
 import io
+from itertools import product
 from unittest import mock
 
+import numpy as np
 import pytest
 
 import gpu_interleave as gi
@@ -10,10 +12,11 @@ from gpu_interleave._cpu import executor
 
 from . import reference
 from .arrays import assert_same, noise
-from .backends import cpu_with
+from .backends import call, cpu_with
 from .process import python
 
 torch = pytest.importorskip("torch")
+from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 INTERLEAVED = [0, 4, 1, 5, 2, 6, 3, 7]
@@ -62,9 +65,11 @@ TRACERS = {
     "jit.trace": lambda f, x: torch.jit.trace(f, x, check_trace=False),
     "functionalize": lambda f, x: torch.func.functionalize(f),
 }
+if not hasattr(torch.jit, "trace"):  # as from torch 2.16
+    del TRACERS["jit.trace"]
 each_tracer = pytest.mark.parametrize("tracer", TRACERS)
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace:DeprecationWarning"
+    "ignore::torch.jit.TracerWarning", "ignore:`torch.jit.trace"
 )
 
 
@@ -160,11 +165,122 @@ def test_tied_weights_that_are_passed_in_are_refused():
     assert w.tolist() == list(range(8))
 
 
-def test_a_call_without_out_stays_in_torchs_operations():
-    targets = {
-        str(x.target) for x in make_fx(lambda x: gi.to_planar(x))(torch.zeros(8)).graph.nodes
-    }
+def test_an_export_stays_in_torchs_operations():
+    exported = torch.export.export(Module(gi.to_planar), (torch.zeros(8),))
+    targets = {str(x.target) for x in exported.graph.nodes}
     assert "aten.clone.default" in targets and not any("gpu_interleave" in x for x in targets)
+
+
+# Each gives something of the shape of `x`, which is 8 by 8, by the library or by its reference.
+RESULTS = [
+    lambda f, x: f("to_planar", [x])[0],
+    lambda f, x: f("to_interleaved", [x], axis=0, order=(1, 0))[0],
+    lambda f, x: f("to_planar", [x], block=(2, 1, 1))[0],
+    lambda f, x: f("rearrange", [x], pattern="a b -> b a")[0],
+    lambda f, x: f("weave", [x[:4], x[4:]], axis=0)[0],
+    lambda f, x: f("interleave", [x, x])[1],
+    lambda f, x: f("deinterleave", [x, x], valid=(7, 6))[1],
+    lambda f, x: f("unweave", [x.T], ways=1)[0],
+]
+
+
+def by_reference(name, arrays, **options):
+    return getattr(reference, name)(*arrays, **options)
+
+
+def write_back(f, xs):
+    """Every result is assigned or added to its source, or to a part of it."""
+    for (result, how), x in zip(product(RESULTS, range(3)), xs):
+        if how == 0:
+            x[...] = result(f, x)
+        elif how == 1:
+            x += result(f, x)
+        else:
+            x[1:, 2:] = result(f, x)[:-1, :-2]
+
+
+@pytest.mark.backends("torch", "torch_gpu")
+@pytest.mark.parametrize("traced", [False, True], ids=["directly", "after make_fx"])
+def test_a_result_written_into_its_source_under_inductor(backend, traced):
+    hosts = [np.arange(64, dtype="f4").reshape(8, 8) + k for k in range(3 * len(RESULTS))]
+    xs = [backend.put(x.copy()) for x in hosts]
+
+    def program(*xs):
+        write_back(call, xs)
+
+    program = make_fx(program)(*[x.clone() for x in xs]) if traced else program
+    torch.compile(program, fullgraph=True)(*xs)
+    write_back(by_reference, hosts)
+    assert hosts[0][0].tolist() == [0, 2, 4, 6, 1, 3, 5, 7]
+    for x, wanted in zip(xs, hosts):
+        assert_same(backend.get(x), wanted)
+
+
+@pytest.mark.backends("torch", "torch_gpu")
+def test_a_weight_in_place_under_inductor(backend):
+    w = backend.put(weight().numpy())
+    assert torch.compile(rotary, fullgraph=True)(w) is w
+    assert_rotated(w.cpu())
+
+
+def test_a_result_written_into_its_source_keeps_gradients_and_vmap():
+    def reordered(x):
+        y = x * 1
+        return y.copy_(gi.to_planar(y))
+
+    x = torch.arange(64.0).reshape(8, 8).requires_grad_()
+    (planar,), (gradient,) = (
+        function(x.detach().numpy()) for function in (reference.to_planar, reference.to_interleaved)
+    )
+    result = torch.compile(reordered, fullgraph=True)(x)
+    result.backward(x.detach())
+    assert_same(result.detach().numpy(), planar)
+    assert_same(x.grad.numpy(), gradient)
+
+    rows = x.detach().clone()
+    torch.compile(torch.vmap(lambda row: row.copy_(gi.to_planar(row))), fullgraph=True)(rows)
+    assert_same(rows.numpy(), planar)
+
+
+# Each takes `x` of 6h by 4, and a height.
+WITH_A_LENGTH = {
+    "pattern": lambda f, x, h: f("rearrange", [x], pattern="(h w) c -> c h w", h=h),
+    "span": lambda f, x, h: f("to_planar", [x], axis=0, span=2 * h),
+    "block": lambda f, x, h: f("to_interleaved", [x], axis=0, block=h, order=(2, 0, 1)),
+    "valid": lambda f, x, h: f("interleave", [x, x], valid=(h, 2)),
+}
+
+
+class WithALength(torch.nn.Module):
+    def forward(self, x, like):
+        return tuple([work(call, x, like.shape[0])[0] for work in WITH_A_LENGTH.values()])
+
+
+@pytest.mark.parametrize("tracer", ["compile", "export", "make_fx", "symbolic_trace", "jit.trace"])
+def test_a_length_from_a_shape_stays_symbolic(tracer):
+    def arguments(height):
+        return torch.from_numpy(noise((6 * height, 4), "i4")), torch.zeros(height)
+
+    counter, module, example = CompileCounterWithBackend("inductor"), WithALength(), arguments(5)
+    if tracer == "compile":
+        traced = torch.compile(module, fullgraph=True, dynamic=True, backend=counter)
+    elif tracer == "export":
+        height = torch.export.Dim("height", min=2, max=99)
+        shapes = {0: 6 * height}, {0: height}
+        traced = torch.export.export(module, example, dynamic_shapes=shapes).module()
+    elif tracer == "make_fx":
+        traced = make_fx(module, tracing_mode="symbolic")(*example)
+    elif tracer == "symbolic_trace":
+        traced = torch.fx.symbolic_trace(module)
+    elif tracer in TRACERS:
+        traced = torch.jit.trace(module, example, check_trace=False)
+    else:
+        pytest.skip("this torch has no jit.trace")
+    for height in range(5, 23):
+        x, like = arguments(height)
+        for result, work in zip(traced(x, like), WITH_A_LENGTH.values(), strict=True):
+            assert_same(result.numpy(), work(by_reference, x.numpy(), height)[0])
+    assert counter.frame_count == (tracer == "compile")
 
 
 def test_a_long_order_is_one_gather():
@@ -192,6 +308,8 @@ def test_an_exported_program_runs_without_this_package(tmp_path):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("dynamo", [False, True])
 def test_onnx_export(dynamo):
+    if not (dynamo or "jit.trace" in TRACERS):
+        pytest.skip("this torch has no jit.trace")
     runtime = pytest.importorskip("onnxruntime")
     pytest.importorskip("onnxscript")
 

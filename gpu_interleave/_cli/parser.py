@@ -97,10 +97,10 @@ def operation(args: argparse.Namespace) -> AxisOp:
         return kind.read(args.axis, args.valid if args.count is None else (1, args.count))  # type: ignore[no-any-return]
     if "span" in args:
         span = None if args.span is None else read_integer("span", args.span, 1)
-        return kind(*read_round(args.axis, args.ways, args.block, args.order), span)  # type: ignore[no-any-return]
+        return kind(*read_round(None, args.axis, args.ways, args.block, args.order), span)  # type: ignore[no-any-return]
     count = max(len(inputs(args)), len(args.output or args.check))
     ways = read_integer("the number of files", count, 2, MAX_WAYS)
-    return kind(*read_round(args.axis, ways, args.block, args.order))  # type: ignore[no-any-return]
+    return kind(*read_round(None, args.axis, ways, args.block, args.order))  # type: ignore[no-any-return]
 
 
 def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:

@@ -52,7 +52,7 @@ class _Primitives(Primitives):
         return self.finish(np.concatenate(arrays, axis, dtype=arrays[0].dtype), shape)
 
     def finish(self, new: Any, shape: Shape) -> Any:
-        new = np.ascontiguousarray(new)
+        new = np.asarray(new, order="C")
         new.resize(shape, refcheck=False)  # the size stays, so nothing moves
         return new
 

@@ -89,8 +89,9 @@ class _Pair(AxisOp):
     input_name, output_name, entry_name = "src{}", "out[{}]", "pair"
 
     @classmethod
-    def read(cls, axis: int, valid: tuple[int, int] | None = None) -> Self:
-        return cls(read_integer("axis", axis), valid=None if valid is None else read_valid(valid))
+    def read(cls, axis: int, valid: tuple[int, int] | None = None, src0: object = None) -> Self:
+        region = None if valid is None else read_valid(valid, src0)
+        return cls(read_integer("axis", axis), valid=region)
 
     @property
     def tuple_length(self) -> int:
@@ -162,7 +163,7 @@ class Interleave(_Pair):
         valid: tuple[int, int] | None = None,
         out: object = None,
     ) -> Entry:
-        return Entry(cls.read(axis, valid), (src0, src1), read_out(out))
+        return Entry(cls.read(axis, valid, src0), (src0, src1), read_out(out))
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
         shape = tuple(arrays[0].shape)
@@ -191,7 +192,7 @@ class Deinterleave(_Pair):
         out: object = None,
     ) -> Entry:
         return Entry(
-            cls.read(axis, valid), (src0,) if src1 is None else (src0, src1), read_out(out)
+            cls.read(axis, valid, src0), (src0,) if src1 is None else (src0, src1), read_out(out)
         )
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:

@@ -15,7 +15,7 @@ from typing import Any, ClassVar, NamedTuple, overload
 import numpy as np
 
 from .. import _cache
-from .._arguments import read_integer, read_out, type_of
+from .._arguments import read_length, read_out, type_of
 from .._dispatch import call
 from .._dynamo import constant_to_dynamo
 from .._forks import FORK_LOCK
@@ -109,7 +109,7 @@ class _Factors(NamedTuple):
             for side in (self.inputs, self.outputs)
         ]
         given = [k for group in self.inputs for k in group if k not in inferred]
-        return " -> ".join(sides), tuple([(f"f{k}", index(self.lengths[k])) for k in given])
+        return " -> ".join(sides), tuple([(f"f{k}", self.lengths[k]) for k in given])
 
 
 @dataclass(unsafe_hash=True)
@@ -124,11 +124,11 @@ class Rearrange(Op):
     def entry(cls, x: Any, /, pattern: str, *, out: object = None, **lengths: int) -> Entry:
         if not isinstance(pattern, str):
             raise TypeError(f"pattern is {type_of(pattern)}; pass a string, such as 'h w -> w h'")
-        given = tuple([(name, read_integer(name, value, 0)) for name, value in lengths.items()])
         is_list = isinstance(x, (list, tuple)) and len(x) > 0
-        if is_list and not isinstance(x[0], (Number, np.generic, str, list, tuple, range)):
-            return Entry(_FromList(pattern, given), list(x), read_out(out))
-        return Entry(Rearrange(pattern, given), (x,), read_out(out))
+        is_list = is_list and not isinstance(x[0], (Number, np.generic, str, list, tuple, range))
+        arrays = list(x) if is_list else [x]
+        given = tuple([(name, read_length(name, n, 0, arrays[0])) for name, n in lengths.items()])
+        return Entry((_FromList if is_list else Rearrange)(pattern, given), arrays, read_out(out))
 
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         for number, shape in enumerate(inputs):
@@ -214,7 +214,8 @@ class Rearrange(Op):
             factors = _Factors(lengths, input_groups, output_groups)
             if factors.shape(input_groups) == shape:
                 return factors
-        raise ValueError(_explain(self.pattern, self.lengths, tuple([index(n) for n in shape])))
+        numbers = tuple([(name, index(length)) for name, length in self.lengths])
+        raise ValueError(_explain(self.pattern, numbers, tuple([index(n) for n in shape])))
 
 
 class _FromList(Rearrange):

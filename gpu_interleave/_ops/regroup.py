@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import inf
 
-from .._arguments import read_integer, read_out
+from .._arguments import read_length, read_out
 from .._dispatch import call
 from .._layouts import Layout, replace_axis
 from .._plan.moves import Move
@@ -90,8 +90,8 @@ class _Regroup(Rounds):
         span: int | None = None,
         out: object = None,
     ) -> Entry:
-        fields = read_round(axis, ways, block, order)
-        op = cls(*fields, None if span is None else read_integer("span", span, 1))
+        fields = read_round(x, axis, ways, block, order)
+        op = cls(*fields, None if span is None else read_length("span", span, 1, x))
         return Entry(op, (x,), read_out(out))
 
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:

@@ -7,7 +7,7 @@ from math import gcd
 from operator import index
 from typing import Any, NamedTuple
 
-from .._arguments import MAX_WAYS, is_sequence, read_integer, read_integers
+from .._arguments import MAX_WAYS, is_sequence, read_integer, read_length, read_sequence
 from .._layouts import replace_axis
 from .._plan.moves import Move
 from .._plan.primitives import Primitives
@@ -32,20 +32,24 @@ class Turn(NamedTuple):
 
 
 def read_round(
-    axis: int, ways: int | None, block: Any, order: Sequence[int] | None
+    array: object, axis: int, ways: int | None, block: Any, order: Sequence[int] | None
 ) -> tuple[int, int, int | Shape, Shape | None]:
-    """The fields of `Rounds`, from a public function's arguments."""
+    """The fields of `Rounds`, from a public function's first array and its arguments."""
     if order is None and type(axis) is type(block) is int and block > 0:
         count = 2 if ways is None else ways
         if type(count) is int and 0 < count <= MAX_WAYS:
             # The checks below would double a small call. torch.compile needs `index` all the same.
-            return index(axis), index(count), index(block), None
+            return index(axis), index(count), block, None
     axis = read_integer("axis", axis)
-    one_for_each = is_sequence(block)
-    blocks = (
-        read_integers("block", block, 1) if one_for_each else (read_integer("block", block, 1),)
-    )
-    order = None if order is None else read_integers("order", order, 0)
+    one_for_each = is_sequence(block) and not _is_one_element_tensor(block)
+    if one_for_each:
+        given = enumerate(read_sequence("block", block))
+        blocks = tuple([read_length(f"block[{k}]", size, 1, array) for k, size in given])
+    else:
+        blocks = (read_length("block", block, 1, array),)
+    if order is not None:
+        given = enumerate(read_sequence("order", order))
+        order = tuple([read_integer(f"order[{k}]", way, 0) for k, way in given])
     if ways is None:
         ways = len(blocks) if one_for_each else max(order) + 1 if order else 2
     ways = read_integer("ways", ways, 1, MAX_WAYS)
@@ -62,8 +66,13 @@ def read_round(
     return axis, ways, _one_if_equal(blocks), order
 
 
+def _is_one_element_tensor(value: Any) -> bool:
+    """torch takes one for an integer, whatever its shape."""
+    return hasattr(value, "numel") and not isinstance(value, tuple) and value.numel() == 1
+
+
 def _one_if_equal(blocks: Sequence[int]) -> int | Shape:
-    return blocks[0] if min(blocks) == max(blocks) else tuple(blocks)
+    return blocks[0] if all(size == blocks[0] for size in blocks[1:]) else tuple(blocks)
 
 
 @dataclass(unsafe_hash=True)
@@ -75,27 +84,27 @@ class Rounds(AxisOp):
     @property
     def even_block(self) -> int | None:
         """The block, if a round simply takes that many from each array in turn."""
-        return self.block if isinstance(self.block, int) and self.order is None else None
+        return None if self.order or isinstance(self.block, tuple) else self.block
 
     @property
     def turns(self) -> list[Turn]:
         turns, taken, start = [], [0] * self.ways, 0
         for array in self.order or range(self.ways):
-            size = self.block if isinstance(self.block, int) else self.block[array]
+            size = self.block[array] if isinstance(self.block, tuple) else self.block
             turns.append(Turn(array, size, taken[array], start))
-            taken[array] += size
-            start += size
+            # Not +=, which would change a length in place where jit.trace makes it a tensor.
+            taken[array], start = taken[array] + size, start + size
         return turns
 
     @property
     def shares(self) -> Shape:
         """The elements of each array in a round."""
-        blocks = (self.block,) * self.ways if isinstance(self.block, int) else self.block
+        blocks = self.block if isinstance(self.block, tuple) else (self.block,) * self.ways
         if self.order is None:
             return blocks
         shares = [0] * self.ways
         for array in self.order:
-            shares[array] += blocks[array]
+            shares[array] = shares[array] + blocks[array]
         return tuple(shares)
 
     def describe_round(self) -> str:
@@ -144,14 +153,20 @@ class Rounds(AxisOp):
         return unordered.formula(xp, [self._gather_rounds(xp, arrays[0])])
 
     def _gather_rounds(self, xp: Primitives, woven: Array) -> Array:
-        turns, edges = self.turns, self.plane_edges(1)
-        common = gcd(*[turn.size for turn in turns])
+        # Counted in the blocks' common unit, the places are numbers even if a block is a symbol.
+        if isinstance(self.block, tuple):
+            common = gcd(*self.block)
+            in_units = replace(self, block=tuple([index(size) // common for size in self.block]))
+        else:
+            common, in_units = self.block, replace(self, block=1)
+        edges = in_units.plane_edges(1)
         sources: list[int] = []
-        for turn in turns:
-            first = (edges[turn.array] + turn.start_in_share) // common
-            sources += range(first, first + turn.size // common)
+        for turn in in_units.turns:
+            first = edges[turn.array] + turn.start_in_share
+            sources += range(first, first + turn.size)
         if not self.weaving:
             sources = sorted(range(len(sources)), key=lambda place: sources[place])
         shape, axis = tuple(woven.shape), self.axis % woven.ndim
-        split = replace_axis(shape, axis, shape[axis] // edges[-1], len(sources), common)
+        rounds = shape[axis] // (len(sources) * common)
+        split = replace_axis(shape, axis, rounds, len(sources), common)
         return xp.take(xp.reshape(woven, split), sources, axis + 1, shape)

@@ -137,7 +137,7 @@ class Weave(_Separate):
                 read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
             arrays = read_arrays("arrays", arrays)
         ways = read_integer("len(arrays)", len(arrays), 1, MAX_WAYS)
-        return Entry(cls(*read_round(axis, ways, block, order)), arrays, read_out(out))
+        return Entry(cls(*read_round(arrays[0], axis, ways, block, order)), arrays, read_out(out))
 
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         first, shares = inputs[0], self.shares
@@ -168,7 +168,7 @@ class Weave(_Separate):
                     f"has {first[axis]}; pass {cure} "
                     "(with block=1 and no order, leading arrays may be one longer)"
                 )
-            total += shape[axis]
+            total = total + shape[axis]
         return [replace_axis(first, axis, total)]
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
@@ -217,7 +217,7 @@ class Unweave(_Separate):
         order: Sequence[int] | None = None,
         out: object = None,
     ) -> Entry:
-        return Entry(cls(*read_round(axis, ways, block, order)), (x,), read_out(out))
+        return Entry(cls(*read_round(x, axis, ways, block, order)), (x,), read_out(out))
 
     @property
     def tuple_length(self) -> int:

@@ -3,10 +3,10 @@
 | When                                            | It runs                                  |
 | ----------------------------------------------- | ---------------------------------------- |
 | ordinary tensors, and nothing is watching       | by address (`eager.py`)                  |
-| `out`, under a compiler or tracer               | as one operator (`operator.py`)          |
+| under torch.compile; or `out`, under a tracer   | as one operator (`operator.py`)          |
 | `torch.fx.symbolic_trace`                       | as one node of the graph (`symbolic.py`) |
 | a `DTensor`                                     | on its shards (`sharded.py`)             |
-| anything else                                   | by torch's own operations                |
+| anything else, such as an export or `vmap`      | by torch's own operations                |
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from ..._run import by_formula, checks
 from ..._types import Results
 from . import eager, kinds, refusals, symbolic
 from .memory import MEMORY, overlaps_of
-from .primitives import PRIMITIVES, assign_behind_barrier
+from .primitives import PRIMITIVES, behind_barrier
 
 NAME = "torch"
 
@@ -78,7 +78,8 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
             return eager.run(entries, run)
         return by_formula.run(PRIMITIVES, entries, overlaps_of)
 
-    results = [x.out or by_formula.compute(PRIMITIVES, x.op, x.inputs) for x in entries]
+    fresh = iter(_new_results([entry for entry in entries if not entry.out]))
+    results = [entry.out or next(fresh) for entry in entries]
     if writing and kinds.can_use_operator(tensors):
         from . import operator
 
@@ -86,5 +87,18 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
     elif writing:
         overlaps_of(writing)  # for its refusals
         filled = [x for entry in writing for x in by_formula.compute_filled(PRIMITIVES, entry)]
-        assign_behind_barrier([x for entry in writing for x in entry.out], filled)
+        by_formula.assign(PRIMITIVES, [x for y in writing for x in y.out], behind_barrier(filled))
     return results
+
+
+def _new_results(entries: Sequence[Entry]) -> Results:
+    """Such that Inductor cannot fuse them with a later write to their inputs; an export aside."""
+    compiling = torch.compiler.is_compiling()
+    if entries and compiling and kinds.can_use_operator(kinds.tensors_of(entries)):
+        from . import operator
+
+        return operator.move(entries)
+    results = [by_formula.compute(PRIMITIVES, entry.op, entry.inputs) for entry in entries]
+    if kinds.must_be_portable() or not (compiling or kinds.is_making_a_graph()):
+        return results
+    return [[behind_barrier([x])[0] for x in arrays] for arrays in results]

@@ -15,7 +15,7 @@ from ..._plan.ops import Entry
 from ..._run import by_address, by_formula, checks
 from ..._run.prepared import look_up
 from ..._types import Results
-from . import autograd, refusals
+from . import autograd, kinds, refusals
 from .memory import MEMORY, overlaps_of
 from .primitives import PRIMITIVES
 
@@ -30,7 +30,7 @@ def run(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
             needs_grad = needs_grad or x.requires_grad
     if writing:
         refusals.check_autograd_allows_out(writing)
-    if refusals.is_forward_mode_on():
+    if kinds.is_forward_mode_on():
         return run_by_torch(entries)
     if not (needs_grad and torch.is_grad_enabled()):
         results = move(entries)

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 
 from ..._layouts import byte_bounds
 from ..._plan.ops import Entry
@@ -70,12 +71,30 @@ def is_wrapper(x: torch.Tensor) -> bool:
     return own_operations and not isinstance(x, (FakeTensor, FunctionalTensor))
 
 
+def must_be_portable() -> bool:
+    """Whether what is being traced is to run where this package is not."""
+    # Not `is_exporting()`, which torch 2.11 takes to be true under torch.compile too.
+    exporting = torch.compiler._is_exporting_flag or torch.onnx.is_in_onnx_export()
+    return exporting or torch.jit.is_tracing()  # type: ignore[no-any-return]
+
+
+def is_making_a_graph() -> bool:
+    """Whether `make_fx` is at work, whose graph a compiler may be given later."""
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return get_proxy_mode() is not None
+
+
+def is_forward_mode_on() -> bool:
+    """A dual tensor has no dispatch key, and says that it needs no gradient."""
+    return forward_ad._current_level >= 0  # type: ignore[no-any-return]
+
+
 def can_use_operator(tensors: Sequence[torch.Tensor]) -> bool:
-    # What is exported must run where this package is not.
-    if torch.compiler.is_exporting() or torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+    if must_be_portable():
         return False
     # The operator has no rule for a transform such as vmap, for a wrapper, or for a lazy bit.
-    if torch._C._are_functorch_transforms_active():
+    if torch._C._are_functorch_transforms_active() or is_forward_mode_on():
         return False
     return not any(is_wrapper(x) or _has_lazy_bit(x) for x in tensors)
 

@@ -1,56 +1,132 @@
-"""A call with `out` as one registered operator, which no compiler or tracer can see into.
+"""A call as one registered operator, which no compiler or tracer can see into.
 
 Its body runs when the program does, on the caller's own tensors. So a compiled call has the eager
-one's results, refusals and kernels.
+one's results, refusals and kernels, and no result looks to the compiler like a view of an input.
 """
 
 import ast
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ... import _cache
 from ..._plan.ops import Entry
 from ..._run import profile
 from ..._types import Results
-from . import eager, kinds, symbolic
+from . import autograd, eager, kinds, symbolic
 from .memory import overlaps_of
 
 Tensors = Sequence[torch.Tensor]
 
+# In an operator's text, the place of a length that is a symbol. No field of an operation is bytes.
+_SYMBOL = b"symbol"
+
 
 def write(entries: Sequence[Entry]) -> None:
+    """Entries that have `out`."""
     inputs = [x for entry in entries for x in entry.inputs]
     out = [x for entry in entries for x in entry.out]
-    _check_and_write(repr(symbolic.encode(entries)), inputs, out)
+    _check_and_write(symbolic.encode(entries), inputs, out)
+
+
+def move(entries: Sequence[Entry]) -> Results:
+    """Entries that have no `out`."""
+    inputs = [x for entry in entries for x in entry.inputs]
+    return _by_entry(entries, _move_with_gradients(symbolic.encode(entries), inputs))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _check_and_write(text: str, inputs: Tensors, out: Tensors) -> None:
+def _check_and_write(fields: symbolic.Fields, inputs: Tensors, out: Tensors) -> None:
     """Only a tracer's tensors show that `w.detach()` is `w`: the operator may be given two copies.
 
     The refusal waits for the program to run, since Dynamo would change the type of the error.
     """
     refusal = ""
     try:
-        overlaps_of(symbolic.decode(_parse(text), inputs, out))
+        overlaps_of(symbolic.decode(fields, inputs, out))
     except ValueError as error:
         refusal = str(error)
-    torch.ops.gpu_interleave.write(text, inputs, out, refusal)
+    torch.ops.gpu_interleave.write(*_spell(fields), inputs, out, refusal)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _move_with_gradients(fields: symbolic.Fields, inputs: Tensors) -> Tensors:
+    entries = symbolic.decode(fields, inputs, ())
+    if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
+        nodes = [autograd.Reorder.apply(_move_opaquely, move, x.op, *x.inputs) for x in entries]
+        return [x for results in nodes for x in results]
+    return [x for results in _move_opaquely(entries) for x in results]
+
+
+def _move_opaquely(entries: Sequence[Entry]) -> Results:
+    inputs = [x for entry in entries for x in entry.inputs]
+    results = torch.ops.gpu_interleave.move(*_spell(symbolic.encode(entries)), inputs)
+    return _by_entry(entries, results)
+
+
+def _by_entry(entries: Sequence[Entry], results: Tensors) -> Results:
+    by_entry, first = [], 0
+    for entry in entries:
+        count = entry.op.tuple_length or 1
+        by_entry.append(results[first : first + count])
+        first += count
+    return by_entry
 
 
 @torch.library.custom_op("gpu_interleave::write", mutates_args=("out",))  # type: ignore[untyped-decorator]
-def _write(text: str, inputs: Tensors, out: Tensors, refusal: str) -> None:
+def _write(text: str, lengths: Sequence[int], inputs: Tensors, out: Tensors, refusal: str) -> None:
     if refusal:
         raise ValueError(refusal)
-    entries = symbolic.decode(_parse(text), inputs, out)
-    profile.run_in_range(_move, entries, entries[0].op.name + ("_batch" if entries[1:] else ""))
+    _run(symbolic.decode(_read(text, lengths), inputs, out))
+
+
+@torch.library.custom_op("gpu_interleave::move", mutates_args=())  # type: ignore[untyped-decorator]
+def _move(text: str, lengths: Sequence[int], inputs: Tensors) -> list[torch.Tensor]:
+    entries = symbolic.decode(_read(text, lengths), inputs, ())
+    return [x for results in _run(entries) for x in results]
+
+
+@_move.register_fake  # type: ignore[untyped-decorator]
+def _empty_results(text: str, lengths: Sequence[int], inputs: Tensors) -> list[torch.Tensor]:
+    return [
+        entry.inputs[0].new_empty(shape)
+        for entry in symbolic.decode(_read(text, lengths), inputs, ())
+        for shape in entry.op.shapes([tuple(x.shape) for x in entry.inputs])
+    ]
+
+
+def _run(entries: Sequence[Entry]) -> Results:
+    run = eager.move if kinds.are_ordinary(entries) else eager.run_by_torch
+    name = entries[0].op.name + ("_batch" if entries[1:] else "")
+    return profile.run_in_range(run, entries, name)
+
+
+class _Spelling(NamedTuple):
+    """Entries in the types that an operator takes."""
+
+    text: str
+    lengths: list[int]  # those that are symbols, in the order of their places in the text
+
+
+def _spell(fields: symbolic.Fields) -> _Spelling:
+    lengths: list[int] = []
+
+    def set_aside(length: Any) -> bytes:
+        lengths.append(length)
+        return _SYMBOL
+
+    return _Spelling(repr(tree_map_only(torch.SymInt, set_aside, fields)), lengths)
+
+
+def _read(text: str, lengths: Sequence[int]) -> symbolic.Fields:
+    if not lengths:
+        return _parse(text)
+    remaining = iter(lengths)
+    return tree_map_only(bytes, lambda _: next(remaining), _parse(text))  # type: ignore[no-any-return]
 
 
 @_cache.cached(lambda fields: 500 + 20 * len(repr(fields)))
 def _parse(text: str) -> symbolic.Fields:
     return ast.literal_eval(text)  # type: ignore[no-any-return]
-
-
-def _move(entries: Sequence[Entry]) -> Results:
-    return eager.move(entries) if kinds.are_ordinary(entries) else eager.run_by_torch(entries)

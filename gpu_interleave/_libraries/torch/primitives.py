@@ -34,7 +34,10 @@ class TorchPrimitives(Primitives):
         return new.contiguous().reshape(shape)
 
     def as_bits(self, x: torch.Tensor) -> torch.Tensor:
-        return x.view(torch.uint8) if x.dtype == torch.float4_e2m1fn_x2 else x  # has no `stack`
+        """Packed fp4 has no `stack`, and a copy of a bool may turn a byte above 1 into 1."""
+        if x.dtype == torch.float4_e2m1fn_x2 or (x.dtype == torch.bool and _can_view_bool(x)):
+            return x.view(torch.uint8)
+        return x
 
     def from_bits(self, new: torch.Tensor, dtype: Any) -> torch.Tensor:
         return new.view(dtype)
@@ -43,6 +46,7 @@ class TorchPrimitives(Primitives):
         return not kinds.is_wrapper(x)
 
     def assign(self, target: torch.Tensor, result: torch.Tensor) -> None:
+        target, result = self.as_bits(target), self.as_bits(result)
         if result.shape == target.shape:
             target.copy_(result)
         elif self.slices_are_views(target):
@@ -68,6 +72,11 @@ _reshape_as_no_view = torch.ops.aten._unsafe_view.default
 PRIMITIVES, EAGER_PRIMITIVES = TorchPrimitives(torch), EagerPrimitives(torch)
 
 
+def _can_view_bool(x: torch.Tensor) -> bool:
+    """Exporters, wrappers and other devices may have no view as another dtype."""
+    return (x.is_cpu or x.is_cuda) and not (kinds.must_be_portable() or kinds.is_wrapper(x))
+
+
 def _without_autocast(
     join: Callable[..., torch.Tensor], arrays: Sequence[torch.Tensor], axis: int
 ) -> torch.Tensor:
@@ -79,18 +88,21 @@ def _without_autocast(
     return join(list(arrays), axis)
 
 
-def assign_behind_barrier(targets: Sequence[torch.Tensor], results: Sequence[torch.Tensor]) -> None:
-    """Assign in torch's own operations, such that a compiler finishes all reading first.
+def behind_barrier(results: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copies in torch's own operations, such that a compiler finishes all of `results` first.
 
-    Inductor fuses a permuted read of a tensor with a write to it, which corrupts the data
+    Inductor fuses a permuted read of a tensor with a later write to it, which corrupts the data
     (pytorch/pytorch#197829). It fuses nothing with what reads an indexed write, so all results
-    pass through one such write.
+    pass through one such write. Those of one dtype come back as views of one tensor.
     """
-    bits = [PRIMITIVES.as_bits(x) for x in results]
-    for dtype in {x.dtype: None for x in bits}:
-        chosen = [index for index, x in enumerate(bits) if x.dtype == dtype]
-        joined = _without_autocast(torch.cat, [bits[k].reshape(1, -1) for k in chosen], 1)
+    settled = list(results)
+    for dtype in {x.dtype: None for x in results}:
+        chosen = [index for index, x in enumerate(results) if x.dtype == dtype]
+        rows = [PRIMITIVES.as_bits(results[k]).reshape(1, results[k].numel()) for k in chosen]
+        joined = _without_autocast(torch.cat, rows, 1)
         first_row = torch.zeros(1, dtype=torch.int64, device=joined.device)
-        settled = torch.empty_like(joined).index_put((first_row,), joined)
-        for k, flat in zip(chosen, settled.split([bits[k].numel() for k in chosen], 1)):
-            PRIMITIVES.assign(PRIMITIVES.as_bits(targets[k]), flat.reshape(bits[k].shape))
+        written = torch.empty_like(joined).index_put((first_row,), joined)
+        for k, row in zip(chosen, written.split([row.shape[1] for row in rows], 1)):
+            bits = row.reshape(results[k].shape)
+            settled[k] = bits if bits.dtype == dtype else bits.view(dtype)
+    return settled

@@ -78,7 +78,7 @@ def check_autograd_allows_out(entries: Sequence[Entry]) -> None:
         )
     if torch.compiler.is_compiling():
         return
-    if is_forward_mode_on() and any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+    if kinds.is_forward_mode_on() and any(map(_has_tangent, tensors)):
         raise RuntimeError("out= does not support forward-mode autograd; leave out= off")
     if not torch.is_inference_mode_enabled():
         for entry in entries:
@@ -86,6 +86,5 @@ def check_autograd_allows_out(entries: Sequence[Entry]) -> None:
                 raise RuntimeError("out is an inference tensor; call under torch.inference_mode()")
 
 
-def is_forward_mode_on() -> bool:
-    """A dual tensor has no dispatch key, and says that it needs no gradient."""
-    return forward_ad._current_level >= 0  # type: ignore[no-any-return]
+def _has_tangent(x: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(x).tangent is not None

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..._plan.ops import OP_CLASSES, Entry
+from ..._plan.ops import OP_CLASSES, Entry, Op
 from ..._types import Results
 
 # Of each entry: its operation's class and fields, its counts of inputs and outputs, its number.
@@ -15,9 +15,14 @@ Fields = Sequence[tuple[str, Any, int, int, int | None]]
 def encode(entries: Sequence[Entry]) -> Fields:
     """All of the entries but their tensors."""
     return [
-        (type(op).__name__, tuple(vars(op).items()), len(inputs), len(out), number)
+        (type(op).__name__, _fields_of(op), len(inputs), len(out), number)
         for op, inputs, out, number in entries
     ]
+
+
+def _fields_of(op: Op) -> tuple[tuple[str, Any], ...]:
+    """Not by `vars`, which torch 2.11 cannot trace."""
+    return tuple([(name, getattr(op, name)) for name in (*op.__match_args__, "valid")])
 
 
 def decode(
