@@ -22,6 +22,7 @@ from gpu_interleave._namespace import choose
 from . import cliffs, first_calls, memory, overhead, peers, report, throughput, timing
 from .cases import HEADLINES, all_cases, cpu_cases
 from .memory import MIB
+from .verification import WRONG
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -42,7 +43,8 @@ def main(argv: list[str] | None = None) -> None:
     if not args.report:
         commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null")
         about = {"versions": info.versions(), "commit": args.commit or commit or "unknown"}
-        about["kernels"] = report.kernels_digest()
+        about |= {"kernels": report.kernels_digest(), "wrong": WRONG}
+        WRONG.clear()
         for results in [_counts()] if args.counts else _timings(args):
             name = re.sub(r"\W+", "-", results["device"]).strip("-")
             name += "-sweep" if args.sweep else ""
@@ -50,9 +52,11 @@ def main(argv: list[str] | None = None) -> None:
             path.write_text(report.to_json(results | about))
         if not args.counts:
             print(*report.verdicts(results), sep="\n")
-        if not (args.output or partly):
+        if not (args.output or partly or WRONG):
             path = path.replace(path.with_suffix(".json"))
         print(f"Wrote {path}")
+        if WRONG:
+            raise SystemExit("Wrong results from " + "; ".join(WRONG))
     if not (args.output or partly):
         report.update_docs()
 
@@ -82,7 +86,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         return bool(re.search(args.only or "", text)) and (text in HEADLINES or not args.headline)
 
     offered = [*all_cases(), *(() if on_gpu else cpu_cases())]
-    cases = [case for case in offered if wanted(f"{case.group}: {case.name}")]
+    cases = [case for case in offered if wanted(case.title)]
     if args.sweep:
         cases = [c for c in cases if c.group != "sizes" and (c.group != "aligned" or c.headline)]
     scale = min(1, size / usual) if args.mib else 1

@@ -46,8 +46,13 @@ class Case:
         return f"{self.function}, {self.label}"
 
     @property
+    def title(self) -> str:
+        """Unlike a name, no two cases share one."""
+        return f"{self.group}: {self.name}"
+
+    @property
     def headline(self) -> bool:
-        return f"{self.group}: {self.name}" in HEADLINES
+        return self.title in HEADLINES
 
 
 def _rope(q: Any) -> Any:
@@ -70,7 +75,7 @@ def all_cases() -> list[Case]:
         *_orders(),
         *_sizes(),
     ]
-    by_title = {f"{case.group}: {case.name}": case for case in cases}
+    by_title = {case.title: case for case in cases}
     return [by_title[title] for title in HEADLINES] + [x for x in cases if not x.headline]
 
 

@@ -12,8 +12,9 @@ import gpu_interleave as gi
 from gpu_interleave import _cache
 
 from . import timing
-from .throughput import numpy_only, verify
+from .throughput import numpy_only
 from .timing import Work, in_turn
+from .verification import verify
 
 KIBS = 4, 16, 128, 512, 2048, 8192, 65536
 # From float32 items, a multiple of 1024 of them: our call and the plain one.

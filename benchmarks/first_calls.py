@@ -21,8 +21,8 @@ from gpu_interleave._ops.pair import Interleave
 from gpu_interleave._plan.plans import plan_new
 
 from . import timing
-from .throughput import verify
 from .timing import Work, in_turn
+from .verification import verify
 
 Row = dict[str, Any]
 

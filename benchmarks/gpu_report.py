@@ -13,17 +13,25 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 FAMILIES = "aligned", "inplace", "tile", "cycles", "words", "zero"
 SANITIZER_TOOLS = "racecheck", "synccheck", "memcheck"
+# What the package and the tests import. Peers are not among them: a missing one is skipped.
+NEEDED_MODULES = (
+    *("numpy", "array_api_compat", "einops", "nvtx", "tqdm", "cupy"),
+    *("pytest", "hypothesis", "ml_dtypes"),
+)
+# For a step to print what it has, between Ctrl-C and being killed.
+_GRACE_SECONDS = 3
 # As expressions for `pytest -k`. Apart, so that a fault in one part leaves the others their GPU.
 _OTHER_TESTS = {
     "streams": "test_gpu.py",
-    "torch, jax": "not test_gpu.py and (torch or jax)",
+    "inductor": "inductor",
+    "torch, jax": "not (test_gpu.py or inductor) and (torch or jax)",
     "cupy": "not (test_gpu.py or torch or jax or test_every_kernel)",
 }
 
@@ -36,7 +44,17 @@ class Stage(NamedTuple):
 
 def stages(python: list[str], sanitizer: list[str], folder: Path, extra: list[str]) -> list[Stage]:
     """`extra` holds more arguments for the benchmark."""
-    pytest = [*python, "-m", "pytest", "-m", "gpu", "-q", "-p", "no:cacheprovider"]
+    pytest = [
+        *python,
+        "-m",
+        "pytest",
+        "-m",
+        "gpu",
+        "-q",
+        "-p",
+        "no:cacheprovider",
+        "--report-at-once",
+    ]
     kernel_test = "tests/test_kernel_safety.py::test_every_kernel_gives_the_right_result"
     tests = {family: f"{kernel_test}[gpu-{family}]" for family in FAMILIES}
 
@@ -68,7 +86,7 @@ class _Step:
         self.output = tempfile.TemporaryFile("w+", errors="replace")  # noqa: SIM115
         # Through a shell, so that a missing program is a failure like any other.
         self.process = subprocess.Popen(
-            self.command,
+            f"exec {self.command}",
             shell=True,
             cwd=ROOT,
             env=os.environ | {"GPU_INTERLEAVE_DEVICE": "cuda", "PYTHONUNBUFFERED": "1"},
@@ -78,15 +96,20 @@ class _Step:
             start_new_session=True,
         )
 
+    def interrupt(self) -> None:
+        """As Ctrl-C does, so that pytest and Python say where they were."""
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(self.process.pid, signal.SIGINT)
+
     def kill(self) -> None:
         """With its children. It does not wait: one that is stuck in the driver may never end."""
         with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait(0.5)
 
-    def record(self, folder: Path) -> bool:
+    def record(self, folder: Path, stopped: bool = False) -> bool:
         """End it, and add it to the summary and the log. Returns whether it passed."""
-        status = self.process.poll()
+        status = None if stopped else self.process.poll()
         verdict = {None: "STOPPED at its time limit", 0: "passed"}.get(status, f"FAILED ({status})")
         self.kill()
         line = f"{self.title:<24}{time.monotonic() - self.start:5.0f} s  {verdict}"
@@ -99,9 +122,26 @@ class _Step:
         return status == 0
 
 
+def _as_they_end(running: list[_Step], limit: float) -> Iterator[_Step]:
+    """Takes each from `running`, and leaves there those that outlast the limit."""
+    while running and time.monotonic() < limit:
+        time.sleep(0.05)
+        for step in [x for x in running if x.process.poll() is not None]:
+            running.remove(step)
+            yield step
+
+
+def missing_modules(python: list[str]) -> list[str]:
+    """Of those that every step needs, in the environment that `python` runs in."""
+    code = (
+        "import sys, importlib.util as u; print(*[x for x in sys.argv[1:] if not u.find_spec(x)])"
+    )
+    return subprocess.check_output([python[0], "-c", code, *NEEDED_MODULES], text=True).split()
+
+
 def run(planned: Sequence[Stage], folder: Path, seconds: float) -> bool:
     """Returns whether every step passed."""
-    deadline, passed = time.monotonic() + seconds, []
+    deadline, passed = time.monotonic() + seconds - _GRACE_SECONDS, []
     for name in ("summary.txt", "log.txt"):
         (folder / name).write_text("")
     for index, stage in enumerate(planned):
@@ -110,12 +150,13 @@ def run(planned: Sequence[Stage], folder: Path, seconds: float) -> bool:
         limit = time.monotonic() + share * (deadline - time.monotonic())
         running = [_Step(f"{stage.name}: {name}", x) for name, x in stage.steps.items()]
         try:
-            while running:
-                time.sleep(0.05)
-                for step in list(running):
-                    if step.process.poll() is not None or time.monotonic() >= limit:
-                        passed.append(step.record(folder))
-                        running.remove(step)
+            for step in _as_they_end(running, limit):
+                passed.append(step.record(folder))
+            for step in running:
+                step.interrupt()
+            for step in _as_they_end(running, time.monotonic() + _GRACE_SECONDS):
+                passed.append(step.record(folder, stopped=True))
+            passed += [step.record(folder, stopped=True) for step in running]
         finally:  # Ctrl-C does not reach them
             for step in running:
                 step.kill()
@@ -136,6 +177,10 @@ def main(argv: list[str] | None = None) -> int:
     args, extra = parser.parse_known_args(argv)
     folder = args.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
+    if missing := missing_modules(args.python):
+        message = f"Nothing was run: {args.python[0]} lacks {', '.join(missing)}; install them"
+        (folder / "summary.txt").write_text(f"{message}\n")
+        raise SystemExit(message)
     passed = run(stages(args.python, args.sanitizer, folder, extra), folder, args.deadline)
     print(f"The results are in {folder}")
     return 0 if passed else 1

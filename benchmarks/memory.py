@@ -16,7 +16,8 @@ import numpy as np
 import gpu_interleave as gi
 
 from . import timing
-from .throughput import noise, verify
+from .throughput import noise
+from .verification import record_wrong, verify
 
 MIB = 1 << 20
 
@@ -65,7 +66,7 @@ def dask_cluster(size: int, limit: int = 512 * MIB) -> dict[str, Any]:
         )
         seconds = time.perf_counter() - start
     if not all(right):
-        raise SystemExit("Dask: wrong result")
+        record_wrong("Dask")
     return {"bytes": size, "workers_bytes": 2 * limit, "seconds": round(seconds, 1)}
 
 

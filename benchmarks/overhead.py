@@ -9,8 +9,8 @@ import numpy as np
 
 import gpu_interleave as gi
 
-from .throughput import verify
 from .timing import Work, in_turn
+from .verification import verify
 
 
 def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:

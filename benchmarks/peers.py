@@ -17,8 +17,9 @@ import numpy as np
 import gpu_interleave as gi
 from gpu_interleave._cpu import pages
 
-from .throughput import numpy_only, verify
+from .throughput import numpy_only
 from .timing import Work, in_turn
+from .verification import verify
 
 Arrays = Sequence[Any]
 # Fills the second arrays from the first. A woven one has its ways on a last axis of its own.

@@ -14,8 +14,11 @@ class Comparison(NamedTuple):
     only: str = ""  # part of a case's name
 
     def speedups(self, cases: list[dict[str, Any]]) -> dict[str, float]:
+        """By each case's title."""
         return {
-            case["name"]: case["times"][self.peer]["seconds"] / case["times"][self.ours]["seconds"]
+            f"{case['group']}: {case['name']}": (
+                case["times"][self.peer]["seconds"] / case["times"][self.ours]["seconds"]
+            )
             for case in cases
             if case["group"] in self.groups
             and self.only in case["name"]

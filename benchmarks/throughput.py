@@ -19,6 +19,7 @@ from gpu_interleave._integers import round_up
 from . import idioms
 from .cases import Case
 from .timing import Work, in_turn
+from .verification import verify
 
 # Changes to the card's own tuning: one at a time, and then the pairs most likely to interact.
 _CHANGES = [
@@ -66,17 +67,6 @@ def ours(case: Case, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -
     return [result] if single else list(result)
 
 
-def verify(xp: Any, name: str, results: Sequence[Any], expected: Sequence[Any]) -> None:
-    for result, wanted in zip(results, expected, strict=True):
-        got = result if type(result) is type(wanted) else xp.from_dlpack(result)
-        if got.shape != wanted.shape or not xp.array_equal(*(_bytes(xp, x) for x in (got, wanted))):
-            raise SystemExit(f"{name}: wrong result")
-
-
-def _bytes(xp: Any, x: Any) -> Any:
-    return xp.ascontiguousarray(x).view("u1")
-
-
 def measure(
     xp: Any, case: Case, pool: Any, size: int, sweep: bool, skipped: dict[str, str]
 ) -> dict[str, Any]:
@@ -93,7 +83,7 @@ def measure(
     def checked(name: str, work: Work) -> Work:
         for index, out in enumerate(outs):  # or one contender could pass on the work of another
             xp.copyto(out.view("u1"), arrays[index].view("u1") if case.in_place else 0)
-        verify(xp, f"{case.name}: {name}", work(), expected)
+        verify(xp, f"{case.title}: {name}", work(), expected)
         return work
 
     if sweep:
@@ -110,7 +100,7 @@ def measure(
     for name, make in ({} if sweep else _peers(xp, case, arrays, outs)).items():
         try:
             contenders[name] = checked(name, make())
-        except Exception as error:  # a wrong result is no Exception, and ends the run
+        except Exception as error:
             skipped[name] = f"{type(error).__name__}: {error}".partition("\n")[0][:200]
             print(f"Skipping {name}: {skipped[name]}", flush=True)
 
@@ -154,14 +144,20 @@ def _peers(
 ) -> dict[str, Callable[[], Work]]:
     """Contenders from other libraries, each yet to be made, since any may fail to load."""
 
-    def signed() -> list[Any]:
-        return [x.view(f"i{case.width}") for x in arrays]
+    def signed(chosen: list[Any] = arrays) -> list[Any]:
+        return [x.view(f"i{case.width}") for x in chosen]
 
-    def tensors() -> list[Any]:
+    def tensors(chosen: list[Any] = arrays) -> list[Any]:
         torch = import_module("torch")
         if not torch.cuda.is_available():
             raise RuntimeError("this torch has no CUDA, or needs a newer driver")
-        return [torch.from_dlpack(x) for x in signed()]
+        return [torch.from_dlpack(x) for x in signed(chosen)]
+
+    def ours_on_tensors() -> Work:
+        if not case.in_place:
+            return partial(ours, case, tensors())
+        in_place = tensors(outs)
+        return partial(ours, case, in_place, in_place)
 
     def compiled() -> Work:
         torch = import_module("torch")
@@ -190,7 +186,7 @@ def _peers(
     if not (case.headline or case.group in ("aligned", "patterns")):
         return {}
     found: dict[str, Callable[[], Work]] = {
-        "ours torch": lambda: partial(ours, case, tensors()),
+        "ours torch": ours_on_tensors,
         "torch.stack": lambda: partial(idioms.stacked, import_module("torch"), case, tensors()),
     }
     if case.headline or case.group == "patterns":  # compilers take seconds for each case

@@ -70,7 +70,7 @@ def _events(launches):
 
 
 @contextlib.contextmanager
-def cuda_on_host(flags=(), falling=False, dry=False):
+def cuda_on_host(flags=(), falling=False, dry=False, tuning=TUNING):
     """Run public calls on CuPy arrays that lie in host memory. Yields the launches so far.
 
     Blocks run one after another, and so do a block's threads from one barrier to the next: in
@@ -87,7 +87,7 @@ def cuda_on_host(flags=(), falling=False, dry=False):
             mock.patch.multiple(cupy.cuda.runtime, getDevice=_get_device, setDevice=_set_device),
             mock.patch.multiple(cupy.cuda.runtime, **_events(launches)),
             mock.patch.object(device, "has_context", lambda index: True),
-            mock.patch.object(launch, "tuning_of", lambda index: TUNING),
+            mock.patch.object(launch, "tuning_of", lambda index: tuning),
             # Kernels built in here must not be found outside, nor the other way round.
             mock.patch.object(launch, "load", functools.cache(launch.load.__wrapped__)),
         ):

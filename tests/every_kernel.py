@@ -11,16 +11,18 @@ from functools import partial
 from itertools import product
 from math import prod
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import gpu_interleave as gi
-from gpu_interleave._cuda import kernels
+from gpu_interleave import _cache
+from gpu_interleave._cuda import kernels, launch, tables
 
 from . import reference
 from .arrays import assert_same, noise
 from .backends import call
-from .cuda_on_host import SANITIZE, as_cupy, as_numpy, cuda_on_host
+from .cuda_on_host import SANITIZE, TUNING, as_cupy, as_numpy, cuda_on_host
 
 VERBS = ("weave", "unweave")
 SHARED = [({"order": (0, 1, 0, 2)}, "0103"), ({"block": (4, 1, 1)}, "000045")]
@@ -52,28 +54,81 @@ def label(name):
     return re.sub(r"_(views|rank).*", "", name)
 
 
-def _cases():
-    """(name, inputs, options, shape, unit, offset of the inputs, of the outputs or "in place")"""
+def paths_taken(kernel, job):
+    """Those ways through a kernel that only some of its jobs take."""
+    name, fields = label(kernel.label), kernel.job_struct.from_buffer_copy(job.packed)
+    taken = {"a later block": job.blocks > 1}
+    if name.startswith("tile"):
+        taken["a later trip"] = fields.slice_count > int(name[4])
+        taken["staggered tiles"] = fields.staggered_tiles.by > 1
+        taken["an unaligned source"] = fields.source_unaligned
+        taken["a gather over several axes"] = fields.gather_reciprocal[0]
+    if name == "cycles":
+        longest = max(segment.length for segment in fields.segment)
+        taken["a later trip"] = longest > 1 + launch.tuning_of(0).cycle_items
+        taken["a second view"] = job.views[0] != job.views[1]
+    return {(name, path) for path in taken if taken[path]}
+
+
+# A tile of 8 slices holds whole lines, so it has one trip and is never staggered.
+_TILES = {name for name in LABELS if name.startswith("tile")}
+_LOOPING_TILES = {name for name in _TILES if not name.startswith("tile8")}
+PATHS = {
+    *product(LABELS, ["a later block"]),
+    *product(_TILES, ["an unaligned source", "a gather over several axes"]),
+    *product(_LOOPING_TILES, ["a later trip", "staggered tiles"]),
+    *product(["cycles"], ["a later trip", "a second view"]),
+}
+
+
+@contextlib.contextmanager
+def recording_paths():
+    """Yields a set, which gains the paths of each job that is launched: on a real GPU too."""
+    taken, fill_table = set(), tables._fill_table
+
+    def record(kernel, capacity, queued):
+        taken.update(*[paths_taken(kernel, job) for _, job in queued])
+        return fill_table(kernel, capacity, queued)
+
+    _cache.clear()
+    with mock.patch.object(tables, "_fill_table", record):
+        yield taken
+
+
+def _cases(multiprocessors):
+    """(name, inputs, options, shape, unit, offset of the inputs, of the outputs)
+
+    For the last, "in place" is that, and "gaps" is outputs with a gap after each unit.
+    """
     places = [(48, 0, 0), (52, 4, 4), (50, 2, 6), (45, 1, 0), (41, 0, 15), (9, 7, 3)]
     for ways, unit, (length, *offsets) in product((2, 3, 4, 9), (1, 2, 3, 4, 8), places):
         yield "weave", ways, {}, (1, length), unit, *offsets
         yield "unweave", 1, {"ways": ways}, (1, length * ways), unit, *offsets
     for name, (unit, length) in product(("interleave", "deinterleave"), _ROWS):
         yield name, 2, {}, (150, length), unit, 0, 0
-        yield name, 2, {}, (150, length), unit, 0, "in place"
+        yield name, 2, {}, (450, length), unit, 0, "in place"
     for unit, offset, length in product((1, 2, 4, 8, 16, 19, 48), (0, 5), (1, 70)):
         yield "weave", 5, {}, (1, length), unit, offset, 0
         yield "unweave", 1, {"ways": 5}, (1, 5 * length), unit, 0, offset
     for name in ("to_interleaved", "to_planar"):
         for ways, unit in product((2, 3, 4), (1, 2, 4, 8)):
-            yield name, 1, {"ways": ways}, (37, 48 * ways), unit, 0, "in place"
+            for target in (0, "in place"):
+                yield name, 1, {"ways": ways}, (400 // unit, 48 * ways), unit, 0, target
         for unit, offset in ((1, 1), (2, 2), (4, 4)):  # a line in several slices
             yield name, 1, {}, (2, 20_002 // unit // 2 * 2), unit, offset, "in place"
         for order in ((0, 1, 2), (2, 1, 0)):
             yield name, 1, {"axis": 0, "order": order}, (1032, 9), 16, 0, "in place"
         for (options, _), target in product(SHARED, (0, "in place")):
-            yield name, 1, options, (5, 384), 1, 0, target
+            yield name, 1, options, (90, 384), 1, 0, target
         yield name, 1, {"ways": 30}, (2, 2100), 2, 2, 0
+    # A tile has more than a few slices only once there is work for every multiprocessor. Each of
+    # these matrices is one slice, and is aligned unlike the next, so their tiles are staggered.
+    for unit in (1, 2, 4):
+        shape = 40 * multiprocessors, 61 // unit | 1, 61
+        yield "rearrange", 1, {"pattern": "b m k -> b k m"}, shape, unit, 0, 0
+    for unit in (1, 2, 4, 8):  # a single round, which has no runs for a tile
+        yield "weave", 9, {}, (300, 1), unit, 0, "gaps"
+        yield "unweave", 1, {"ways": 9}, (300, 9), unit, 0, "gaps"
 
 
 _ROWS = [(1, 66), (1, 200), (2, 20), (2, 22), (4, 6)]
@@ -85,6 +140,9 @@ def _plain_call(name, count, options, shape, unit, source, target, make, put, ge
     placed = [*map(put, inputs)]
     if target == "in place":
         outs, out = inputs, placed
+    elif target == "gaps":
+        outs = [make((*x.shape, 2), x.dtype, 99, 0)[..., 0] for x in expected]
+        out = [*map(put, outs)]
     else:
         outs = [make(x.shape, x.dtype, 99, target) for x in expected]
         out = [*map(put, outs)]
@@ -113,11 +171,11 @@ def _batch_call(shape, unit, axis, entries, in_place, high_rank, make, put, get)
     return wholes, views if in_place else [get(x) for side in results for x in side]
 
 
-def _checked_calls():
+def _checked_calls(multiprocessors):
     """Each takes (make, put, get), and returns what it may read and the arrays that it fills."""
-    for case in _cases():
+    for case in _cases(multiprocessors):
         yield partial(_plain_call, *case)
-    for shape, valid in (((3, 67), (2, 24)), ((3, 67), (3, 66)), ((2, 2, 3, 64), (2, 32))):
+    for shape, valid in (((3, 67), (2, 24)), ((3, 67), (3, 66)), ((50, 2, 3, 64), (2, 32))):
         yield partial(_masked_call, shape, valid)
     # Each family at a high rank, alone and in a batch.
     kinds = [((2, 32), 2, -1), ((2, 34), 1, -1), ((2, 2), 32, -1), ((514, 8), 16, -2)]
@@ -128,20 +186,29 @@ def _checked_calls():
         yield partial(_batch_call, (40, length), unit, -1, 2, False, False)
 
 
-def list_launches(checked_calls=None):
+def list_launches(checked_calls=None, tuning=TUNING):
     """Of these calls or of all, with no kernel run, and so with wrong results."""
-    with cuda_on_host(dry=True) as launches:
-        for checked_call in checked_calls or _checked_calls():
+    with cuda_on_host(dry=True, tuning=tuning) as launches:
+        for checked_call in checked_calls or _checked_calls(tuning.multiprocessors):
             with contextlib.suppress(AssertionError):
                 checked_call(noise, as_cupy, as_numpy)
     return launches
 
 
-def run_all(make=noise, put=as_cupy, get=as_numpy, family=None):
-    """Make each call, or each that reaches a family, and yield what it returns."""
-    for checked_call in _checked_calls():
-        if family is None or any(family in x.name for x in list_launches([checked_call])):
-            yield checked_call(make, put, get)
+def calls_for_this_device(family=None):
+    """All, or those that reach a family."""
+    tuning = launch.tuning_of(0)
+    return [
+        checked_call
+        for checked_call in _checked_calls(tuning.multiprocessors)
+        if family is None or any(family in x.name for x in list_launches([checked_call], tuning))
+    ]
+
+
+def run_all(make=noise):
+    """Make each call on the host, and yield what it returns."""
+    for checked_call in calls_for_this_device():
+        yield checked_call(make, as_cupy, as_numpy)
 
 
 def _poisoned(shape, dtype, seed, offset):
@@ -164,4 +231,4 @@ if __name__ == "__main__":
     with cuda_on_host(SANITIZE) as made:
         for _ in run_all(_poisoned):
             pass
-    print(*{launch.name for launch in made})
+    print(*{x.name for x in made})

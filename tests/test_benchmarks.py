@@ -55,6 +55,7 @@ def page(tmp_path, monkeypatch):
 def test_a_run_answers_every_target(program, wanted, on_page, tmp_path, page):
     results, printed = results_of(program, tmp_path / "run.json")
     assert {case["name"] for case in results["cases"]} >= {case.name for case in all_cases()}
+    assert len({(x["group"], x["name"]) for x in results["cases"]}) == len(results["cases"])
     assert {"device", "versions", "commit", "memory"} <= set(results)
     assert all(f"{target.text}: " in printed for target in wanted) and "not measured" not in printed
     assert (tmp_path / "run.json").read_text().count('\n{"group"') == len(results["cases"])
@@ -107,10 +108,37 @@ def test_counts_tell_adjacent_accesses_from_scattered_ones():
     assert (spaced["loads"], spaced["stores"]) == (8, 1)
 
 
-def test_a_wrong_result_stops_the_benchmark(monkeypatch):
+def test_a_wrong_result_fails_the_run_at_its_end(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPU_INTERLEAVE_DEVICE", "cpu")
+    monkeypatch.setattr("benchmarks.timing.ROUNDS", 2)
+    monkeypatch.setattr("benchmarks.timing.SAMPLE_SECONDS", 0)
     monkeypatch.setattr(throughput.gi, "interleave", lambda a, b, out: (a, b))
-    with pytest.raises(SystemExit, match="wrong result"):
-        throughput.measure(np, all_cases()[0], throughput.noise(np, 1 << 16), 4096, False, {})
+    only = "^aligned: .*interleave, 2-byte, rows of 4096"
+    with pytest.raises(SystemExit, match="Wrong results from aligned: interleave, 2-byte"):
+        main(["--mib", "0.05", "--only", only, "--output", str(tmp_path / "run.json")])
+    results = json.loads((tmp_path / "run.json").read_text())
+    assert [case["name"].partition(",")[0] for case in results["cases"]] == [
+        "interleave",
+        "deinterleave",
+    ]
+    assert "aligned: interleave, 2-byte, rows of 4096: ours out" in results["wrong"]
+    assert not any("deinterleave" in name or "stack" in name for name in results["wrong"])
+
+
+def test_no_case_hides_anothers_figure():
+    times = {"ours": {"seconds": 1}, "copy": {"seconds": 2}}
+    rows = [{"group": x.group, "name": x.name, "times": times} for x in all_cases()]
+    everything = targets.Comparison("", tuple({row["group"] for row in rows}), "ours", "copy")
+    assert len(everything.speedups(rows)) == len(rows)
+
+
+def test_ours_on_tensors_works_in_place_where_the_case_does(monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    case = next(x for x in all_cases() if x.title == "in place: to_interleaved, rotary heads of 64")
+    source, out = np.zeros((1, 4096), "u2"), np.arange(4096, dtype="u2")[None]
+    throughput._peers(mock.sentinel.cupy, case, [source], [out])["ours torch"]()()
+    assert out[0, :4].tolist() == [0, 32, 1, 33]
 
 
 def test_a_peer_that_cannot_run_is_skipped_and_reported(tmp_path, page, monkeypatch, capsys):

@@ -5,7 +5,9 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -68,3 +70,37 @@ def test_with_no_environment_of_its_own_it_installs_nothing():
     steps = subprocess.check_output(command, cwd=ROOT, env={"PATH": os.environ["PATH"]}, text=True)
     assert steps.startswith('python3 -m benchmarks.gpu_report --folder "/somewhere" --deadline 540')
     assert "pip" not in steps
+
+
+HANGING_TESTS = """
+import signal, time
+def test_fails():
+    assert 6 * 7 == 41
+def test_is_stuck_in_the_driver():
+    signal.signal(signal.SIGINT, lambda *_: open({marker!r}, "w").write("interrupted"))
+    open({marker!r}, "w").close()
+    time.sleep(600)
+"""
+
+
+def test_a_step_that_is_stopped_is_interrupted_first_and_keeps_its_failures(tmp_path, monkeypatch):
+    marker = tmp_path / "marker"
+    (tmp_path / "test_hangs.py").write_text(HANGING_TESTS.format(marker=str(marker)))
+    exact = gpu_report.stages([sys.executable], [], tmp_path, [])[0].steps["zero"]
+    options = [x for x in exact if x.startswith("--")]
+    command = [*exact[:3], "-p", "tests.conftest", *options, str(tmp_path / "test_hangs.py")]
+    # The limit comes once the second test has started, however slow the machine is.
+    clock = SimpleNamespace(monotonic=lambda: time.monotonic() + 1000 * marker.exists())
+    monkeypatch.setattr(gpu_report, "time", SimpleNamespace(**vars(clock), sleep=time.sleep))
+    assert not gpu_report.run([gpu_report.Stage("exact", 1, {"step": command})], tmp_path, 600)
+    log = (tmp_path / "log.txt").read_text()
+    assert "STOPPED" in log and "assert (6 * 7) == 41" in log
+    assert marker.read_text() == "interrupted"
+
+
+def test_missing_modules_are_named_before_any_stage(tmp_path, monkeypatch):
+    assert gpu_report.missing_modules([sys.executable]) == []
+    monkeypatch.setattr(gpu_report, "NEEDED_MODULES", ("numpy", "absent_one", "absent_two"))
+    with pytest.raises(SystemExit, match="lacks absent_one, absent_two"):
+        gpu_report.main(["--folder", str(tmp_path), "--deadline", "9", "--sanitizer", "true"])
+    assert [x.name for x in tmp_path.iterdir()] == ["summary.txt"]

@@ -12,8 +12,17 @@ import pytest
 from benchmarks.gpu_report import FAMILIES
 from gpu_interleave._cuda import kernels
 
-from .cuda_on_host import TRACE, cuda_on_host
-from .every_kernel import LABELS, label, run_all
+from .arrays import noise
+from .cuda_on_host import TRACE, TUNING, cuda_on_host
+from .every_kernel import (
+    LABELS,
+    PATHS,
+    calls_for_this_device,
+    label,
+    list_launches,
+    recording_paths,
+    run_all,
+)
 from .process import ROOT
 
 
@@ -80,8 +89,19 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
         ("common.cuh", "__syncthreads();", "{}", "items differ"),
         ("cycles.cu", "__syncthreads();", "if (left) __syncthreads();", "missed a barrier"),
         ("tile.cu", "Shared<Held * SliceBytes>", "Shared<SliceBytes>", "outside its shared"),
+        ("tile.cu", "(first_slice + Held, slot)", "(first_slice, slot)", "items differ"),
+        ("tile.cu", "? stagger : 0", "? 0 * stagger : 0", "items differ"),
     ],
-    ids=["tile filled", "tile misalignments", "cycles", "lines", "some threads", "overrun"],
+    ids=[
+        "tile filled",
+        "tile misalignments",
+        "cycles",
+        "lines",
+        "some threads",
+        "overrun",
+        "later trip",
+        "stagger",
+    ],
 )
 def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, wrong, report):
     plant(file, right, wrong)
@@ -92,7 +112,19 @@ def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, 
 @pytest.mark.backends("gpu", "cuda_on_host")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_kernel_gives_the_right_result(backend, family):
-    assert list(run_all(put=backend.put, get=backend.get, family=family))
+    calls = calls_for_this_device(family)
+    with recording_paths() as taken:
+        for checked_call in calls:
+            checked_call(noise, backend.put, backend.get)
+    assert not {path for path in PATHS if family in path[0]} - taken
+
+
+@pytest.mark.parametrize("multiprocessors", [20, 132])
+def test_the_calls_reach_every_path_on_a_real_cards_multiprocessors(multiprocessors):
+    tuning = TUNING._replace(multiprocessors=multiprocessors)
+    with cuda_on_host(tuning=tuning), recording_paths() as taken:
+        list_launches(tuning=tuning)
+    assert not PATHS - taken
 
 
 def test_every_kernel_has_a_family_that_a_gpu_report_checks():
