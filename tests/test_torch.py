@@ -15,6 +15,7 @@ from .arrays import assert_same, noise
 from .backends import call, cpu_with
 
 torch = pytest.importorskip("torch")
+vmap_views_dtypes = pytest.mark.skipif(torch.__version__ < "2.12", reason="vmap has no such view")
 
 CALLS = [
     ("interleave", [6, 6], {}),
@@ -110,7 +111,7 @@ def test_inductor_with_a_batch_and_out():
     assert (b.tolist(), upper.tolist()) == ([0, 1, 2, 6, 7, 8], [3, 9, 4, 10, 5, 11])
 
 
-@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("portable", [False, pytest.param(True, marks=vmap_views_dtypes)])
 def test_packed_fp4(portable):
     host = noise((3, 2, 12))
     x = torch.from_numpy(host).view(torch.float4_e2m1fn_x2)
@@ -120,7 +121,9 @@ def test_packed_fp4(portable):
         assert_same(result.view(torch.uint8).numpy(), wanted)
 
 
-@pytest.mark.parametrize("route", ["formula", "planned", "vmap", "compiled"])
+@pytest.mark.parametrize(
+    "route", ["formula", "planned", pytest.param("vmap", marks=vmap_views_dtypes), "compiled"]
+)
 def test_a_bool_keeps_its_byte_on_every_route(route):
     def both(x):
         y = gi.weave(gi.unweave(gi.rearrange(x, "a b -> b a")), order=(1, 0))

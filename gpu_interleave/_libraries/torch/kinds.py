@@ -73,9 +73,11 @@ def is_wrapper(x: torch.Tensor) -> bool:
 
 def must_be_portable() -> bool:
     """Whether what is being traced is to run where this package is not."""
-    # Not `is_exporting()`, which torch 2.11 takes to be true under torch.compile too.
-    exporting = torch.compiler._is_exporting_flag or torch.onnx.is_in_onnx_export()
-    return exporting or torch.jit.is_tracing()  # type: ignore[no-any-return]
+    # torch 2.11 says so under torch.compile too. Only its flag, which 2.16 lacks, tells them apart.
+    exporting = torch.compiler.is_exporting() and getattr(
+        torch.compiler, "_is_exporting_flag", True
+    )
+    return exporting or torch.onnx.is_in_onnx_export() or torch.jit.is_tracing()  # type: ignore[no-any-return]
 
 
 def is_making_a_graph() -> bool:

@@ -5,6 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
 
 from ..._integers import ceil_div
 from ..._plan import pieces
@@ -75,7 +76,7 @@ def _on_axis(placement: Placement, axis: int, rank: int) -> Placement:
         return Replicate()
     if placement.dim == axis:
         return placement
-    if hasattr(placement, "split_factor"):
+    if isinstance(placement, _StridedShard):
         return type(placement)(axis, split_factor=placement.split_factor)
     return Shard(axis)
 
@@ -114,7 +115,7 @@ def _on_own_rows(op: Op, first: DTensor, placements: Placements) -> Op:
 
 
 def _is_strided(x: DTensor) -> bool:
-    return any(hasattr(placement, "split_factor") for placement in x.placements)
+    return any(isinstance(placement, _StridedShard) for placement in x.placements)
 
 
 def _shard_counts(x: DTensor, placements: Placements, axis: int) -> dict[int, int]:

@@ -9,6 +9,11 @@ from ..._plan.primitives import Primitives
 from ..._types import Shape
 from . import kinds
 
+# Not in torch 2.11.
+VMAP_VIEWS_DTYPES = torch._C._dispatch_has_kernel_for_dispatch_key(
+    "aten::view.dtype", "FuncTorchBatched"
+)
+
 
 class TorchPrimitives(Primitives):
     """By torch's own names, since vmap has no rules for some of the standard's."""
@@ -74,6 +79,8 @@ PRIMITIVES, EAGER_PRIMITIVES = TorchPrimitives(torch), EagerPrimitives(torch)
 
 def _can_view_bool(x: torch.Tensor) -> bool:
     """Exporters, wrappers and other devices may have no view as another dtype."""
+    if not VMAP_VIEWS_DTYPES and torch._C._are_functorch_transforms_active():
+        return False
     return (x.is_cpu or x.is_cuda) and not (kinds.must_be_portable() or kinds.is_wrapper(x))
 
 
