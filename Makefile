@@ -21,6 +21,8 @@ SANITIZER := compute-sanitizer --nvtx no --launch-timeout 300 --report-api-error
 FOR_DEMO := $(if $(VENV),$(VENV)/demo-$(CUDA).done)
 FOR_DEV := $(if $(VENV),$(VENV)/dev-$(CUDA).done)
 WITH_OTHER_TORCH := ".[tools,torch-tools]" "torch==$(TORCH)"
+# The tests load one file of each, which needs only torch. AutoAWQ itself would pin an old torch.
+PACKERS := autoawq==0.2.7 compressed-tensors==0.21.0
 
 .PHONY: demo test lint bench gpu-check gpu-report
 
@@ -68,5 +70,6 @@ ifeq ($(CUDA),cuda12)
 else
 	$(RUN) -m pip install --quiet --editable $(if $(TORCH),$(WITH_OTHER_TORCH),".[dev]")
 	$(RUN) -m pip install --quiet --editable ".[cuda13]"
+	$(RUN) -m pip install --quiet --no-deps $(PACKERS)
 endif
 	touch $@

@@ -1,11 +1,11 @@
-"""Interleave and deinterleave arrays where they are: with CUDA kernels, or on the CPU."""
+"""Interleave, rearrange and repack arrays where they are: with CUDA kernels, or on the CPU."""
 
 from . import _startup  # noqa: F401  # isort: skip  (it must come before NumPy)
 from . import ascend
 from ._namespace import get_namespace
 from ._ops.batch import batch, deinterleave_batch, interleave_batch
 from ._ops.pair import deinterleave, interleave
-from ._ops.rearrange import rearrange
+from ._ops.rearrange import rearrange, repack
 from ._ops.regroup import to_interleaved, to_planar
 from ._ops.ways import unweave, weave
 
@@ -20,6 +20,7 @@ __all__ = [
     "interleave",
     "interleave_batch",
     "rearrange",
+    "repack",
     "to_interleaved",
     "to_planar",
     "unweave",

@@ -8,6 +8,7 @@ from ._dynamo import hide_from_dynamo, is_dynamo_active
 from ._libraries.protocols import host
 from ._libraries.recognition import Library, find_library
 from ._plan.ops import Entry
+from ._plan.primitives import itemsize
 from ._run import profile
 from ._run.checks import operand_error
 from ._types import Results
@@ -23,6 +24,14 @@ def call_batch(entries: Sequence[Entry]) -> Results:
     if len(entries) > 1:
         entries = [Entry(op, inputs, out, k) for k, (op, inputs, out, _) in enumerate(entries)]
     return _run(entries, f"{entries[0].op.name}_batch") if entries else []
+
+
+def itemsize_of(entry: Entry) -> int:
+    """Of its first input, which may be no library's array yet."""
+    first = entry.inputs[0]
+    if not hasattr(first, "dtype") or not (is_dynamo_active() or find_library(first)):
+        first = hide_from_dynamo(adopt_operands)([Entry(entry.op, [first])])[1][0].inputs[0]
+    return itemsize(first)
 
 
 def _run(entries: Sequence[Entry], name: str) -> Results:

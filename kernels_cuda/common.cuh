@@ -36,7 +36,7 @@ struct FlatJob {
   u32 first_block, items;
   Strides<Rank> strides[2 + Planes];
   u32 part_bits;              // 1 if there are two parts, else 0
-  u32 zeroed_bytes;           // of a unit, for masked cells
+  u32 fill, filled_bytes;     // a word of the fill byte, and the bytes of a unit that get it
   u32 items_in_block;         // in place, where they are whole lines
   Divisor inner_items;        // at one index of the outer axes, in one part
   Divisor items_in_way;       // among those

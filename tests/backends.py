@@ -21,7 +21,7 @@ from .arrays import assert_same
 
 def call(name, arrays, **options):
     """A public function with a list of arrays in and out, as the reference has."""
-    single = name in ("weave", "to_interleaved", "to_planar", "rearrange")
+    single = name in ("weave", "to_interleaved", "to_planar", "rearrange", "repack")
     listed = options.pop("listed", name == "weave")
     if single and options.get("out") is not None:
         (options["out"],) = options["out"]

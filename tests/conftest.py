@@ -15,6 +15,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 OPT_IN = ("huge", "model")
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def pytest_addoption(parser):
@@ -97,3 +98,20 @@ def launches():
 
     with cuda_on_host() as made:
         yield made
+
+
+@pytest.fixture(scope="session")
+def model_file():
+    """For tests marked `model`."""
+    from huggingface_hub import hf_hub_download
+
+    return hf_hub_download(MODEL, "model.safetensors")
+
+
+@pytest.fixture(scope="session")
+def weight(model_file):
+    import ml_dtypes  # noqa: F401  (which tells NumPy of bfloat16)
+    from safetensors import safe_open
+
+    with safe_open(model_file, "numpy") as file:
+        yield lambda layer, name: file.get_tensor(f"model.layers.{layer}.{name}_proj.weight").copy()

@@ -44,14 +44,15 @@ LABELS = {
     *("tile2_word1", "tile4_word2", "tile4_word4"),
     *(f"tile8_word{word}" for word in (1, 2, 4)),
     *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8, 16)),
+    *(f"exchange{members}_words{word}" for members in (1, 2, 4, 8) for word in (1, 2, 4, 8, 16)),
     "cycles",
-    "zero_masked",
+    "fill",
 }
 
 
 def label(name):
-    """A kernel's name without the size of its table."""
-    return re.sub(r"_(views|rank).*", "", name)
+    """A kernel's name without its steps or the size of its table."""
+    return re.sub(r"_(steps|views|rank).*", "", name)
 
 
 def paths_taken(kernel, job):
@@ -126,6 +127,21 @@ def _cases(multiprocessors):
     for unit in (1, 2, 4):
         shape = 40 * multiprocessors, 61 // unit | 1, 61
         yield "rearrange", 1, {"pattern": "b m k -> b k m"}, shape, unit, 0, 0
+    # Exchanges between the arrays of a list, whose elements land in rows of their own.
+    for members, word in product((1, 2, 4, 8), (1, 2, 4, 8, 16)):
+        pattern = "n r (c d) -> r (n c d)" if members == 1 else "n r (c d) -> d r (c n)"
+        bits = min(4, 8 // members)
+        options = {"pattern": pattern, "listed": True, "bits": bits, "d": 8 // bits}
+        yield (
+            "repack",
+            max(2, members),
+            options | {"bitorder": ("big", "little")},
+            (3, 701),
+            word,
+            0,
+            0,
+        )
+    yield "repack", 1, {"pattern": "r c -> r c", "c": 77, "pad": True, "fill": -1}, (90, 6), 1, 0, 3
     for unit in (1, 2, 4, 8):  # a single round, which has no runs for a tile
         yield "weave", 9, {}, (300, 1), unit, 0, "gaps"
         yield "unweave", 1, {"ways": 9}, (300, 9), unit, 0, "gaps"

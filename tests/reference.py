@@ -1,5 +1,8 @@
 """The operation, written plainly from its definition. Shares no code with the product."""
 
+import re
+from math import prod
+
 import einops
 import numpy as np
 
@@ -87,3 +90,54 @@ def rearrange(*arrays, pattern, listed=False, **lengths):
     whole = np.stack([opaque(x) for x in arrays]) if listed else opaque(*arrays)
     positions = einops.rearrange(np.arange(whole.size).reshape(whole.shape), pattern, **lengths)
     return [whole.reshape(-1)[positions.reshape(-1)].reshape(positions.shape).view(arrays[0].dtype)]
+
+
+PAD = -1  # in the place of a position
+
+
+def _unpacked(x, bits, order):
+    """With a row of bits for each element, lowest first."""
+    raw = np.frombuffer(opaque(x).tobytes(), "u1")
+    if bits is None:
+        return np.unpackbits(raw, bitorder="little").reshape(*x.shape, 8 * x.itemsize)
+    elements = np.unpackbits(raw, bitorder="little").reshape(-1, max(1, 8 // bits), bits)
+    elements = elements[:, ::-1] if order == "big" else elements
+    return elements.reshape(*x.shape[:-1], x.shape[-1] * x.itemsize * 8 // bits, bits)
+
+
+def _padded_shape(shape, pattern, lengths):
+    axes = [x.strip("()").split() for x in re.findall(r"\(.*?\)|\S+", pattern.split("->")[0])]
+    if ["..."] in axes:
+        at = axes.index(["..."])
+        axes[at : at + 1] = [["..."]] * (len(shape) - len(axes) + 1)
+    for length, names in zip(shape, axes, strict=True):
+        given = [lengths[name] for name in names if name in lengths]
+        whole = given and len(given) == len(names)
+        yield prod(given) if whole else -(-length // prod(given)) * prod(given)
+
+
+def positions_after(shape, pattern, pad=False, crop=None, **lengths):
+    """For each element of the result, its position in an input of this shape; or PAD."""
+    positions = np.arange(prod(shape)).reshape(shape)
+    if pad and shape:
+        margins = [(0, n - m) for n, m in zip(_padded_shape(shape, pattern, lengths), shape)]
+        positions = np.pad(positions, margins, constant_values=PAD)
+    moved = np.asarray(einops.rearrange(positions, pattern, **lengths))
+    return moved if crop is None else moved[(*map(slice, crop), ...)]
+
+
+def repack(*arrays, pattern, listed=False, bits=None, bitorder="little", fill=0, **options):
+    """Unpack, pad, rearrange, crop and pack, one bit at a time."""
+    dtype, orders = arrays[0].dtype, (bitorder,) * 2 if isinstance(bitorder, str) else bitorder
+    each = [_unpacked(x, bits, orders[0]) for x in arrays]
+    elements = np.stack(each) if listed else each[0]
+    *shape, width = elements.shape
+    positions = positions_after(shape, pattern, **options)
+    filler = [fill >> bit & 1 for bit in range(width)]
+    moved = np.vstack([elements.reshape(-1, width), np.array(filler, "u1")])[positions]
+    if bits and orders[1] == "big":
+        moved = moved.reshape(-1, max(1, 8 // bits), bits)[:, ::-1]
+    final = positions.shape
+    if bits:
+        final = *final[:-1], final[-1] * bits // (8 * dtype.itemsize)
+    return [np.packbits(moved.reshape(-1), bitorder="little").view(dtype).reshape(final)]

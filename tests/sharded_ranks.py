@@ -36,6 +36,7 @@ CALLS = [
     ("rearrange", [(16, 6)], {"pattern": "(h two d) c -> (h d two) c", "h": 4, "two": 2}),
     ("rearrange", [(12, 6)], {"pattern": "(h qkv) (a b) -> (qkv h) (b a)", "qkv": 3, "a": 2}),
     ("rearrange", [(7, 3)] * 2, {"pattern": "n r c -> r (c n)", "listed": True}),
+    ("repack", [(14, 5)], {"pattern": "(m i) (k j) -> (m i) (j k)", "i": 4, "j": 2, "pad": True}),
 ]
 
 
@@ -126,6 +127,28 @@ def check_partial_and_refusals(line, grid):
     assert_same(whole(compiled), *reference.to_planar(noise((8, 6))))
 
 
+def check_packed_and_cropped(line):
+    host = noise((32, 4), "i4")
+    awq = {"pattern": "(k i) (n a b) -> k (n b a i)", "bits": 4, "i": 8, "a": 2, "b": 4}
+    for axis, options, exchanges in (
+        (0, awq, False),
+        (1, awq, False),
+        (0, {"pattern": "m k -> k m", "bits": 4}, False),
+        (0, {"pattern": "m k -> k m", "bits": 1}, True),  # an item takes rows of all ranks
+        (0, {"pattern": "m k -> k m", "crop": (3, 32)}, False),
+        (0, {"pattern": "m k -> k m", "crop": (3, 30)}, True),
+    ):
+        with CommDebugMode() as seen:
+            result = gi.repack(placed(host, line, [Shard(axis)]), **options)
+        assert bool(seen.get_total_counts()) == exchanges, options
+        assert_same(whole(result), *reference.repack(host, **options))
+    # Neither a pad nor a nibble of a sum is the sum of its terms'.
+    terms = DTensor.from_local(torch.tensor([5, 6], dtype=torch.uint8), line, [Partial()])
+    assert whole(gi.repack(terms, "n -> n", n=3, pad=True, fill=1)).tolist() == [20, 24, 1]
+    swapped = gi.repack(terms, "n -> n", bits=4, bitorder=("big", "little"))
+    assert whole(swapped).tolist() == [0x41, 0x81]
+
+
 def check_inductor_in_place(line):
     host = noise((256, 64), "i4")
     for span in (64, 128):  # within a shard, and across two
@@ -170,6 +193,7 @@ if __name__ == "__main__":
         check_nothing_is_exchanged(*sharding)
     check_a_sharding_follows_its_axis(line)
     check_partial_and_refusals(line, grid)
+    check_packed_and_cropped(line)
     check_inductor_in_place(line)
     check_freed_and_offloaded_shards(line)
     dist.destroy_process_group()

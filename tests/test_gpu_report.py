@@ -38,18 +38,18 @@ def test_it_goes_on_after_a_stage_that_fails_and_one_that_hangs(tmp_path):
     ]
     short = []
     for stage in stages[:5]:
-        name = "zero" if "zero" in stage.steps else "headline"
+        name = "fill" if "fill" in stage.steps else "headline"
         weight = 0.003 if stage.name == "synccheck" else 1
         short.append(stage._replace(weight=weight, steps={name: stage.steps[name]}))
     assert not gpu_report.run(short, tmp_path, 600)
 
     log = (tmp_path / "log.txt").read_text()
     assert re.findall(r"^(.*?) +\d+ s  (\w+)", (tmp_path / "summary.txt").read_text(), re.M) == [
-        ("exact: zero", "passed"),
+        ("exact: fill", "passed"),
         ("large cases: headline", "passed"),
-        ("racecheck: zero", "FAILED"),
-        ("synccheck: zero", "STOPPED"),
-        ("memcheck: zero", "passed"),
+        ("racecheck: fill", "FAILED"),
+        ("synccheck: fill", "STOPPED"),
+        ("memcheck: fill", "passed"),
     ], log
     assert "Race reported" in log and log.count("1 passed") == 2
     (case,) = json.loads((tmp_path / "headline.json").read_text())["cases"]
@@ -86,7 +86,7 @@ def test_is_stuck_in_the_driver():
 def test_a_step_that_is_stopped_is_interrupted_first_and_keeps_its_failures(tmp_path, monkeypatch):
     marker = tmp_path / "marker"
     (tmp_path / "test_hangs.py").write_text(HANGING_TESTS.format(marker=str(marker)))
-    exact = gpu_report.stages([sys.executable], [], tmp_path, [])[0].steps["zero"]
+    exact = gpu_report.stages([sys.executable], [], tmp_path, [])[0].steps["fill"]
     options = [x for x in exact if x.startswith("--")]
     command = [*exact[:3], "-p", "tests.conftest", *options, str(tmp_path / "test_hangs.py")]
     # The limit comes once the second test has started, however slow the machine is.

@@ -70,3 +70,25 @@ def test_on_a_gpu_every_bit_survives(dtype):
         for result, wanted in zip(results, getattr(reference, name)(*inputs, **options)):
             assert result.device.platform == "gpu"
             assert_same(np.asarray(result), wanted)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_derivatives_through_a_pad_and_a_crop(dtype):
+    def tiles(x):
+        return gi.repack(x, "(m i) -> i m", i=3, pad=True, fill=-1, crop=(2, 2))
+
+    x = jax.numpy.arange(1, 5, dtype=dtype)
+    assert jax.jvp(tiles, (x,), (x,))[1].tolist() == [[1, 4], [2, 0]]
+    assert jax.vjp(tiles, x)[1](x.reshape(2, 2))[0].tolist() == [1, 3, 0, 2]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_bits_work_under_jit_and_vmap_but_have_no_gradient(dtype):
+    def transposed(x):
+        return gi.repack(x, "m k -> k m", bits=4)
+
+    host = noise((3, 8, 2), dtype)
+    wanted = reference.repack(host, pattern="e m k -> e k m", bits=4)
+    assert_same(np.asarray(jax.jit(jax.vmap(transposed))(host)), *wanted)
+    with pytest.raises(ValueError, match=r"bits=4 .* no gradient"):
+        jax.grad(lambda x: transposed(x).sum())(jax.numpy.asarray(host[0]))

@@ -9,22 +9,12 @@ import pytest
 import gpu_interleave as gi
 
 from .arrays import assert_same
+from .conftest import MODEL
 from .process import ROOT
 
 pytestmark = pytest.mark.backends("numpy", "cuda_on_host", "gpu", "torch")
 
 HEAD = 64
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-
-
-@pytest.fixture(scope="module")
-def weight():
-    from huggingface_hub import hf_hub_download
-    from safetensors import safe_open
-
-    path = hf_hub_download(MODEL, "model.safetensors")
-    with safe_open(path, "numpy") as file:
-        yield lambda layer, name: file.get_tensor(f"model.layers.{layer}.{name}_proj.weight").copy()
 
 
 @pytest.mark.model

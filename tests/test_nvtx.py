@@ -40,10 +40,11 @@ def test_one_range_for_each_call_with_its_bytes(recorded):
         gi.ascend.Interleave(*(gi.ascend.aligned_empty(8, "i4") for _ in range(4)), 8)
         gi.to_planar(np.zeros(6 << 20, "u1"))
         gi.rearrange(x, "a b -> b a")
+        gi.repack(x, "a b -> b a", a=8, bits=4, pad=True, out=np.zeros((24, 2), "i2"))
     """) == ranges(
         *("interleave 192", "deinterleave 96", "interleave 32", "weave 288", "unweave 96"),
         *("to_interleaved 96", "to_planar 96", "interleave_batch 240", "deinterleave_batch 192"),
-        *("Interleave 128", "to_planar 12582912", "rearrange 96"),
+        *("Interleave 128", "to_planar 12582912", "rearrange 96", "repack 144"),
     )
 
 

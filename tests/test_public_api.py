@@ -25,6 +25,10 @@ SIGNATURES |= {
     "to_planar": f"(x, /, ways=None, *, {_ROUNDS}, span=None, out=None)",
     "batch": "(function, /, *columns, out=None, **options)",
     "rearrange": "(x, /, pattern, *, out=None, **lengths)",
+    "repack": (
+        "(x, /, pattern, *, bits=None, bitorder='little', pad=False, fill=0, crop=None, out=None, "
+        "**lengths)"
+    ),
 }
 ASCEND = {
     "Interleave": "(dst0, dst1, src0, src1, count)",
@@ -36,11 +40,12 @@ ASCEND = {
 }
 
 
-def signatures(module, names):
-    def bare(function):
-        parameters = inspect.signature(function).parameters.values()
-        return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
+def bare(function):
+    parameters = inspect.signature(function).parameters.values()
+    return str(inspect.Signature([p.replace(annotation=p.empty) for p in parameters]))
 
+
+def signatures(module, names):
     return {name: bare(getattr(module, name)) for name in names}
 
 
@@ -55,4 +60,4 @@ def test_ascend():
 
 def test_a_batch_reads_each_functions_arguments_as_the_function_does():
     for function, make_entry in ENTRY_MAKERS.items():
-        assert signatures(make_entry.__self__, ["entry"])["entry"] == SIGNATURES[function.__name__]
+        assert bare(make_entry) == SIGNATURES[function.__name__]

@@ -34,6 +34,8 @@ CALLS = [
     ("to_interleaved", [12], {"block": (2, 1), "order": (1, 0), "span": 6}),
     ("rearrange", [12], {"pattern": "r (a b c) -> (c r) b a", "a": 2, "c": 3}),
     ("rearrange", [3] * 4, {"pattern": "(i j) r n -> (n i) (r j)", "i": 2, "listed": True}),
+    ("repack", [7], {"pattern": "r (k c) -> k r c", "c": 3, "pad": True}),
+    ("repack", [3] * 2, {"pattern": "n r c -> c (r n)", "c": 4, "pad": True, "listed": True}),
 ]
 each_call = pytest.mark.parametrize(("name", "lengths", "options"), CALLS)
 
@@ -151,6 +153,68 @@ def test_a_tensor_may_be_an_order_or_a_length_but_a_bool_is_neither():
     for order in (torch.tensor([True, False]), torch.tensor([1.0, 0.0])):
         with pytest.raises(TypeError, match=r"order\[0\]=.*pass an integer"):
             gi.to_planar(x, order=order)
+
+
+@pytest.mark.parametrize("route", ["formula", "planned", "compiled"])
+def test_cropped_cells_get_no_gradient_and_pads_no_tangent(route):
+    def tiles(x):
+        return gi.repack(x, "(m i) -> i m", i=3, pad=True, fill=-1, crop=(2, 2))
+
+    x = torch.ones(4, requires_grad=True)
+    with cpu_with("1", earned=route == "planned"):
+        function = (
+            torch.compile(tiles, fullgraph=True, backend="aot_eager")
+            if route == "compiled"
+            else tiles
+        )
+        result = function(x)
+        result.backward(torch.tensor([[1.0, 2], [3, 4]]))
+    assert result.view(torch.int32)[1, 1] == -1 and x.grad.tolist() == [1, 3, 0, 2]
+    _, tangent = torch.func.jvp(tiles, (x.detach(),), (torch.arange(1.0, 5),))
+    assert tangent.tolist() == [[1, 4], [2, 0]]
+
+
+def test_a_crop_may_drop_whole_arrays_of_a_list_and_has_second_derivatives():
+    def function(*xs):
+        return gi.repack(list(xs), "n r (k c) -> r k (n c)", c=2, pad=True, crop=(2, 2, 3))
+
+    inputs = tensors([3] * 3, requires_grad=True)
+    with cpu_with("1"):
+        assert torch.autograd.gradcheck(function, inputs)
+        assert torch.autograd.gradgradcheck(function, inputs)
+
+
+def test_bits_have_no_gradient():
+    def swap(x):
+        return gi.repack(x, "(a b) -> (b a)", bits=16, a=2)
+
+    x = torch.ones(4, requires_grad=True)
+    for work in (
+        lambda: swap(x),
+        lambda: torch.compile(swap, backend="eager")(x),
+        lambda: torch.func.grad(lambda y: swap(y).sum())(x),
+        lambda: torch.func.jvp(swap, (x.detach(),), (x.detach(),)),
+    ):
+        with pytest.raises(ValueError, match=r"bits=16 .* no gradient.*detach x"):
+            work()
+    with torch.no_grad():
+        assert swap(x).view(torch.int16).tolist() == [0, 0, 0x3F80, 0x3F80] * 2
+
+
+@pytest.mark.parametrize(
+    "route", ["eager", "compiled", pytest.param("vmap", marks=vmap_views_dtypes)]
+)
+def test_packed_fp4_is_transposed_value_by_value(route):
+    def transposed(x):
+        return gi.repack(x, "... m k -> ... k m", bits=4)
+
+    host = noise((3, 6, 4))
+    wrap = {"eager": lambda f: f, "compiled": torch.compile, "vmap": torch.vmap}[route]
+    result = wrap(transposed)(torch.from_numpy(host).view(torch.float4_e2m1fn_x2))
+    assert result.dtype == torch.float4_e2m1fn_x2
+    assert_same(
+        result.view(torch.uint8).numpy(), *reference.repack(host, pattern="e m k -> e k m", bits=4)
+    )
 
 
 def test_lazy_conjugate_and_negation():

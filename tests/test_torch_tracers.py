@@ -363,3 +363,59 @@ def test_a_pattern_compiles_once_for_any_length_and_refuses_as_it_does_eagerly()
     assert len(graphs) == 1
     with pytest.raises(ValueError, match="can't divide axis of length 7"):
         compiled(torch.zeros(3, 7))
+
+
+AWQ_TO_GPTQ = {"pattern": "(k i) (n a b) -> k (n b a i)", "bits": 4, "i": 8, "a": 2, "b": 4}
+PADDED = {"pattern": "(m i) k -> k (m i)", "i": 3, "pad": True, "fill": -1, "crop": (15, 2)}
+
+
+def repacked(x):
+    gi.repack(x, **AWQ_TO_GPTQ, out=x.view(2, 16))
+    return gi.repack(x.view(2, 16), **PADDED), gi.repack(
+        x, "m (k c) -> c m k", c=4, pad=True, fill=-1
+    )
+
+
+def check_repacked(traced):
+    host = noise((16, 2), "i4")
+    (gptq,) = reference.repack(host, **AWQ_TO_GPTQ)
+    cropped, padded = traced(host.copy())
+    assert_same(cropped, gptq.T[:15])
+    assert_same(padded[:2, :, 0], gptq.reshape(16, 2).T)
+    assert (padded[2:] == -1).all()
+
+
+@each_tracer
+def test_bits_pads_and_crops(tracer):
+    traced = TRACERS[tracer](repacked, torch.zeros(16, 2, dtype=torch.int32))
+    check_repacked(lambda host: [x.numpy() for x in traced(torch.from_numpy(host))])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_bits_pads_and_crops_in_onnx():
+    runtime, file = pytest.importorskip("onnxruntime"), io.BytesIO()
+    example = (torch.zeros(16, 2, dtype=torch.int32),)
+    torch.onnx.export(Module(lambda x: repacked(x + 0)).eval(), example, file, verbose=False)
+    session = runtime.InferenceSession(file.getvalue(), providers=["CPUExecutionProvider"])
+    check_repacked(lambda host: session.run(None, {session.get_inputs()[0].name: host}))
+
+
+@pytest.mark.parametrize("tracer", ["compile", "export"])
+def test_padding_and_cropping_serve_every_length_with_one_trace(tracer):
+    def there_and_back(x):
+        tiles = gi.repack(x, "(m i) k -> m (k i)", bits=4, i=8, pad=True)
+        return gi.repack(tiles, "m (k i) -> (m i) k", bits=4, i=8, crop=(x.shape[0], 6))
+
+    counter = CompileCounterWithBackend("aot_eager")
+    if tracer == "compile":
+        traced = torch.compile(there_and_back, fullgraph=True, dynamic=True, backend=counter)
+    else:
+        rows = {0: torch.export.Dim.DYNAMIC}
+        example = (torch.zeros(20, 3, dtype=torch.uint8),)
+        traced = torch.export.export(
+            Module(there_and_back), example, dynamic_shapes=(rows,)
+        ).module()
+    for count in (20, 22, 34, 44):
+        host = noise((count, 3))
+        assert_same(traced(torch.from_numpy(host)).numpy(), host)
+    assert counter.frame_count == (tracer == "compile")

@@ -34,6 +34,12 @@ def use(t: Tensor, x: NDArray[np.int16]) -> None:
     assert_type(gi.rearrange(x, "a b -> b a", out=x), NDArray[np.int16])
     assert_type(gi.rearrange([1, 2], "a -> a 1"), NDArray[Any])
     assert_type(gi.batch(gi.rearrange, [t], pattern="a b -> b a"), list[Tensor])
+    assert_type(gi.repack(t, "a b -> b a", bits=4, bitorder=("big", "little"), a=2), Tensor)
+    assert_type(gi.repack([x, x], "n a -> a n", pad=True, crop=x.shape), NDArray[np.int16])
+    assert_type(gi.repack(b"ab", "a -> a", bits=4), NDArray[Any])
+    assert_type(gi.batch(gi.repack, [t], pattern="a -> a", bits=4, bitorder="big"), list[Tensor])
+    gi.repack(None, "a -> a")  # refused
+    gi.repack(t, "a -> a", bitorder="msb")  # refused
     gi.rearrange(None, "a -> a")  # refused
     gi.interleave(t, None)  # refused
     gi.to_planar(None)  # refused

@@ -97,7 +97,7 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
         count = 1 + max([view.operand for view in move.views])
         cursors = [Cursor(operand, ()) for operand in (*range(count), WORK_AREA)]
         return [BlockGrid(BlockWork([move]), (), cursors, move.nbytes)]
-    if move.unit * move.ways * move.parts > limit:
+    if move.unit * move.units_at_index > limit:
         move = move.to_bytes()
     return grids_of(move, move.box_within(limit), lambda block, _: BlockWork([block.simplify()]))
 

@@ -18,7 +18,11 @@ def takes(move: Move) -> bool:
     if {view.operand for view in move.planes} != {view.operand for view in move.woven}:
         return False
     # Only a weave follows cycles. Any other line must fit the work area.
-    return len(move.line) < 2 or _line_bytes(move) <= long_lines.MOST_SLAB_BYTES
+    return _is_weave(move) or _line_bytes(move) <= long_lines.MOST_SLAB_BYTES
+
+
+def _is_weave(move: Move) -> bool:
+    return len(move.line) < 2 and not move.exchange
 
 
 def _strip_bytes(move: Move) -> int:
@@ -30,7 +34,7 @@ def _line_bytes(move: Move) -> int:
     strides = move.woven[0].strides
     pitch = min([abs(strides[axis]) for axis in move.line])
     across = [n for n, stride in zip(move.shape, strides) if abs(stride) < pitch]
-    elements = prod([move.shape[axis] for axis in move.line]) * move.ways * move.parts
+    elements = prod([move.shape[axis] for axis in move.line]) * move.units_at_index
     return elements * min(move.unit * prod(across), _strip_bytes(move))
 
 
@@ -39,7 +43,7 @@ def grids_in_place(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
     if move.unit > _strip_bytes(move):
         move = move.to_bytes()
     box = move.box_within(max(line_bytes, sizes.slab))
-    if line_bytes <= sizes.short_line or len(move.line) > 1:
+    if line_bytes <= sizes.short_line or not _is_weave(move):
         return grids_of(move, box, _through_work_area)
     operands = [view.operand for view in move.woven]
     homes = [operands.index(view.operand) for view in move.planes]

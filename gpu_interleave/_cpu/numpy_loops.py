@@ -6,6 +6,7 @@ Python between assignments holds the GIL, so it must be brief for threads to gai
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from operator import mul, setitem
 
@@ -14,6 +15,8 @@ from numpy import ndarray
 
 from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, opaque_dtype
 from .._layouts import dense_strides
+from .._plan import members
+from .._plan.exchanges import Exchange, Term
 from .._plan.moves import FEW_WAYS, Move, View
 from .._plan.staging import align_scratch
 from .._types import DType, HostArray, Shape
@@ -36,10 +39,27 @@ _SHORT_ROW_BYTES = 128
 _WIDE_UNIT_BYTES = 1024
 # With fewer units in a way than this, packing and casts cost more than they save.
 LEAST_UNITS_FOR_CASTS = 4096
+_WORD_BYTES, _IN_EVERY_BYTE = 8, 0x0101010101010101
 
 
-def _write_zeros(target: HostArray, _: object, source: HostArray) -> None:
-    target[...] = np.zeros((), target.dtype)
+def _write_fill(byte: int, target: HostArray, _: object, source: HostArray) -> None:
+    target[...] = np.full(target.itemsize, byte, np.uint8).view(target.dtype)[0]
+
+
+def _write_exchanged(
+    terms: Sequence[Sequence[Term]], target: HostArray, _: object, source: HostArray
+) -> None:
+    """Each has a row of words for each member, and the target a last one to work in."""
+    for words, own in zip(target, terms):
+        for number, (member, shift, mask) in enumerate(own):
+            term, shifted = target[-1] if number else words, source[member]
+            if shift:
+                shifted = (np.left_shift if shift > 0 else np.right_shift)(
+                    shifted, abs(shift), term
+                )
+            np.bitwise_and(shifted, mask * _IN_EVERY_BYTE, term)
+            if number:
+                np.bitwise_or(words, term, words)
 
 
 def _write_or(target: HostArray, _: object, source: HostArray) -> None:
@@ -65,7 +85,11 @@ class NumPyLoop:
         spare = View(len(grid.cursors) - 1, align_scratch(self.work_bytes), ())
         self._moves = []
         for move in map(straighten, moves):
-            if self._schedule is None and _has_short_rows(move):
+            if move.exchange:
+                self._moves.append(_by_exchange(move, move.exchange, spare))
+                rows = 2 * move.parts + 1
+                self.work_bytes = max(self.work_bytes, spare.offset + rows * _member_bytes(move))
+            elif self._schedule is None and _has_short_rows(move):
                 self._moves.append(_by_packing(move, spare))
                 self.work_bytes = max(self.work_bytes, spare.offset + 2 * move.nbytes)
             else:
@@ -142,7 +166,8 @@ def _by_ways(move: Move) -> list[_Assignment]:
 def _by_turns(move: Move) -> list[_Assignment]:
     """Ways that are neighbours on both sides, as those of one long turn are, move as one unit."""
     if not move.planes:
-        return [replace(_copy(move.shape, move.unit, x, x), write=_write_zeros) for x in move.woven]
+        write = partial(_write_fill, move.fill)
+        return [replace(_copy(move.shape, move.unit, x, x), write=write) for x in move.woven]
     adjacent = all(view.step == move.unit for view in move.woven)
     assignments, first = [], 0
     for way, plane in enumerate(move.planes):
@@ -155,6 +180,32 @@ def _by_turns(move: Move) -> list[_Assignment]:
             )
             first = way + 1
     return assignments
+
+
+def _member_bytes(move: Move) -> int:
+    return align_scratch(move.nbytes // move.parts)
+
+
+def _by_exchange(move: Move, exchange: Exchange, spare: View) -> list[_Assignment]:
+    """Gather each member into a row of spare work area, exchange whole words, and scatter them."""
+    pitch, count = _member_bytes(move), move.parts
+    strides = members.dense_in_order(move.shape, move.planes[0].strides, move.unit)
+    rows = [View(spare.operand, spare.offset + k * pitch, strides) for k in range(2 * count)]
+    gathering = members.copies(move, move.planes, rows[:count])
+    scattering = members.copies(move, rows[count:], move.woven)
+    source, target = (rows[k].with_strides((pitch, _WORD_BYTES)) for k in (0, count))
+    write = partial(_write_exchanged, [*map(exchange.terms, range(count))])
+    words = opaque_dtype(_WORD_BYTES)
+    return [
+        *(x for copy in gathering for x in _by_plain_way(copy.simplify().find_ways())),
+        _Assignment((count + 1, pitch // _WORD_BYTES), source, words, target, words, write),
+        *(x for copy in scattering for x in _by_plain_way(copy.simplify().find_ways())),
+    ]
+
+
+def _by_plain_way(move: Move) -> list[_Assignment]:
+    """With no work area."""
+    return _by_casts(move) if _is_narrow(move) and not _has_short_rows(move) else _by_turns(move)
 
 
 def _by_packing(move: Move, spare: View) -> list[_Assignment]:

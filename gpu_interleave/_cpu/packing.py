@@ -19,7 +19,7 @@ _CONFLICTING_BYTES, _GAP_BYTES = 256, 64
 def suits(move: Move) -> bool:
     """Whether it is one strided copy, whose two sides run different ways in short rows."""
     copy = move.fold().simplify()
-    if len(copy.planes) != 1 or copy.parts > 1 or not copy.is_transposing:
+    if len(copy.planes) != 1 or copy.parts > 1 or copy.exchange or not copy.is_transposing:
         return False
     if copy.unit >= CACHE_LINE:  # each load and store is of whole lines already
         return False

@@ -18,6 +18,7 @@ Program = list[list[Loop]]
 _PER_ASSIGNMENT = 1.5e-6
 _PER_INTEGER_UNIT, _PER_OTHER_UNIT = 0.5e-9, 4e-9  # so wide units gain next to nothing
 _PER_BYTE_STREAMED, _PER_BYTE_IN_PLACE = 0.03e-9, 0.05e-9
+_PER_BYTE_EXCHANGED = 0.5e-9
 # And what compiled ones cost, before `compiler.seconds_to_compile`:
 _LOADING_LLVM = 0.1
 _FITTING, _FITTING_PER_WAY = 150e-6, 50e-6
@@ -43,7 +44,8 @@ class LoopChoice:
         seconds = self._plan.nbytes * _PER_BYTE_STREAMED if self._streaming else 0
         for move in self._plan.moves:
             per_unit = _PER_INTEGER_UNIT if move.unit in (1, 2, 4, 8) else _PER_OTHER_UNIT
-            seconds += move.ways * move.parts * (_PER_ASSIGNMENT + prod(move.shape) * per_unit)
+            seconds += move.units_at_index * (_PER_ASSIGNMENT + prod(move.shape) * per_unit)
+            seconds += move.nbytes * _PER_BYTE_EXCHANGED if move.exchange else 0
             seconds += move.nbytes * _PER_BYTE_IN_PLACE if move.line else 0
         return seconds
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from .._integers import ceil_div
 from .cycles import CYCLES
 from .family import PlacedMove
-from .flat import ALIGNED, WORDS, ZEROS
+from .flat import ALIGNED, FILL, WORDS
 from .kernels import Job
 from .tile import TILE, most_views
 
 # The first that fits is taken. The last fits any move that is not in place.
-FAMILIES = (ZEROS, ALIGNED, CYCLES, TILE, WORDS)
+FAMILIES = (FILL, ALIGNED, CYCLES, TILE, WORDS)
 
 # Kernels count in 31 bits. A larger move becomes several jobs in one table.
 COUNTER_LIMIT = 1 << 30
@@ -34,7 +34,7 @@ def jobs(placed: PlacedMove) -> Iterator[Job]:
 def _jobs_within_counters(placed: PlacedMove) -> Iterator[Job]:
     move = placed.move
     for family in FAMILIES:
-        if (family.in_place or not move.line) and (fit := family.fit(placed)):
+        if family.is_offered(move) and (fit := family.fit(placed)):
             pieces = ceil_div(fit.highest_count(move), COUNTER_LIMIT)
             if pieces == 1:
                 yield from fit.jobs(placed, family.files)

@@ -53,6 +53,10 @@ class Family(NamedTuple):
     files: tuple[str, ...]  # in kernels_cuda/, in the order that they are joined
     fit: Callable[[PlacedMove], Fit | None]
     in_place: bool = False  # whether it is offered moves with a `line`
+    exchanges: bool = False  # and those with an exchange
+
+    def is_offered(self, move: Move) -> bool:
+        return (self.in_place or not move.line) and (self.exchanges or not move.exchange)
 
 
 def vectors_touched(run_bytes: int, alignment: int) -> int:

@@ -5,9 +5,10 @@ from math import gcd, prod
 from typing import NamedTuple
 
 from .._integers import ceil_div, round_up
+from .._plan.exchanges import BYTE_DIGITS, Exchange
 from .._plan.moves import Move
 from .._types import Shape
-from . import structs
+from . import digits, structs
 from .family import VECTOR_BYTES, Family, PlacedMove, vectors_touched
 from .kernels import Job, Kernel
 from .structs import divisor
@@ -27,19 +28,20 @@ class Flat(NamedTuple):
     outer: Shape  # the axes that the kernel takes apart
     inner_items: int  # at one index of those, in one part
     items_in_way: int = 1  # of which so many are of one way
-    zeroed_bytes: int = 0  # of a unit
+    filled_bytes: int = 0  # of a unit
 
     def count_items(self, move: Move) -> int:
-        return prod(self.outer) * move.parts * self.inner_items
+        return prod(self.outer) * _parts(move) * self.inner_items
 
     def highest_count(self, move: Move) -> int:
-        return max(self.count_items(move), self.zeroed_bytes)
+        return max(self.count_items(move), self.filled_bytes)
 
     def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
         move, threads, rank = placed.move, placed.tuning.threads, max(1, len(self.outer))
         # Slots that no thread reads repeat a view, so that every job has the same form.
-        unused = (move.woven[0],) * (self.plane_slots - len(move.planes))
-        views = move.woven[0], move.woven[-1], *move.planes, *unused
+        planes = move.views if move.exchange else move.planes
+        unused = (move.woven[0],) * (self.plane_slots - len(planes))
+        views = move.woven[0], move.woven[-1], *planes, *unused
         items_in_line = move.parts * self.inner_items if move.line else 1
         items_in_block = threads * self.items_per_thread // items_in_line * items_in_line
         struct, strides = structs.flat_job(rank, self.plane_slots), structs.strides(rank)
@@ -48,8 +50,9 @@ class Flat(NamedTuple):
             strides=tuple(
                 [strides(step=x.step, stride=x.strides[: len(self.outer)]) for x in views]
             ),
-            part_bits=move.parts - 1,
-            zeroed_bytes=self.zeroed_bytes,
+            part_bits=_parts(move) - 1,
+            fill=move.fill * 0x01010101,
+            filled_bytes=self.filled_bytes,
             items_in_block=items_in_block,
             inner_items=divisor(self.inner_items),
             items_in_way=divisor(self.items_in_way),
@@ -62,19 +65,24 @@ class Flat(NamedTuple):
         yield Job(kernel, views, ceil_div(job.items, items_in_block), bytes(job))
 
 
-def _fit_zeros(placed: PlacedMove) -> Flat | None:
+def _parts(move: Move) -> int:
+    """That are items of their own."""
+    return 1 if move.exchange else move.parts
+
+
+def _fit_fill(placed: PlacedMove) -> Flat | None:
     move = placed.move
     if move.planes:
         return None
     return Flat(
-        label="zero_masked",
-        function="write_zeros",
+        label="fill",
+        function="write_fill",
         parameters=(),
         items_per_thread=placed.tuning.thread_bytes // VECTOR_BYTES,
         plane_slots=0,
         outer=move.shape,
         inner_items=vectors_touched(move.unit, placed.alignment(move.woven)),
-        zeroed_bytes=move.unit,
+        filled_bytes=move.unit,
     )
 
 
@@ -139,6 +147,8 @@ def _fit_aligned(placed: PlacedMove) -> Flat | None:
 
 def _fit_words(placed: PlacedMove) -> Flat:
     move, word = placed.move, placed.word_bytes
+    if move.exchange:
+        return _exchange_words(placed, move.exchange)
     return Flat(
         label=f"{placed.verb}_words{word}",
         function="move_words",
@@ -151,6 +161,27 @@ def _fit_words(placed: PlacedMove) -> Flat:
     )
 
 
-ZEROS = Family(("edges.cuh", "zeros.cu"), _fit_zeros)
+def _exchange_words(placed: PlacedMove, exchange: Exchange) -> Flat:
+    move, word, members = placed.move, placed.word_bytes, exchange.members
+    # Between a byte's digits and the members' lie those that number a word's bytes, which stay.
+    in_word = [f"byte {k}" for k in range(max(4, word).bit_length() - 1)]
+    loaded, wanted = (
+        [*order[:BYTE_DIGITS], *in_word, *order[BYTE_DIGITS:]]
+        for order in (sorted(exchange.sources), exchange.sources)
+    )
+    inverted = [digit for digit in exchange.sources if exchange.inverted >> digit & 1]
+    steps = digits.steps(loaded, wanted, inverted)
+    return Flat(
+        label=f"exchange{members}_words{word}_steps{bytes(steps).hex()}",
+        function="exchange_words",
+        parameters=(word, members, *steps),
+        items_per_thread=max(1, min(8, 64 // word) // members),
+        plane_slots=2 * members,
+        outer=move.shape,
+        inner_items=move.unit // word,
+    )
+
+
+FILL = Family(("edges.cuh", "fill.cu"), _fit_fill)
 ALIGNED = Family(("permute.cuh", "aligned.cu"), _fit_aligned, in_place=True)
-WORDS = Family(("words.cu",), _fit_words)
+WORDS = Family(("digits.cuh", "words.cu"), _fit_words, exchanges=True)

@@ -1,7 +1,8 @@
 """JAX arrays and tracers: the formulas under `jit`, which fuses them."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +29,24 @@ class _Primitives(Primitives):
 
     def take(self, x: jax.Array, indices: Sequence[int], axis: int, shape: Shape) -> jax.Array:
         return jnp.take(x, np.asarray(indices), axis, mode="clip").reshape(shape)
+
+    def zeros(self, like: jax.Array, shape: Shape) -> jax.Array:
+        return jnp.zeros(shape, like.dtype)
+
+    def full(self, like: jax.Array, shape: Shape, byte: int) -> jax.Array:
+        return jnp.full(shape, byte, jnp.uint8)
+
+    # JAX's own view of complex numbers does arithmetic, which changes NaNs.
+
+    def to_bytes(self, x: jax.Array) -> jax.Array:
+        parts = jnp.stack([x.real, x.imag], -1) if jnp.iscomplexobj(x) else x[..., None]
+        return parts.view(jnp.uint8)
+
+    def from_bytes(self, new: jax.Array, dtype: Any) -> jax.Array:
+        if not jnp.issubdtype(dtype, jnp.complexfloating):
+            return new.view(dtype)[..., 0]
+        parts = new.view(jnp.finfo(dtype).dtype)
+        return jax.lax.complex(parts[..., 0], parts[..., 1])
 
     def pad(self, region: jax.Array, tile: jax.Array) -> jax.Array:
         # A mask, because XLA's CPU code for padding turns a signalling bfloat16 NaN quiet,
@@ -78,23 +97,32 @@ def _fit_sharding(sharding: NamedSharding, new_axes: dict[int, int], shape: Shap
 # JAX keeps the compiled code of each for as long as we keep the function.
 @functools.lru_cache(128)
 def _jitted(op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool) -> jax.stages.Wrapped:
-    def values(*arrays: jax.Array) -> tuple[jax.Array, ...]:
-        return tuple(by_formula.compute(_Primitives(jnp), op, arrays))
+    def values(op: Op, arrays: Iterable[jax.Array]) -> tuple[jax.Array, ...]:
+        return tuple(by_formula.compute(_Primitives(jnp), op, [*arrays]))
 
     @jax.custom_jvp  # type: ignore[untyped-decorator]
     def bits(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         dtype = arrays[0].dtype
-        return tuple(x.view(dtype) for x in values(*(x.view(f"u{dtype.itemsize}") for x in arrays)))
+        if not _is_narrow_float(dtype):
+            return values(op, arrays)
+        return tuple(
+            x.view(dtype) for x in values(op, (x.view(f"u{dtype.itemsize}") for x in arrays))
+        )
 
-    bits.defjvp(lambda arrays, tangents: (bits(*arrays), values(*tangents)))
+    bits.defjvp(lambda arrays, tangents: (bits(*arrays), values(op.on_tangents(), tangents)))
 
     def reorder(*arrays: jax.Array) -> jax.Array:
-        # XLA may widen narrow floats just to move them, which loses the payloads of NaNs.
+        # JAX would take the derivative of anything done to bits to be 0.
         dtype = arrays[0].dtype
-        narrow = jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits in (8, 16)
-        return (bits if narrow else values)(*arrays)
+        is_opaque = jnp.issubdtype(dtype, jnp.inexact) and not op.is_linear
+        return bits(*arrays) if is_opaque or _is_narrow_float(dtype) else values(op, arrays)
 
     if typed:
         # Explicit sharding refuses to reshape a sharded axis, so let the compiler place this.
         return jax.jit(jax.sharding.auto_axes(reorder, out_sharding=shardings))
     return jax.jit(reorder, out_shardings=shardings)
+
+
+def _is_narrow_float(dtype: Any) -> bool:
+    """XLA may widen those just to move them, which loses the payloads of NaNs."""
+    return bool(jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits in (8, 16))

@@ -61,6 +61,12 @@ class _Primitives(Primitives):
         self.assign(new, region)
         return new
 
+    def to_bytes(self, x: Any) -> Any:
+        return x[..., None].view(np.uint8)
+
+    def from_bytes(self, new: Any, dtype: Any) -> Any:
+        return self.from_bits(new.view(opaque_dtype(dtype.itemsize))[..., 0], dtype)
+
     def as_bits(self, x: Any) -> Any:
         # A record is copied field by field, without its padding; a subclass may index otherwise.
         if type(x) is np.ndarray and x.dtype.names is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from operator import attrgetter
+from typing import Any
 
 import array_api_compat
 import numpy as np
@@ -10,10 +11,41 @@ from .._plan.ops import Entry
 from .._plan.overlap import Overlap
 from .._plan.primitives import Primitives
 from .._run import by_address, by_formula, checks
-from .._types import Array, Results
+from .._types import Array, HostArray, Results
 from . import numpy
 
 NAME = "array API"
+
+# What DLPack may raise for other memory.
+_NOT_ON_HOST = AttributeError, BufferError, RuntimeError, TypeError, ValueError
+
+
+class _Primitives(Primitives):
+    """The standard has no view as another dtype, so all but integers borrow NumPy's."""
+
+    def to_bytes(self, x: Any) -> Array:
+        if self.namespace.isdtype(x.dtype, "integral"):
+            return super().to_bytes(x)
+        return self._from_numpy(_on_host(x)[..., None].view(np.uint8), x)
+
+    def from_bytes(self, new: Any, dtype: Any) -> Array:
+        if self.namespace.isdtype(dtype, "integral"):
+            return super().from_bytes(new, dtype)
+        own = _on_host(self.namespace.empty(1, dtype=dtype, device=new.device)).dtype
+        return self._from_numpy(_on_host(new).view(own)[..., 0], new)
+
+    def _from_numpy(self, x: HostArray, like: Any) -> Array:
+        return self.namespace.asarray(x.copy(), device=like.device)  # type: ignore[no-any-return]
+
+
+def _on_host(x: Any) -> HostArray:
+    try:
+        return np.from_dlpack(x)
+    except _NOT_ON_HOST:
+        raise TypeError(
+            f"x is on device {x.device}, where its library shows the bits of integers alone; "
+            "pass integers, or leave bits and fill off"
+        ) from None
 
 
 def run(entries: Sequence[Entry]) -> Results:
@@ -22,7 +54,7 @@ def run(entries: Sequence[Entry]) -> Results:
     namespace = array_api_compat.array_namespace(*arrays)
     checks.check_entries(entries, attrgetter("device"))
     checks.check_writable(entries, _is_writable)
-    return by_formula.run(Primitives(namespace), entries, _overlaps)
+    return by_formula.run(_Primitives(namespace), entries, _overlaps)
 
 
 def _overlaps(entries: Sequence[Entry]) -> list[Overlap]:
@@ -31,7 +63,7 @@ def _overlaps(entries: Sequence[Entry]) -> list[Overlap]:
             Entry(op, [*map(np.from_dlpack, inputs)], [*map(np.from_dlpack, out)], number)
             for op, inputs, out, number in entries
         ]
-    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError):  # not host memory
+    except _NOT_ON_HOST:
         return by_formula.overlaps_by_identity(entries)
     return by_address.overlaps_of(numpy.MEMORY, views)
 

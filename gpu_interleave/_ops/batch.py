@@ -8,7 +8,7 @@ from .._dispatch import call_batch
 from .._plan.ops import Entry, Op
 from .._types import A, Numbers
 from .pair import Deinterleave, Interleave, deinterleave, interleave
-from .rearrange import Rearrange, rearrange
+from .rearrange import rearrange, rearrange_entry, repack, repack_entry
 from .regroup import ToInterleaved, ToPlanar, to_interleaved, to_planar
 from .ways import Unweave, Weave, unweave, weave
 
@@ -24,7 +24,8 @@ ENTRY_MAKERS: dict[Callable[..., Any], Callable[..., Entry]] = {
     unweave: Unweave.entry,
     to_interleaved: ToInterleaved.entry,
     to_planar: ToPlanar.entry,
-    rearrange: Rearrange.entry,
+    rearrange: rearrange_entry,
+    repack: repack_entry,
 }
 
 
@@ -55,7 +56,7 @@ def batch(
     *,
     pattern: str,
     out: Iterable[Any] | None = None,
-    **lengths: int,
+    **options: Any,
 ) -> list[R]: ...
 def batch(
     function: Callable[..., Any],

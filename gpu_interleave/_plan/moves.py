@@ -3,6 +3,9 @@
 
 A *way* picks one of the planes. A *part* picks one of the woven views: the two halves of the
 Atlas instruction, and otherwise the only one. With one of each, a move is a strided copy.
+
+With an exchange, the planes are its source bytes and the woven views its target bytes. Ways and
+parts then count elements within a byte, and so neither has a step.
 """
 
 from collections import Counter
@@ -14,6 +17,7 @@ from typing import NamedTuple
 from .._layouts import replace_axis
 from .._types import Shape
 from . import boxes
+from .exchanges import Exchange
 
 # With more ways than this, a move is better off as one strided copy, if it can be.
 FEW_WAYS = 8
@@ -39,11 +43,13 @@ class Move(NamedTuple):
     weaving: bool  # from the planes to the woven views, or back
     shape: Shape
     unit: int  # the bytes at one index, adjacent on both sides
-    planes: tuple[View, ...]  # none at all means: write zeros
+    planes: tuple[View, ...]  # none at all means: write `fill` to every byte
     woven: tuple[View, ...]
     # The axes whose units, with those of all ways and parts, change places among themselves.
     # An operation always names them. In a plan, only a move that works in place keeps them.
     line: Shape = ()
+    fill: int = 0
+    exchange: Exchange | None = None  # on each byte of the unit; such a move is always weaving
 
     @classmethod
     def copy(cls, shape: Shape, unit: int, source: View, target: View) -> "Move":
@@ -58,9 +64,13 @@ class Move(NamedTuple):
         return len(self.woven)
 
     @property
+    def units_at_index(self) -> int:
+        return self.parts if self.exchange else self.ways * self.parts
+
+    @property
     def nbytes(self) -> int:
         """The bytes written."""
-        return prod(self.shape) * self.unit * self.ways * len(self.woven)
+        return prod(self.shape) * self.unit * self.units_at_index
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -89,6 +99,8 @@ class Move(NamedTuple):
 
         None, unless the last axis runs through adjacent bytes on both sides.
         """
+        if self.exchange:
+            return None
         unit, ways, firsts = self.unit, self.ways, []
         expected: dict[View, int] = {}  # where the next way of a shared plane would start
         for way, plane in enumerate(self.planes):
@@ -107,7 +119,7 @@ class Move(NamedTuple):
 
     def map_views(self, change: Callable[[View], View], shape: Shape, unit: int) -> "Move":
         planes, woven = tuple(map(change, self.planes)), tuple(map(change, self.woven))
-        return Move(self.weaving, shape, unit, planes, woven, self.line)
+        return Move(self.weaving, shape, unit, planes, woven, self.line, self.fill, self.exchange)
 
     def crop(self, window: Sequence[slice]) -> "Move":
         """The share of this move inside `window`: one bounded slice for each axis."""
@@ -123,7 +135,7 @@ class Move(NamedTuple):
         if self.nbytes <= limit:
             yield self
             return
-        per_view = max(1, limit // (self.ways * self.parts))
+        per_view = max(1, limit // self.units_at_index)
         whole = self if self.unit <= per_view else self.to_bytes()
         for window in boxes.cover(
             whole.shape, boxes.trailing_box(whole.shape, per_view // whole.unit)
@@ -132,7 +144,10 @@ class Move(NamedTuple):
             yield piece if whole is self else piece.simplify()
 
     def split_ways(self, most: int) -> Iterator["Move"]:
-        """Moves of at most so many ways each."""
+        """Moves of at most so many ways each. An exchange stays whole."""
+        if self.ways <= most or self.exchange:
+            yield self
+            return
         for first in range(0, self.ways, most):
             woven = tuple([view.advance(first) for view in self.woven])
             yield Move(
@@ -177,7 +192,7 @@ class Move(NamedTuple):
 
     def find_ways(self) -> "Move":
         """A simplified copy as a weave, if a short axis is innermost on just one side."""
-        if len(self.planes) != 1 or self.parts > 1 or len(self.shape) < 2:
+        if len(self.planes) != 1 or self.parts > 1 or self.exchange or len(self.shape) < 2:
             return self
         (source,), (target,) = self.sources, self.targets
         if self.unit not in source.strides or self.unit not in target.strides:
@@ -221,7 +236,16 @@ class Move(NamedTuple):
             View(x.operand, x.offset, next(view_strides), x.step if ways > 1 else 0)
             for x in self.woven
         ]
-        return Move(self.weaving, tuple(shape), unit, tuple(planes), tuple(woven))
+        return Move(
+            self.weaving,
+            tuple(shape),
+            unit,
+            tuple(planes),
+            tuple(woven),
+            (),
+            self.fill,
+            self.exchange,
+        )
 
     def box_within(self, limit: int) -> Shape:
         """The box that writes at most `limit` bytes; or else one index, or one whole line."""

@@ -20,8 +20,7 @@ class Op(ABC):
     """A public function with every argument but its arrays."""
 
     name: ClassVar[str]
-    # For messages. The first two have {} for the index, if there are several.
-    input_name: ClassVar[str] = "x"
+    # For messages, with `input_name`. Those of arrays have {} for the index, if there are several.
     output_name: ClassVar[str] = "out"
     entry_name: ClassVar[str] = "entry"
 
@@ -36,6 +35,24 @@ class Op(ABC):
     def tuple_length(self) -> int | None:
         """Of the function's result; or None, if that is one array."""
         return None
+
+    @property
+    def input_name(self) -> str:
+        return "x"
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether the result of a sum is the sum of the results."""
+        return True
+
+    @property
+    def formula_passes(self) -> int:
+        """Roughly, how many times as long as a copy's its formula takes."""
+        return 1
+
+    def on_tangents(self) -> "Op":
+        """The linear operation that is its derivative; or a ValueError, if it has none."""
+        return self
 
     def cached_bytes(self) -> int:
         """A generous guess at the memory that its fields hold."""

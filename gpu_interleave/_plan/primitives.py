@@ -1,8 +1,10 @@
 """The few operations of an array library that formulas are written with."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
+from .._layouts import replace_axis
 from .._types import Array, Shape
 
 
@@ -14,6 +16,17 @@ def along(x: Array, axis: int, index: int | slice) -> Array:
 
 def corner(x: Array, rows: int, columns: int) -> Array:
     return along(along(x, x.ndim - 2, slice(0, rows)), x.ndim - 1, slice(0, columns))
+
+
+def itemsize(x: Any) -> int:
+    if hasattr(x.dtype, "itemsize"):
+        return x.dtype.itemsize  # type: ignore[no-any-return]
+    # The array API standard tells the size of numbers only.
+    xp = x.__array_namespace__()
+    for info in (xp.iinfo, xp.finfo):
+        with contextlib.suppress(TypeError, ValueError):
+            return int(info(x.dtype).bits) // (4 if xp.isdtype(x.dtype, "complex floating") else 8)
+    return 1
 
 
 class Primitives:
@@ -60,6 +73,40 @@ class Primitives:
             below = self.namespace.zeros_like(tile[..., rows:, :])
             region = self.concat([region, below], tile.ndim - 2, shape)
         return region
+
+    def extend(self, x: Array, axis: int, length: int, fill: int) -> Array:
+        """To `length` along `axis`, with items in which each byte is `fill`."""
+        shape = tuple(x.shape)
+        added = replace_axis(shape, axis, length - shape[axis])
+        if fill:
+            pad = self.from_bytes(self.full(x, (*added, itemsize(x)), fill), x.dtype)
+        else:
+            pad = self.zeros(x, added)
+        return self.concat([x, pad], axis, replace_axis(shape, axis, length))
+
+    def zeros(self, like: Any, shape: Shape) -> Array:
+        return self.namespace.zeros(shape, dtype=like.dtype, device=like.device)  # type: ignore[no-any-return]
+
+    def full(self, like: Any, shape: Shape, byte: int) -> Array:
+        """Of uint8, on the device of `like`."""
+        return self.namespace.full(shape, byte, dtype=self.namespace.uint8, device=like.device)  # type: ignore[no-any-return]
+
+    def cast(self, x: Array, dtype: Any) -> Any:
+        """Between integers, keeping the low bits."""
+        return self.namespace.astype(x, dtype)
+
+    def to_bytes(self, x: Any) -> Array:
+        """As uint8, with a new last axis for each item's bytes. The standard can only shift."""
+        size = itemsize(x)
+        parts = [self.cast(x >> 8 * k if k else x, self.namespace.uint8) for k in range(size)]
+        return self.stack(parts, x.ndim, (*x.shape, size))
+
+    def from_bytes(self, new: Array, dtype: Any) -> Array:
+        """Undo `to_bytes`, on a new C-contiguous array."""
+        items = self.cast(along(new, new.ndim - 1, 0), dtype)
+        for k in range(1, new.shape[-1]):
+            items = items | self.cast(along(new, new.ndim - 1, k), dtype) << 8 * k
+        return self.finish(items, tuple(new.shape[:-1]))
 
     def as_bits(self, x: Array) -> Array:
         """A view of `x` that the library copies bit for bit. For most dtypes that is `x`."""

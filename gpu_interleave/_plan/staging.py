@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from .._arguments import MAX_WAYS
 from .._integers import round_up
-from .._layouts import dense_strides
-from . import boxes
+from . import boxes, members
 from .moves import Move, View
 from .overlap import SameCells
 
@@ -35,12 +34,14 @@ def one_pass(move: Move, homes: dict[int, int]) -> Move:
     planes = tuple(map(with_line, batch.planes, move.planes))
     woven = tuple(map(with_line, batch.woven, move.woven))
     line = tuple(range(len(batch.shape), len(shape)))
-    return _transposition_as_weave(Move(move.weaving, shape, batch.unit, planes, woven, line))
+    return _transposition_as_weave(
+        batch._replace(shape=shape, planes=planes, woven=woven, line=line)
+    )
 
 
 def _transposition_as_weave(move: Move) -> Move:
     """Where a copy swaps two neighbouring axes of its line, the shorter one is a set of ways."""
-    if len(move.views) > 2 or len(move.line) != 2:
+    if len(move.views) != 2 or len(move.line) != 2 or move.exchange:
         return move
     (source,), (target,) = move.sources, move.targets
     ways, rounds = sorted(move.line, key=lambda axis: move.shape[axis])
@@ -62,11 +63,13 @@ def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
     `scratch` is the number of that operand.
     """
     # Scratch holds the woven side in that side's own memory order, so the copy runs straight.
+    if move.exchange:
+        packed = members.pack_like(move, move.woven, scratch, offset)
+        return [[move._replace(woven=packed)], members.copies(move, packed, move.woven)]
     lengths = (*move.shape, move.ways)
-    woven_strides = (*move.woven[0].strides, move.woven[0].step)
-    order = sorted(range(len(lengths)), key=lambda axis: -abs(woven_strides[axis]))
-    packed = dense_strides(tuple(lengths[axis] for axis in order), move.unit)
-    strides = tuple(packed[order.index(axis)] for axis in range(len(lengths)))
+    strides = members.dense_in_order(
+        lengths, (*move.woven[0].strides, move.woven[0].step), move.unit
+    )
 
     in_scratch, copies = [], []
     for part, view in enumerate(move.woven):

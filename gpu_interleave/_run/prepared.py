@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import Any, Generic
 
 from .. import _cache
@@ -55,7 +56,9 @@ class PreparedCall:
         self.new_shapes = checks.check_operands(op, input_count, shapes, dtypes, devices)
         self.primitives = memory.primitives(operands[0])
 
-        count, nbytes = input_count + len(self.new_shapes), layouts[0].nbytes * input_count
+        count = input_count + len(self.new_shapes)
+        written = sum(map(prod, self.new_shapes)) * layouts[0].itemsize
+        nbytes = max(layouts[0].nbytes * input_count, written) * op.formula_passes
         self.formula_seconds = count * _FORMULA_PER_OPERAND + nbytes * _FORMULA_PER_BYTE
         self.planning_seconds = _PLANNING + count * _PLANNING_PER_OPERAND
         self._budget, self._footprint = Budget(), None

@@ -3,11 +3,11 @@
 import contextlib
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any
 
 from .. import _nvtx
 from .._dynamo import is_dynamo_active
 from .._plan.ops import Entry
+from .._plan.primitives import itemsize
 from .._types import Results
 
 
@@ -29,15 +29,4 @@ def _bytes_moved(entry: Entry) -> int:
     op, shapes = entry.op, [tuple(x.shape) for x in entry.inputs]
     new_elements = sum(map(prod, op.shapes(shapes)))
     read = sum(prod((*shape[:-2], *op.valid) if op.valid else shape) for shape in shapes)
-    return (read + (read if entry.out else new_elements)) * _itemsize(entry.inputs[0])
-
-
-def _itemsize(x: Any) -> int:
-    if hasattr(x.dtype, "itemsize"):
-        return int(x.dtype.itemsize)
-    # The array API standard tells the size of numbers only.
-    xp = x.__array_namespace__()
-    for info in (xp.iinfo, xp.finfo):
-        with contextlib.suppress(TypeError, ValueError):
-            return int(info(x.dtype).bits) // (4 if xp.isdtype(x.dtype, "complex floating") else 8)
-    return 1
+    return (read + (read if entry.out and op.valid else new_elements)) * itemsize(entry.inputs[0])

@@ -7,6 +7,9 @@ unweaving two ways, were a vector four lanes wide:
     stores   two runs, which take lanes  0 2 4 6   and   1 3 5 7
 
 A run is adjacent bytes in memory, and a lane is the widest integer that no shuffle has to split.
+
+With an exchange, the loaded lanes are first shuffled into a run for each of its source members.
+The stores then take their lanes from the runs of its target members.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,6 +21,7 @@ from numpy.typing import NDArray
 
 from ... import _cache
 from ..._plan import boxes
+from ..._plan.exchanges import Exchange
 from ..._plan.moves import Move, View
 from ..._types import Shape
 from ..grids import CACHE_LINE
@@ -37,9 +41,12 @@ LEAST_CELLS_TO_ALIGN = 12
 class Cell(NamedTuple):
     """All is counted in lanes. The loaded lanes are numbered as if their runs lay end to end."""
 
-    loads: Shape  # the length of each run; with none, zeros are stored
+    loads: Shape  # the length of each run; with none, `fill` is stored
     stores: tuple[Shape, ...]  # for each run, the loaded lanes that it takes
     continues: tuple[bool, ...]  # for each run, whether the next cell's starts where it ends
+    fill: int = 0
+    exchange: Exchange | None = None
+    members: tuple[Shape, ...] = ()  # for each source member, the loaded lanes that it takes
 
     @property
     def stored_lanes(self) -> int:
@@ -106,11 +113,11 @@ def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> Fitte
     """The loop whose cell is this box of the move, unless that is too much for one."""
     # The parts of a short row are neighbours, so they share a cell.
     parts_are_near = all(abs(view.step) <= move.unit * prod(box) for view in move.planes)
-    if parts_are_near and move.ways * move.parts <= MOST_RUNS:
+    if parts_are_near and move.units_at_index <= MOST_RUNS:
         parts_of_cells = [range(move.parts)]
     else:
         parts_of_cells = [range(part, part + 1) for part in range(move.parts)]
-    if prod(box) * move.unit * move.ways * len(parts_of_cells[0]) > _MOST_CELL_BYTES:
+    if prod(box) * move.unit * move.units_at_index // len(parts_of_cells) > _MOST_CELL_BYTES:
         return None
 
     looped = [axis for axis, size in enumerate(box) if size < move.shape[axis]] or [0]
@@ -125,9 +132,10 @@ def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> Fitte
             tuple([View(x.operand, x.offset - origins[x.operand], x.strides) for x in side])
             for side in (sources, targets)
         )
-        if not (found := _gather(next(sides), next(sides), box, move.unit, lane_bytes, inner)):
+        found = _gather(next(sides), next(sides), box, move.unit, lane_bytes, inner, move.exchange)
+        if not found:
             return None
-        cells.append(found.cell)
+        cells.append(found.cell._replace(fill=move.fill))
         for (operand, offset, strides, _), _ in found.loads + found.stores:
             runs.append(
                 View(operand, origins[operand] + offset, tuple([strides[k] for k in looped]))
@@ -140,6 +148,8 @@ def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> Fitte
 
 def _views_in_cell(move: Move, parts: range) -> tuple[list[View], list[View]]:
     """The source and the target of each part and way."""
+    if move.exchange:
+        return [*move.planes], [*move.woven]
     woven = [move.woven[part].advance(way) for part in parts for way in range(move.ways)]
     planes = [plane.advance(part) for part in parts for plane in move.planes]
     return (planes, woven) if move.weaving else (woven, planes)
@@ -153,6 +163,7 @@ def _gather(
     unit: int,
     lane_bytes: int,
     inner_axis: int,
+    exchange: Exchange | None,
 ) -> _Gathering | None:
     """Which loaded lane each stored one is."""
     loads, loaded_lanes = _find_runs(sources, box, unit, lane_bytes, _MOST_GAP_BYTES)
@@ -163,8 +174,11 @@ def _gather(
         or sum(load_lengths) * lane_bytes > _MOST_CELL_BYTES
     ):
         return None
-    taken = np.zeros(len(stored_lanes), np.int64)
-    if sources:
+    taken, members = np.zeros(len(stored_lanes), np.int64), []
+    if exchange:
+        members = [tuple(lanes.tolist()) for lanes in np.split(loaded_lanes, len(sources))]
+        taken[stored_lanes] = np.arange(len(stored_lanes))
+    elif sources:
         taken[stored_lanes] = loaded_lanes
     store_ends = np.cumsum([run.lanes for run in stores[:-1]], dtype=np.int64)
     continues = [
@@ -172,7 +186,8 @@ def _gather(
         for run in loads + stores
     ]
     taken_by_run = tuple([tuple(lanes.tolist()) for lanes in np.split(taken, store_ends)])
-    return _Gathering(Cell(load_lengths, taken_by_run, tuple(continues)), loads, stores)
+    cell = Cell(load_lengths, taken_by_run, tuple(continues), 0, exchange, tuple(members))
+    return _Gathering(cell, loads, stores)
 
 
 def _find_runs(

@@ -12,11 +12,12 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ..grids import CACHE_LINE, Step
-from . import cells
+from . import cells, permute_ir
 from .builder import I32, I64, Builder, RecordReader, Value, i64
 from .cells import Cell, LoopAxis, LoopForm
+from .permute_ir import Lanes
 from .records import JobHeader, RunHeader
-from .shuffles import Network, vectors_of_run
+from .shuffles import vectors_of_run
 
 # How far ahead a streaming loop prefetches a lone source. Measured: 1.1 times as fast. With several
 # sources, that far is slower than not prefetching.
@@ -60,7 +61,7 @@ class _LoopWriter:
         self.form, self.processor = form, processor
         runs = [lanes for cell in form.cells for lanes in (*cell.loads, *map(len, cell.stores))]
         vector_bytes = processor.vector_bytes(form.lane_bytes, max(runs) * form.lane_bytes)
-        self.vector_lanes = vector_bytes // form.lane_bytes
+        self.lanes = Lanes(form.lane_bytes, vector_bytes // form.lane_bytes)
         job, self.cursors, step = b.function.args
         self.job, self.step = RecordReader(b, job), RecordReader(b, step).record(Step)
         self.next_prefetch = b.stack_words(1)
@@ -120,7 +121,8 @@ class _LoopWriter:
                 index = b.minimum(index, b.sub(length, i64(size)))
                 loaded = self._load(cell, [self._advance(run, [index]).start for run in loads])
                 targets = [self._advance(run, [index]).start for run in stores]
-                for start, taken, vectors in zip(targets, cell.stores, self._shuffle(cell, loaded)):
+                stored = permute_ir.stored_vectors(b, cell, loaded, self.lanes)
+                for start, taken, vectors in zip(targets, cell.stores, stored):
                     self._store(start, len(taken), vectors)
 
     def _split_stores(self, placed: _PlacedCell) -> list[_PlacedCell]:
@@ -131,7 +133,9 @@ class _LoopWriter:
         not_prefetched = (False,) * len(loads)  # the first has done that
         return [
             _PlacedCell(
-                Cell(cell.loads, (taken,), not_prefetched if k else cell.continues), loads, [run]
+                cell._replace(stores=(taken,), continues=not_prefetched if k else cell.continues),
+                loads,
+                [run],
             )
             for k, (taken, run) in enumerate(zip(cell.stores, stores))
         ]
@@ -153,34 +157,23 @@ class _LoopWriter:
         too_short = b.less(length, cells.LEAST_CELLS_TO_ALIGN * self.form.inner_step)
         return b.select(too_short, i64(0), b.neg(back))
 
-    def _vector_type(self, lanes: int) -> Value:
-        return ir.VectorType(ir.IntType(8 * self.form.lane_bytes), lanes)
-
     def _load(self, cell: Cell, starts: Sequence[Value]) -> list[Value]:
         b, lane_bytes, vectors = self.b, self.form.lane_bytes, []
         for start, lanes, continues in zip(starts, cell.loads, cell.continues):
-            for first, width in vectors_of_run(lanes, self.vector_lanes):
+            for first, width in vectors_of_run(lanes, self.lanes.in_vector):
                 pointer = b.byte_at(start, first * lane_bytes)
-                vectors.append(b.load(pointer, typ=self._vector_type(width), align=1))
+                vectors.append(b.load(pointer, typ=self.lanes.vector_type(width), align=1))
             if continues and self.form.streaming_alignment:
                 ahead = max(4 * CACHE_LINE, _PREFETCH_BYTES // len(cell.loads) ** 2)
                 for offset in range(0, lanes * lane_bytes, CACHE_LINE):
                     self._prefetch(b.byte_at(start, ahead + offset), _INTO_L1)
         return vectors
 
-    def _shuffle(self, cell: Cell, vectors: list[Value]) -> list[list[Value]]:
-        """The vectors of each stored run."""
-        if not cell.loads:
-            runs = [vectors_of_run(len(taken), self.vector_lanes) for taken in cell.stores]
-            return [[ir.Constant(self._vector_type(x.width), None) for x in run] for run in runs]
-        network = Network.cheapest(cell, self.vector_lanes)
-        for first, second, mask in network.shuffles:
-            vectors.append(self.b.shuffle(vectors[first], vectors[second], mask))
-        return [[vectors[number] for number in run] for run in network.stored]
-
     def _store(self, start: Value, lanes: int, vectors: Sequence[Value]) -> None:
         b, alignment = self.b, self.form.streaming_alignment
-        offsets = [x.first * self.form.lane_bytes for x in vectors_of_run(lanes, self.vector_lanes)]
+        offsets = [
+            x.first * self.form.lane_bytes for x in vectors_of_run(lanes, self.lanes.in_vector)
+        ]
         stores = [(vector, b.byte_at(start, offset)) for vector, offset in zip(vectors, offsets)]
         if not alignment:
             for vector, pointer in stores:
@@ -189,7 +182,7 @@ class _LoopWriter:
         misalignment = b.and_(b.ptrtoint(start, I64), i64(alignment - 1))
         with b.if_else(b.icmp_unsigned("==", misalignment, i64(0))) as (aligned, misaligned):
             with aligned:
-                known = min(alignment, self.vector_lanes * self.form.lane_bytes)
+                known = min(alignment, self.lanes.in_vector * self.form.lane_bytes)
                 for vector, pointer in stores:
                     store = b.store(vector, pointer, align=known)
                     store.set_metadata("nontemporal", b.module.add_metadata([ir.Constant(I32, 1)]))

@@ -65,6 +65,7 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
     """`watched` says that a compiler, a tracer or a transform must see what the call does."""
     checks.check_entries(entries, refusals.device_of)
     refusals.check_scales(entries)
+    refusals.check_derivatives(entries)
     tensors = kinds.tensors_of(entries)
     writing = [entry for entry in entries if entry.out]
     if writing:

@@ -30,6 +30,8 @@ def run(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
             needs_grad = needs_grad or x.requires_grad
     if writing:
         refusals.check_autograd_allows_out(writing)
+    if needs_grad or kinds.is_forward_mode_on():
+        refusals.check_derivatives(entries)
     if kinds.is_forward_mode_on():
         return run_by_torch(entries)
     if not (needs_grad and torch.is_grad_enabled()):

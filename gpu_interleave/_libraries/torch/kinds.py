@@ -77,7 +77,7 @@ def must_be_portable() -> bool:
     exporting = torch.compiler.is_exporting() and getattr(
         torch.compiler, "_is_exporting_flag", True
     )
-    return exporting or torch.onnx.is_in_onnx_export() or torch.jit.is_tracing()  # type: ignore[no-any-return]
+    return exporting or torch.onnx.is_in_onnx_export() or torch.jit.is_tracing()
 
 
 def is_making_a_graph() -> bool:

@@ -48,7 +48,7 @@ def plan_sharding(entry: Entry, alone: bool) -> Sharding:
     for mesh_axis, placement in enumerate(first.placements):
         axis = getattr(placement, "dim", None)
         if axis is None:
-            stays = all(x.placements[mesh_axis] == placement for x in operands)
+            stays = op.is_linear and all(x.placements[mesh_axis] == placement for x in operands)
             before = after = placement if stays or not placement.is_partial() else Replicate()
             wanted = after
         else:

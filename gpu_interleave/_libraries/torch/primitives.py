@@ -9,6 +9,8 @@ from ..._plan.primitives import Primitives
 from ..._types import Shape
 from . import kinds
 
+# Every exporter can shift these, while some have no view as another dtype.
+_SHIFTABLE = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 # Not in torch 2.11.
 VMAP_VIEWS_DTYPES = torch._C._dispatch_has_kernel_for_dispatch_key(
     "aten::view.dtype", "FuncTorchBatched"
@@ -37,6 +39,25 @@ class TorchPrimitives(Primitives):
 
     def finish(self, new: torch.Tensor, shape: Shape) -> torch.Tensor:
         return new.contiguous().reshape(shape)
+
+    def zeros(self, like: torch.Tensor, shape: Shape) -> torch.Tensor:
+        return like.new_zeros(shape)
+
+    def full(self, like: torch.Tensor, shape: Shape, byte: int) -> torch.Tensor:
+        return torch.full(shape, byte, dtype=torch.uint8, device=like.device)
+
+    def cast(self, x: torch.Tensor, dtype: Any) -> torch.Tensor:
+        return x.to(dtype)
+
+    def to_bytes(self, x: torch.Tensor) -> torch.Tensor:
+        if x.dtype in _SHIFTABLE:
+            return super().to_bytes(x)
+        return x.resolve_conj().resolve_neg().unsqueeze(-1).view(torch.uint8)
+
+    def from_bytes(self, new: torch.Tensor, dtype: Any) -> torch.Tensor:
+        if dtype in _SHIFTABLE:
+            return super().from_bytes(new, dtype)
+        return self.copy(new.view(dtype), tuple(new.shape[:-1]))
 
     def as_bits(self, x: torch.Tensor) -> torch.Tensor:
         """Packed fp4 has no `stack`, and a copy of a bool may turn a byte above 1 into 1."""

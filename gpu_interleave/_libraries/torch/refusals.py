@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 from ..._arguments import type_of
 from ..._plan import pieces
 from ..._plan.ops import Entry
-from ..._run.checks import operand_error
+from ..._run.checks import entry_error, operand_error
 from . import kinds
 
 
@@ -66,6 +66,19 @@ def _keeps_rows(x: torch.Tensor, entry: Entry) -> bool:
     cuts = pieces.whole_section(entry.op, [tuple(x.shape)]).cuts
     kept = [cut.input_axis for cut in cuts if cut.is_anywhere and cut.output_axis == cut.input_axis]
     return all(axis in kept for axis in range(x.ndim - 1))
+
+
+def check_derivatives(entries: Sequence[Entry]) -> None:
+    """Refuse an operation that has none, if autograd would want it."""
+    for entry in entries:
+        if entry.op.is_linear:
+            continue
+        backward = torch.is_grad_enabled() and any(x.requires_grad for x in entry.inputs)
+        if backward or (kinds.is_forward_mode_on() and any(map(_has_tangent, entry.inputs))):
+            try:
+                entry.op.on_tangents()
+            except ValueError as error:
+                raise entry_error(entry, error) from None
 
 
 def check_autograd_allows_out(entries: Sequence[Entry]) -> None:

@@ -1,0 +1,1 @@
+"""The parts of `rearrange` and `repack`, which are one operation (`operation.py`)."""

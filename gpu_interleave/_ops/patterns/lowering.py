@@ -1,0 +1,200 @@
+"""A box of factors as moves.
+
+Splitting an axis of a strided array is a view, on either side. So a box is one strided copy, and
+`Move.find_ways` sees where that is a weave. Lists and gaps between packed items make it several.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import gcd
+from operator import mul
+from typing import NamedTuple
+
+from ..._layouts import Layout
+from ..._plan.exchanges import Exchange
+from ..._plan.moves import Move, View
+from ..._types import Shape
+from .factors import Factors
+from .reading import Groups
+from .regions import Box
+
+# Arrays of a list that lie closer together than this in the other side are woven in one move.
+_CACHE_LINE = 128
+
+
+class _Axis(NamedTuple):
+    """Of a move: so many indices of a factor, `step` apart."""
+
+    factor: int
+    length: int
+    step: int = 1
+
+
+class _Block(NamedTuple):
+    origin: Shape  # an index of each factor
+    axes: Sequence[_Axis]
+
+    def shift(self, axis: _Axis, steps: int) -> "_Block":
+        origin = [*self.origin]
+        origin[axis.factor] += steps * axis.step
+        return _Block(tuple(origin), self.axes)
+
+    def origins(self, axes: Sequence[_Axis]) -> list[Shape]:
+        """At every index of these axes, with the first running fastest."""
+        blocks = [self]
+        for axis in axes:
+            blocks = [block.shift(axis, k) for k in range(axis.length) for block in blocks]
+        return [block.origin for block in blocks]
+
+
+class Side:
+    """Where the elements of the inputs, or of the outputs, lie."""
+
+    def __init__(
+        self, factors: Factors, groups: Groups, arrays: Sequence[Layout], first: int, bits: int
+    ) -> None:
+        """`first` is the first array's operand. With no packing, `bits` is 0."""
+        self.arrays, self.first, self.itemsize = arrays, first, arrays[0].itemsize
+        is_list = len(groups) > len(arrays[0].shape)
+        self.list_factors, groups = (groups[0], groups[1:]) if is_list else ((), groups)
+        # What one more of each factor adds: to the array's number, to the address of a packed
+        # row, and to the place in that row.
+        self.numbers = factors.strides([self.list_factors], (1,))
+        outer = groups[:-1] if bits else groups
+        self.strides = {x: factors.strides(outer, x) for x in {x.strides for x in arrays}}
+        self.row_bits = factors.strides(groups[len(outer) :], (bits,))
+        self.has_gaps = bool(bits) and any(x[-1] != self.itemsize for x in self.strides)
+
+    def view(self, index: Shape, axes: Sequence[_Axis]) -> View:
+        number = _dot(index, self.numbers)
+        own = self.arrays[number].strides
+        strides = self.strides[own]
+
+        def distance(outer_bytes: int, bits: int) -> int:
+            item, byte = divmod(bits // 8, self.itemsize) if bits else (0, 0)
+            return outer_bytes + (item and item * own[-1]) + byte
+
+        offset = distance(_dot(index, strides), _dot(index, self.row_bits))
+        steps = [distance(n * strides[k], n * self.row_bits[k]) for k, _, n in axes]
+        return View(self.first + number, offset, tuple(steps))
+
+
+class Mover(NamedTuple):
+    """What is done to a box. With no source, it is filled."""
+
+    source: Side | None
+    target: Side
+    unit: int
+    exchange: Exchange | None = None
+    entering: Shape = ()  # the factors that pick an exchange's source bytes
+    leaving: Shape = ()  # and its target bytes
+    fill: int = 0
+
+    def moves(self, box: Box) -> Iterator[Move]:
+        axes = [_Axis(factor, len(taken)) for factor, taken in enumerate(box) if len(taken) > 1]
+        for block in self._cut_at_gaps(_Block(tuple([taken.start for taken in box]), axes)):
+            yield from self._moves_of_arrays(block)
+
+    def _sides(self) -> list[tuple[Side, list[_Axis]]]:
+        """Each with the axes along which a move has a view for every index."""
+        sides = (self.source, self.entering), (self.target, self.leaving)
+        return [(side, [_Axis(k, 2) for k in digits]) for side, digits in sides if side]
+
+    def _cut_at_gaps(self, block: _Block) -> Iterator[_Block]:
+        """Where items have gaps, an axis has a stride only if no step carries to the next item."""
+        for side, members in self._sides():
+            if not side.has_gaps:
+                continue
+            item_bits = 8 * side.itemsize
+            steps = [x.step * side.row_bits[x.factor] % item_bits for x in block.axes]
+            reaches = [(x.length - 1) * step for x, step in zip(block.axes, steps)]
+            start = max([_dot(x, side.row_bits) % item_bits for x in block.origins(members)])
+            if start + sum(reaches) >= item_bits:
+                worst = reaches.index(max(reaches))
+                for part in _split(block, worst, item_bits // gcd(item_bits, steps[worst])):
+                    yield from self._cut_at_gaps(part)
+                return
+        yield block
+
+    def _moves_of_arrays(self, block: _Block) -> Iterator[Move]:
+        """A move for each array of a list; or for each few, as its ways."""
+        sides = self._sides()
+        listed = [x for x in block.axes if any(x.factor in side.list_factors for side, _ in sides)]
+        axes = [x for x in block.axes if x not in listed]
+        shape = tuple([axis.length for axis in axes])
+        ways = self._ways(block, listed)
+        for origin in block.origins([x for x in listed if x not in ways]):
+            part = _Block(origin, axes)
+            views = [
+                tuple(
+                    [
+                        side.view(x, axes)
+                        for x in part.origins(ways if side.list_factors and ways else members)
+                    ]
+                )
+                for side, members in sides
+            ]
+            if self.source is None:
+                yield Move(True, shape, self.unit, (), views[0], fill=self.fill)
+            elif not ways:
+                yield Move(True, shape, self.unit, views[0], views[1], exchange=self.exchange)
+            else:
+                weaving = bool(self.source.list_factors)
+                planes, (woven,) = views if weaving else views[::-1]
+                woven = woven._replace(step=self._stride_in_whole(block, ways[0]))
+                yield Move(weaving, shape, self.unit, planes, (woven,))
+
+    def _ways(self, block: _Block, listed: Sequence[_Axis]) -> list[_Axis]:
+        """The axis of a list to weave along, if there is one."""
+        if self.source is None or self.exchange:
+            return []
+        distances = {abs(self._stride_in_whole(block, axis)): axis for axis in listed}
+        return [distances[n] for n in sorted(distances)[:1] if n < _CACHE_LINE]
+
+    def _stride_in_whole(self, block: _Block, axis: _Axis) -> int:
+        """On the side that is no list."""
+        whole = next(side for side, _ in self._sides() if not side.list_factors)
+        return whole.view(block.origin, [axis]).strides[0]
+
+
+def _split(block: _Block, number: int, period: int) -> Iterator[_Block]:
+    """Along one axis: into whole periods and the rest; or, if it is short, into its indices."""
+    axis = block.axes[number]
+
+    def with_axis(changed: _Axis, *added: _Axis) -> _Block:
+        return _Block(
+            block.origin, [*block.axes[:number], changed, *block.axes[number + 1 :], *added]
+        )
+
+    if axis.length <= period:
+        yield from [with_axis(axis._replace(length=1)).shift(axis, k) for k in range(axis.length)]
+        return
+    periods, rest = divmod(axis.length, period)
+    yield with_axis(_Axis(axis.factor, periods, axis.step * period), axis._replace(length=period))
+    if rest:
+        yield with_axis(axis._replace(length=rest)).shift(axis, periods * period)
+
+
+def with_lines(moves: Sequence[Move]) -> list[Move]:
+    """For work in place. An axis is outside the line if it is the same in every view of all."""
+    if len(moves) == 1:
+        moves = [moves[0].simplify().to_bytes()]  # so that slabs can cut a wide unit
+    # A fill, or a second input, means that the cells read are not those that are written.
+    is_permutation = all(move.planes and {x.operand for x in move.sources} == {0} for move in moves)
+    batch = []
+    for axis in range(min([len(move.shape) for move in moves], default=0) if is_permutation else 0):
+        if len({(move.shape[axis], x.strides[axis]) for move in moves for x in move.views}) == 1:
+            batch.append(axis)
+    lined = []
+    for move in moves:
+        if move.exchange and len(batch) == len(move.shape):  # whose own bytes are then the line
+            move = move.map_views(
+                lambda x: x.with_strides((*x.strides, 0)), (*move.shape, 1), move.unit
+            )
+        lined.append(
+            move._replace(line=tuple([k for k in range(len(move.shape)) if k not in batch]))
+        )
+    return lined
+
+
+def _dot(index: Shape, weights: Shape) -> int:
+    return sum(map(mul, index, weights))

@@ -1,0 +1,247 @@
+"""A pattern as an operation: unpack, pad, rearrange, crop and pack, all as one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import gcd, inf, lcm
+from operator import index
+from typing import NamedTuple
+
+from ..._layouts import Layout
+from ..._plan.moves import Move
+from ..._plan.ops import Cut, Op, Range, Section
+from ..._plan.primitives import Primitives, along
+from ..._types import Array, Shape
+from . import regions
+from .factors import Factors, apply_pattern
+from .lowering import Mover, Side, with_lines
+from .packing import Digits, Packing
+from .reading import Lengths, read_pattern
+
+
+class _Fit(NamedTuple):
+    """The operation on inputs of one shape. All is counted in elements, with a list as an axis."""
+
+    factors: Factors  # of the padded input
+    unpadded: Shape
+    cropped: Shape
+
+
+@dataclass(unsafe_hash=True)
+class Rearrange(Op):
+    name = "rearrange"
+
+    pattern: str
+    lengths: Lengths
+    takes_list: bool = False  # whose arrays are the pattern's first axis
+    list_length: int | None = None  # for a list's gradients: the result's first axis is a list
+    # Only `repack` sets the rest.
+    bits: int | None = None
+    itemsize: int = 0  # where `bits` or `fill` needs it
+    bitorder: tuple[str, str] = ("little", "little")
+    pad: bool = False
+    fill: int = 0  # each byte of a pad
+    crop: tuple[int | None, ...] | None = None  # None is all of an axis
+
+    @property
+    def input_name(self) -> str:
+        return "x[{}]" if self.takes_list else "x"
+
+    @property
+    def tuple_length(self) -> int | None:
+        return self.list_length
+
+    @property
+    def is_linear(self) -> bool:
+        return not (self.bits or self.fill)
+
+    @property
+    def formula_passes(self) -> int:
+        return 64 // self.bits if self.bits else 1
+
+    @property
+    def _packing(self) -> Packing | None:
+        return Packing(self.bits, self.itemsize, self.bitorder) if self.bits else None
+
+    def on_tangents(self) -> Op:
+        if self.bits:
+            raise ValueError(
+                f"bits={self.bits} moves parts of values, which have no gradient, but x needs one; "
+                "detach x, or view it as integers"
+            )
+        return replace(self, fill=0)
+
+    def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
+        for number, shape in enumerate(inputs):
+            if shape != inputs[0]:
+                raise ValueError(
+                    f"x[{number}] has shape {shape} but x[0] has shape {inputs[0]}; "
+                    "pass arrays of one shape"
+                )
+        if self.itemsize > 1 and self.fill and not self.bits:
+            raise ValueError(
+                f"fill={self.fill} does not fit an element; pass 0, or -1 for all ones"
+            )
+        fit = self._fit(inputs)
+        shape = fit.cropped
+        if packing := self._packing:
+            shape = packing.count_items(shape)
+            packing.check_factors(fit.factors, self.pattern)
+            if self.pad or self.crop is not None:
+                self._check_whole_bytes(fit, packing)
+        return [shape[1:]] * self.list_length if self.list_length else [shape]
+
+    def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
+        factors, unpadded, cropped = self._fit([x.shape for x in inputs])
+        if 0 in cropped or not outputs[0].itemsize:
+            return []
+        digits, exchange, unit = Digits(), None, inputs[0].itemsize
+        if packing := self._packing:
+            factors, digits = packing.split_digits(factors)
+            exchange, unit = packing.exchange(digits), max(1, packing.bits // 8)
+        source = Side(factors, factors.inputs, inputs, 0, self.bits or 0)
+        target = Side(factors, factors.outputs, outputs, len(inputs), self.bits or 0)
+        copier = Mover(source, target, unit, exchange, digits.entering, digits.leaving)
+        filler = Mover(None, target, unit, fill=self.fill)
+        copied, filled = regions.find_regions(factors, unpadded, cropped)
+        moves: list[Move] = []
+        for box in regions.first_in_bytes(copied, digits.source + digits.target):
+            moves += copier.moves(box)
+        for box in regions.first_in_bytes(filled, digits.target):
+            moves += filler.moves(box)
+        return with_lines(moves)
+
+    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+        shapes, x, packing = [tuple(x.shape) for x in arrays], arrays[0], self._packing
+        factors, _, cropped = self._fit(shapes)
+        if self.takes_list:
+            x = xp.stack(arrays, 0, (len(arrays), *shapes[0]))
+        element = packing.element_shape if packing else ()
+        if packing:
+            x = packing.unpack(xp, x)
+        if self.pad:
+            fill = self.fill % (1 << self.bits) if self.bits else self.fill
+            padded = factors.shape(factors.inputs)
+            for axis in self._paddable_axes(len(padded)):
+                x = xp.extend(x, axis, padded[axis], fill)
+
+        order = [factor for group in factors.outputs for factor in group]
+        x = xp.reshape(x, (*factors.lengths, *element))
+        x = xp.permute(x, (*order, *range(len(order), len(order) + len(element))))
+        if self.crop is not None or self.list_length:
+            x = xp.reshape(x, (*factors.shape(factors.outputs), *element))
+            for axis, length in enumerate(cropped):
+                x = along(x, axis, slice(0, length))
+        if packing:
+            return [packing.pack(xp, x, packing.count_items(cropped), arrays[0].dtype)]
+        if self.list_length:
+            return [xp.copy(along(x, 0, k), cropped[1:]) for k in range(self.list_length)]
+        return [xp.copy(x, cropped)]
+
+    def inverse(self, inputs: Sequence[Shape]) -> Op:
+        """It pads with zeros what this one crops, and crops what this one pads."""
+        (lengths, sources, targets), unpadded, _ = self._fit(inputs)
+        return type(self)(
+            *Factors(lengths, targets, sources).spell(),
+            takes_list=bool(self.list_length),
+            list_length=len(inputs) if self.takes_list else None,
+            pad=self.crop is not None,
+            crop=unpadded if self.pad else None,
+        )
+
+    def sections(
+        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
+    ) -> Iterator[Section]:
+        """It can be cut along a factor that is the outermost of an axis on both sides."""
+        sources = [Range(k) for k in range(len(inputs))]
+        targets = [Range(k) for k in range(self.list_length or 1)]
+        factors, unpadded, cropped = self._fit(inputs)
+        if 0 in factors.lengths or 0 in cropped or self.list_length:
+            yield Section(self, sources, targets, [])
+            return
+        padded, uncropped = factors.shape(factors.inputs), factors.shape(factors.outputs)
+        if padded == unpadded:  # a piece of a joined factor would not know its own padding
+            factors = factors.join_neighbours()
+        output_axes = {group[0]: axis for axis, group in enumerate(factors.outputs) if group}
+        cuts, cut_factors, crop = [], [], [*(self.crop or ())]
+        for axis, group in [*enumerate(factors.inputs)][self.takes_list :]:
+            output_axis = output_axes.get(group[0]) if group else None
+            if output_axis is None or cropped[output_axis] < uncropped[output_axis]:
+                continue
+            periods = factors.shape([group[1:], factors.outputs[output_axis][1:]])
+            if padded[axis] - unpadded[axis] >= periods[0]:  # more than the last piece would pad
+                continue
+            are_last = axis == len(padded) - 1, output_axis == len(cropped) - 1
+            period, output_period = self._in_items(periods, are_last)
+            cuts.append(
+                Cut(axis - self.takes_list, output_axis, (period,) * len(inputs), (output_period,))
+            )
+            cut_factors.append(group[0])
+            if crop:
+                crop[output_axis] = None
+        pattern, lengths = factors.spell(cut_factors)
+        op = replace(self, pattern=pattern, lengths=lengths, crop=tuple(crop) or None)
+        yield Section(op, sources, targets, cuts)
+
+    def _in_items(self, periods: Shape, are_last: Sequence[bool]) -> Shape:
+        """The least multiple of these periods that is whole items on both sides."""
+        sizes = [self._packing.in_item if self._packing and last else 1 for last in are_last]
+        times = lcm(*[size // gcd(size, period) for size, period in zip(sizes, periods)])
+        return tuple([period * times // size for size, period in zip(sizes, periods)])
+
+    def _fit(self, inputs: Sequence[Shape]) -> _Fit:
+        packing = self._packing
+        shape = packing.count_elements(inputs[0]) if packing else inputs[0]
+        if self.takes_list:
+            shape = len(inputs), *shape
+        factors = apply_pattern(self.pattern, self.lengths, shape, self.pad)
+        if self.takes_list and (needed := factors.shape(factors.inputs)[0]) != len(inputs):
+            raise ValueError(
+                f"pad=True would need {index(needed)} arrays, but x is a list of {len(inputs)}; "
+                "add the missing arrays, or stack the list first"
+            )
+        return _Fit(factors, shape, self._crop(factors.shape(factors.outputs)))
+
+    def _crop(self, shape: Shape) -> Shape:
+        if self.crop is None:
+            return shape
+        cropped = tuple([n if limit is None else limit for limit, n in zip(self.crop, shape)])
+        if len(self.crop) != len(shape) or any(limit > n for limit, n in zip(cropped, shape)):
+            raise ValueError(
+                f"crop={tuple(self.crop)} does not lie within the result, of shape "
+                f"{tuple([index(n) for n in shape])}; pass as many lengths, and none greater"
+            )
+        return cropped
+
+    def _paddable_axes(self, rank: int) -> list[int]:
+        """Whatever their lengths, so that a trace serves for all."""
+        recipe = read_pattern(self.pattern, tuple(dict(self.lengths)), rank)
+        assert recipe is not None
+        names, groups, _ = recipe
+        return [axis for axis, group in enumerate(groups) if any(names[k] for k in group)]
+
+    def _check_whole_bytes(self, fit: _Fit, packing: Packing) -> None:
+        """Refuse a pad or a crop that parts the elements of a byte, on either side."""
+        if packing.in_byte == 1 or 0 in fit.cropped:
+            return
+        factors, digits = packing.split_digits(fit.factors)
+        in_bytes = digits.source + digits.target
+        limits = ("crop", factors.outputs, fit.cropped), ("pad", factors.inputs, fit.unpadded)
+        for option, groups, shape in limits:
+            for axis, group in enumerate(groups):
+                inner = [k for k, factor in enumerate(group) if factor in in_bytes]
+                multiple = factors.shape([group[inner[0] :]])[0] if inner else 1
+                if shape[axis] % multiple == 0:
+                    continue
+                # Another axis's limit may still cut the odd elements away.
+                copied, _ = regions.find_regions(factors, fit.unpadded, fit.cropped)
+                if not regions.are_whole_bytes(copied, in_bytes):
+                    given = "pad=True" if option == "pad" else f"crop={self.crop}"
+                    raise ValueError(
+                        f"{given} would mix kept elements of bits={self.bits} with others in one "
+                        f"byte, as axis {axis} of {'x' if option == 'pad' else 'the result'} ends "
+                        f"after {index(shape[axis])}; make that a multiple of {index(multiple)}"
+                    )
+
+
+class Repack(Rearrange):
+    name = "repack"

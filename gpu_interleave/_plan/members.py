@@ -1,0 +1,42 @@
+"""The members of an exchange, which are a view each, in scratch memory and in plain copies."""
+
+from collections.abc import Sequence
+
+from .._layouts import dense_strides
+from .._types import Shape
+from .moves import Move, View
+
+
+def pack_like(move: Move, views: Sequence[View], operand: int, start: int) -> tuple[View, ...]:
+    """Views of `move.nbytes` in all, whose memory runs in the same order as that of `views`."""
+    rank, digits = len(move.shape), range(len(views).bit_length() - 1)
+    lengths = (*move.shape, *[2 for _ in digits])
+    distances = (*views[0].strides, *[views[1 << k].offset - views[0].offset for k in digits])
+    strides = dense_in_order(lengths, distances, move.unit)
+    offsets = [sum([strides[rank + k] for k in digits if m >> k & 1]) for m in range(len(views))]
+    return tuple([View(operand, start + offset, strides[:rank]) for offset in offsets])
+
+
+def dense_in_order(lengths: Shape, like: Shape, unit: int) -> Shape:
+    """Strides with no gaps, whose sizes have the same order as those of `like`."""
+    order = sorted(range(len(lengths)), key=lambda axis: -abs(like[axis]))
+    strides = dense_strides(tuple([lengths[axis] for axis in order]), unit)
+    return tuple([strides[order.index(axis)] for axis in range(len(lengths))])
+
+
+def copies(move: Move, sources: Sequence[View], targets: Sequence[View]) -> list[Move]:
+    """From each member's source to its target: one copy, if their spacing lets them be axes."""
+    shape = move.shape
+    while len(sources) > 1 and (joined := _join_pairs(sources)) and (both := _join_pairs(targets)):
+        shape, sources, targets = (*shape, 2), joined, both
+    return [Move.copy(shape, move.unit, source, target) for source, target in zip(sources, targets)]
+
+
+def _join_pairs(views: Sequence[View]) -> list[View] | None:
+    """Each two as one, with a last axis of length 2."""
+    joined = []
+    for first, second in zip(views[0::2], views[1::2]):
+        if (first.operand, first.strides) != (second.operand, second.strides):
+            return None
+        joined.append(first.with_strides((*first.strides, second.offset - first.offset)))
+    return joined
