@@ -93,7 +93,10 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     cases = [case for case in cases if (case.size or 0) * scale <= free // 12]
     sizes = [int(case.size * scale) if case.size else size for case in cases]
     if not on_gpu:  # 64 MiB is past the last cache, and some peers are very slow
-        sizes = [n // 2 if case.group == "patterns" else n for case, n in zip(cases, sizes)]
+        sizes = [
+            n // 2 if "pattern" in case.options and not case.size else n
+            for case, n in zip(cases, sizes)
+        ]
     pool = throughput.noise(xp, max([size, *sizes]) + 40 * MIB)  # a case holds at least one frame
     rows: list[dict[str, Any]] = []
     skipped: dict[str, str] = {}

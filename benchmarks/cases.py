@@ -1,7 +1,7 @@
 """What is timed."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any
 
@@ -20,6 +20,9 @@ HEADLINES = (
     "patterns: rearrange, HWC to CHW",
     "patterns: rearrange, patches of 14",
     "patterns: rearrange, fp8 transposed",
+    "repack: repack, AWQ to GPTQ",
+    "repack: repack, fp4 transposed",
+    "repack in words: repack, AWQ's order",
     "orders: unweave, YUYV",
     "jobs: to_interleaved, gate and up",
     "aligned: deinterleave, 2-byte, rows of 4096",
@@ -40,6 +43,7 @@ class Case:
     view: Callable[[Any], Any] = lambda x: x
     size: int | None = None
     in_place: bool = False
+    multiple: int = 1  # of which the -1 in `shape` is one
 
     @property
     def name(self) -> str:
@@ -66,6 +70,7 @@ def _transposed(x: Any) -> Any:
 def all_cases() -> list[Case]:
     cases = [
         *_patterns(),
+        *_repacks(),
         *_aligned(),
         *_ways(),
         *_misaligned(),
@@ -185,8 +190,76 @@ def _patterns() -> Iterator[Case]:
         ("block scales", 1, (-1, 128, 448), "m (a r) (k c) -> (m k r a c)", {"a": 4, "c": 4}),
         ("fp8 transposed", 1, (-1, 7168), "m k -> k m", {}),
         ("fused q, k and v", 2, (-1, 384, 4096), "h (qkv d) c -> (qkv h d) c", {"qkv": 3}),
+        ("13 bands to planes", 1, (-1, 1600, 13), "h w c -> c h w", {}),
+        ("31 bands from planes", 1, (-1, 31, 512, 512), "b c h w -> b h w c", {}),
+        ("fp8 experts transposed", 1, (-1, 320, 448), "e m k -> e k m", {}),
+        ("bytes with odd sides transposed", 1, (-1, 1365, 767), "e m k -> e k m", {}),
+        ("channels first", 2, (-1, 56, 56, 64), "b h w c -> b c h w", {}),
     ):
-        yield Case("patterns", label, "rearrange", 1, width, shape, {"pattern": pattern, **lengths})
+        options = {"pattern": pattern, **lengths}
+        yield Case(
+            "patterns",
+            label,
+            "rearrange",
+            1,
+            width,
+            shape,
+            options,
+            multiple=64 if len(shape) == 2 else 1,
+        )
+
+
+def _repacks() -> Iterator[Case]:
+    def case(label: str, width: int, shape: Shape, pattern: str, **options: Any) -> Case:
+        options = {"pattern": pattern, "bits": 4, **options}
+        return Case(
+            "repack",
+            label,
+            "repack",
+            1,
+            width,
+            shape,
+            options,
+            multiple=16 if len(shape) < 3 else 1,
+        )
+
+    awq, marlin = {"a": 2, "b": 4}, {"r": 2, "j": 4, "h": 2, "c": 8, "t": 4, "i": 2}
+    awq_order = case("AWQ's order", 4, (-1, 512), "k (n a b) -> k (n b a)", **awq)
+    for within in (
+        awq_order,
+        replace(awq_order, label="AWQ's order, in place", in_place=True),
+        case("nibble swap", 1, (-1, 2048), "m k -> m k", bitorder=("big", "little")),
+        case("halves to pairs", 1, (-1, 2048), "m (g two d) -> m (g d two)", two=2, d=16),
+    ):
+        yield replace(within, group="repack in words")
+    to_gptq = case("AWQ to GPTQ", 4, (-1, 512), "(k i) (n a b) -> k (n b a i)", i=8, **awq)
+    tiles = {"bits": None, "pad": True}
+    yield from (
+        to_gptq,
+        replace(to_gptq, group="AutoAWQ", label="AWQ to GPTQ, 4096 by 4096", size=8 << 20),
+        case("compressed-tensors to AWQ", 4, (-1, 512), "(n b a) k -> k (n a b)", **awq),
+        case("GPTQ to Marlin", 4, (-1, 4096), "(k r) (n j h c t i) -> k (n c t j i h r)", **marlin),
+        case("fp4 transposed", 1, (-1, 3584), "m k -> k m"),
+        case("fp4 experts transposed", 1, (-1, 2880, 1440), "e m k -> e k m"),
+        case("four 2-bit channels", 1, (-1,), "(n c) -> c n", bits=2, c=4),
+        replace(
+            case(
+                "padded scales",
+                1,
+                (-1, 90),
+                "(m a r) (k c) -> (m k r a c)",
+                a=4,
+                r=32,
+                c=4,
+                **tiles,
+            ),
+            multiple=130,
+        ),
+        case("fractal layout", 2, (-1, 4100), "(m i) (n j) -> n m i j", i=16, j=16, **tiles),
+    )
+    for label, scale_bytes in (("Q4_0 in place", 2), ("MXFP4 in place", 1)):
+        blocks = case(label, 1, (-1, 16 + scale_bytes), "g (d two) -> g (two d)", two=2)
+        yield replace(blocks, view=lambda x: x[:, -16:], in_place=True)
 
 
 def _in_place() -> Iterator[Case]:

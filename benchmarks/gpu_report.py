@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = "aligned", "inplace", "tile", "cycles", "words", "fill"
+FAMILIES = "aligned", "inplace", "squares", "tile", "cycles", "words", "fill"
 SANITIZER_TOOLS = "racecheck", "synccheck", "memcheck"
 # What the package and the tests import. Peers are not among them: a missing one is skipped.
 NEEDED_MODULES = (

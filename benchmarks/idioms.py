@@ -1,7 +1,10 @@
 """What people write instead. `xp` is NumPy, CuPy, torch or jax.numpy."""
 
+import re
 from collections.abc import Callable, Sequence
+from functools import reduce
 from itertools import accumulate, pairwise
+from math import prod
 from typing import Any
 
 import einops
@@ -17,9 +20,10 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
     dense = getattr(xp, "ascontiguousarray", None) or getattr(type(x), "contiguous", xp.asarray)
     if case.group == "orders":
         return _unequal_shares(xp, case, x, dense)
-    if case.function == "rearrange":
-        copy = dense(permuted(case, x))
-        return [einops.rearrange(copy, " -> ".join(_result_axes(case)))]
+    if "pattern" in options:
+        elements = _padded(xp, case, _unpacked(xp, case, x))
+        moved = einops.rearrange(dense(permuted(case, elements)), " -> ".join(_result_axes(case)))
+        return [_packed(xp, case, moved).view(x.dtype)]
     if "valid" in options:
         outs = [xp.zeros(x.shape, x.dtype) for _ in arrays]
         return assigned(xp, case, arrays, outs)
@@ -37,9 +41,43 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
     return [dense(parts.swapaxes(axis + 1, axis + 2)).reshape(x.shape)]
 
 
+def _shifts(case: Case, side: int) -> list[int]:
+    """Of each element in a byte, on the input's side or the result's."""
+    shifts = [*range(0, 8, case.options["bits"])]
+    return shifts[::-1] if case.options.get("bitorder", "..")[side] == "big" else shifts
+
+
+def _unpacked(xp: Any, case: Case, x: Any) -> Any:
+    if not (bits := case.options.get("bits")):
+        return x
+    row = x.view(xp.uint8)
+    elements = [
+        xp.bitwise_and(xp.bitwise_right_shift(row, n), 2**bits - 1) for n in _shifts(case, 0)
+    ]
+    return xp.stack(elements, -1).reshape(*x.shape[:-1], -1)
+
+
+def _packed(xp: Any, case: Case, elements: Any) -> Any:
+    if not case.options.get("bits"):
+        return elements
+    shifts = _shifts(case, 1)
+    parts = [
+        xp.bitwise_left_shift(elements[..., k :: len(shifts)], n) for k, n in enumerate(shifts)
+    ]
+    return reduce(xp.bitwise_or, parts)
+
+
+def _padded(xp: Any, case: Case, x: Any) -> Any:
+    groups = re.findall(r"\((.*?)\)", case.options["pattern"].partition("->")[0])
+    for axis, group in enumerate(groups if case.options.get("pad") else ()):
+        missing = -x.shape[axis] % prod([case.options.get(name, 1) for name in group.split()])
+        x = xp.concatenate([x, xp.zeros_like(x[(*[slice(None)] * axis, slice(missing))])], axis)
+    return x
+
+
 def permuted(case: Case, x: Any) -> Any:
     """The view that einops copies, with an axis for each factor."""
-    lengths = dict(case.options)
+    lengths = {k: n for k, n in case.options.items() if k not in ("bits", "bitorder", "pad")}
     source_axes = lengths.pop("pattern").partition("->")[0]
     return einops.rearrange(x, f"{source_axes} -> {_result_axes(case)[0]}", **lengths)
 

@@ -31,6 +31,8 @@ def _against_a_copy(text: str, groups: tuple[str, ...], target: float) -> Compar
 
 
 _ALIGNED, _FEW_WAYS, _PATTERNS = ("aligned",), ("aligned", "ways"), ("patterns",)
+_REPACK = ("repack", "repack in words")
+_AUTOAWQ = Comparison("AWQ to GPTQ, against AutoAWQ", ("AutoAWQ",), "ours", "AutoAWQ", 20)
 _HEADLINE_GROUPS = tuple({title.partition(":")[0] for title in HEADLINES})
 _SMALL = Comparison(
     "A repeated 16x64 call, against the idiom", ("small",), "ours", "stack", 1 / 1.5
@@ -49,6 +51,11 @@ GPU_ON_PAGE = [
     _against_a_copy("In place", ("in place",), 0.95),
     _against_a_copy("`rearrange`", _PATTERNS, 0.9),
     Comparison("`rearrange`, against einops on torch", _PATTERNS, "ours torch", "torch.stack", 1),
+    _against_a_copy("`repack`, within a word or a group", ("repack in words",), 0.97),
+    _against_a_copy("Other `repack` jobs", ("repack",), 0.85),
+    Comparison("`repack`, against unpacking in torch", _REPACK, "ours torch", "torch.stack", 1),
+    Comparison("The same, compiled", _REPACK, "ours torch", "torch.compile", 1),
+    _AUTOAWQ,
     Comparison("Against `cupy.stack`", _FEW_WAYS, "ours", "stack", 1.5),
     Comparison("Against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 1.5),
     Comparison("Against `torch.compile`", _HEADLINE_GROUPS, "ours torch", "torch.compile", 1),
@@ -72,6 +79,11 @@ CPU_ON_PAGE = [
     _against_a_copy("`rearrange`, 64 MiB", _PATTERNS, 1 / 2.5),
     Comparison("The same, against torch's `copy_`", _PATTERNS, "ours out", "torch out", 1.2),
     Comparison("The same into new arrays, against einops on NumPy", _PATTERNS, "ours", "stack"),
+    _against_a_copy("`repack`, 64 MiB", _REPACK, 1 / 4),
+    Comparison(
+        "With no `cpu` extra, against unpacking in NumPy", _REPACK, "NumPy only", "stack", 1
+    ),
+    _AUTOAWQ,
     _against_a_copy("2 to 4 ways, 128 MiB", _FEW_WAYS, 1),
     _against_a_copy("Many ways, 3 bytes, short rows", ("narrow", "misaligned"), 1 / 1.5),
     _against_a_copy("In place", ("in place",), 1 / 1.3),

@@ -18,6 +18,7 @@ from gpu_interleave._integers import round_up
 
 from . import idioms
 from .cases import Case
+from .packers import load_file
 from .timing import Work, in_turn
 from .verification import verify
 
@@ -32,6 +33,7 @@ _CHANGES = [
     *({"slices": slices} for slices in (8, 32)),
     {"held": 2},
     {"held_of_bytes": 4, "tile_resident": 576},
+    *({"square_threads": t, "square_bytes": n} for t, n in ((128, 64), (256, 128), (512, 64))),
     *({"cycle_threads": t, "cycle_items": i} for t in (256, 1024) for i in (4, 8)),
     *({"scratch_bytes": mib << 20} for mib in (8, 32)),
 ]
@@ -52,7 +54,7 @@ def inputs(case: Case, pool: Any, size: int) -> list[Any]:
     count = max(1, size // (case.inputs * rest))
     spans = "span" in case.options and case.options.get("axis") == 0
     whole = 128 if rest == case.width or spans else 2 if len(case.shape) == 2 else 1
-    count = round_up(count, whole)
+    count = round_up(count, max(whole, case.multiple))
     each, dtype = count * rest, "V3" if case.width == 3 else f"u{case.width}"
     pitch = round_up(each, 256)
     stored = [pool[k * pitch : k * pitch + each].view(dtype) for k in range(case.inputs)]
@@ -60,7 +62,7 @@ def inputs(case: Case, pool: Any, size: int) -> list[Any]:
 
 
 def ours(case: Case, arrays: Sequence[Any], outs: Sequence[Any] | None = None) -> list[Any]:
-    single = case.function in ("weave", "rearrange") or case.function.startswith("to_")
+    single = case.function in ("weave", "rearrange", "repack") or case.function.startswith("to_")
     out = outs[0] if single and outs else outs
     given = [arrays] if case.function == "weave" else arrays
     result = getattr(gi, case.function)(*given, **case.options, out=out)
@@ -77,7 +79,10 @@ def measure(
         expected = [xp.asarray(x.view("u1")).view("V3") for x in hosts]
     else:
         expected = idioms.stacked(xp, case, arrays)
-    outs = [xp.zeros(x.nbytes, "u1").view(x.dtype).reshape(x.shape) for x in expected]
+    if case.in_place:  # with the same gaps as the inputs
+        outs = inputs(case, xp.zeros(pool.size, "u1"), size)
+    else:
+        outs = [xp.zeros(x.nbytes, "u1").view(x.dtype).reshape(x.shape) for x in expected]
     sources = outs if case.in_place else arrays
 
     def checked(name: str, work: Work) -> Work:
@@ -131,7 +136,7 @@ def _in_namespace(xp: Any, case: Case, arrays: list[Any], outs: list[Any]) -> di
     found = {"ours": partial(ours, case, arrays), "ours out": partial(ours, case, arrays, outs)}
     if xp is np or case.width != 3:
         found["stack"] = partial(idioms.stacked, xp, case, arrays)
-    if "stack" in found and case.group != "orders":
+    if "stack" in found and case.group != "orders" and case.function != "repack":
         found["assign out"] = partial(idioms.assigned, xp, case, arrays, outs)
     if xp is np and not case.size:
         found["NumPy only"] = partial(numpy_only, found["ours"])
@@ -181,15 +186,24 @@ def _peers(
         target = out.view(source.shape)
         return lambda: [target.copy_(source).view(out.shape)]
 
+    def autoawq() -> Work:
+        torch, packer = import_module("torch"), load_file("awq", "utils/packing_utils.py")
+        torch.set_num_threads(1)
+        (x,) = map(torch.from_numpy, signed()) if xp is np else tensors()
+        return lambda: [packer.unpack_reorder_pack(x, x[:1], 4)[0]]
+
+    if case.group == "AutoAWQ":
+        return {"AutoAWQ": autoawq}
     if xp is np:  # where the other peers have layouts of their own
         return {"torch out": copied} if case.group == "patterns" else {}
-    if not (case.headline or case.group in ("aligned", "patterns")):
+    has_pattern = "pattern" in case.options
+    if not (case.headline or has_pattern or case.group == "aligned"):
         return {}
     found: dict[str, Callable[[], Work]] = {
         "ours torch": ours_on_tensors,
         "torch.stack": lambda: partial(idioms.stacked, import_module("torch"), case, tensors()),
     }
-    if case.headline or case.group == "patterns":  # compilers take seconds for each case
+    if case.headline or has_pattern:  # compilers take seconds for each case
         found["torch.compile"] = compiled
     if case.headline and case.group == "aligned":
         found["jax.jit"] = jitted

@@ -44,7 +44,8 @@ LABELS = {
     *("tile2_word1", "tile4_word2", "tile4_word4"),
     *(f"tile8_word{word}" for word in (1, 2, 4)),
     *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8, 16)),
-    *(f"exchange{members}_words{word}" for members in (1, 2, 4, 8) for word in (1, 2, 4, 8, 16)),
+    *(f"exchange{members}_words{word}" for members in (2, 4, 8) for word in (1, 2, 4, 8, 16)),
+    *(f"squares_load{n}_store{n}{end}" for n in (1, 2, 4, 8, 16) for end in ("", "_shared")),
     "cycles",
     "fill",
 }
@@ -64,6 +65,11 @@ def paths_taken(kernel, job):
         taken["staggered tiles"] = fields.staggered_tiles.by > 1
         taken["an unaligned source"] = fields.source_unaligned
         taken["a gather over several axes"] = fields.gather_reciprocal[0]
+    if name.startswith("squares"):
+        taken["a ragged edge"] = fields.guards
+        taken["skewed blocks"] = fields.skew and fields.axis[1].tiles.by > 1
+        for side in (fields.source, fields.target):
+            taken["a second view"] = taken.get("a second view") or side.view_digit >= 0
     if name == "cycles":
         longest = max(segment.length for segment in fields.segment)
         taken["a later trip"] = longest > 1 + launch.tuning_of(0).cycle_items
@@ -78,6 +84,8 @@ PATHS = {
     *product(LABELS, ["a later block"]),
     *product(_TILES, ["an unaligned source", "a gather over several axes"]),
     *product(_LOOPING_TILES, ["a later trip", "staggered tiles"]),
+    *product([name for name in LABELS if name.startswith("squares")], ["a ragged edge"]),
+    *product(["squares_load16_store16_shared"], ["skewed blocks", "a second view"]),
     *product(["cycles"], ["a later trip", "a second view"]),
 }
 
@@ -125,22 +133,24 @@ def _cases(multiprocessors):
     # A tile has more than a few slices only once there is work for every multiprocessor. Each of
     # these matrices is one slice, and is aligned unlike the next, so their tiles are staggered.
     for unit in (1, 2, 4):
-        shape = 40 * multiprocessors, 61 // unit | 1, 61
+        shape = 40 * multiprocessors, 31, 125 // unit | 1
         yield "rearrange", 1, {"pattern": "b m k -> b k m"}, shape, unit, 0, 0
+    for width in (1, 2, 4, 8, 16):  # of both sides' accesses
+        shape = 128 + width, 128 + width
+        yield "rearrange", 1, {"pattern": "m k -> k m"}, shape, 1, 0, 0
+        yield "repack", 1, {"pattern": "m k -> k m", "bits": 4}, (2 * shape[0], shape[1]), 1, 0, 0
+        options = {"pattern": "k -> k", "bits": 4, "bitorder": ("big", "little")}
+        yield "repack", 1, options, (17_008 + width,), 1, 0, "in place"
+    yield "rearrange", 1, {"pattern": "m k -> k m"}, (256, 512), 1, 0, 0
+    yield "rearrange", 2, {"pattern": "n m k -> k (m n)", "listed": True}, (80, 80), 1, 0, 0
+    for offset in (0, 2, 1):
+        options = {"pattern": "g (d two) -> g (two d)", "bits": 4, "two": 2}
+        yield "repack", 1, options, (1100, 16), 1, offset, "in place"
     # Exchanges between the arrays of a list, whose elements land in rows of their own.
-    for members, word in product((1, 2, 4, 8), (1, 2, 4, 8, 16)):
-        pattern = "n r (c d) -> r (n c d)" if members == 1 else "n r (c d) -> d r (c n)"
-        bits = min(4, 8 // members)
-        options = {"pattern": pattern, "listed": True, "bits": bits, "d": 8 // bits}
-        yield (
-            "repack",
-            max(2, members),
-            options | {"bitorder": ("big", "little")},
-            (3, 701),
-            word,
-            0,
-            0,
-        )
+    for members, word in product((2, 4, 8), (1, 2, 4, 8, 16)):
+        options = {"pattern": "n r (c d) -> d r (c n)", "bits": 8 // members, "d": members}
+        options |= {"listed": True, "bitorder": ("big", "little")}
+        yield "repack", members, options, (3, 701), word, 0, 0
     yield "repack", 1, {"pattern": "r c -> r c", "c": 77, "pad": True, "fill": -1}, (90, 6), 1, 0, 3
     for unit in (1, 2, 4, 8):  # a single round, which has no runs for a tile
         yield "weave", 9, {}, (300, 1), unit, 0, "gaps"
@@ -187,6 +197,21 @@ def _batch_call(shape, unit, axis, entries, in_place, high_rank, make, put, get)
     return wholes, views if in_place else [get(x) for side in results for x in side]
 
 
+def _squares_call(entries, width, make, put, get):
+    """At a high rank: with axes that do not merge, and that a tile does not hold."""
+    wholes = [
+        make((3, 3, 3, 288 + 2 * width, 128 + width), "u1", seed, 0) for seed in range(entries)
+    ]
+    views, options = (
+        [x[::2, ::2, ::2] for x in wholes],
+        {"pattern": "... m k -> ... k m", "bits": 4},
+    )
+    results = [*map(get, gi.batch(gi.repack, [*map(put, views)], **options))]
+    for result, x in zip(results, views):
+        assert_same(result, *reference.repack(x, **options))
+    return wholes, results
+
+
 def _checked_calls(multiprocessors):
     """Each takes (make, put, get), and returns what it may read and the arrays that it fills."""
     for case in _cases(multiprocessors):
@@ -197,6 +222,8 @@ def _checked_calls(multiprocessors):
     kinds = [((2, 32), 2, -1), ((2, 34), 1, -1), ((2, 2), 32, -1), ((514, 8), 16, -2)]
     for kind, entries, in_place in product(kinds, (1, 2), (False, True)):
         yield partial(_batch_call, *kind, entries, in_place, True)
+    for entries, width in product((1, 2), (1, 16)):
+        yield partial(_squares_call, entries, width)
     # At the usual rank a tile has the fewest registers, and in a batch it needs the most.
     for unit, length in ((1, 34), (2, 22), (4, 6)):
         yield partial(_batch_call, (40, length), unit, -1, 2, False, False)

@@ -67,7 +67,8 @@ class _Pool:
 
 _NAMES = (
     *("array_equal", "asarray", "ascontiguousarray", "concatenate"),
-    *("copyto", "from_dlpack", "stack", "take", "zeros"),
+    *("copyto", "from_dlpack", "stack", "take", "zeros", "zeros_like"),
+    *("bitwise_and", "bitwise_or", "bitwise_left_shift", "bitwise_right_shift"),
 )
 _CUDA = {
     "Device": lambda: SimpleNamespace(

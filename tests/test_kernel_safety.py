@@ -91,6 +91,7 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
         ("tile.cu", "Shared<Held * SliceBytes>", "Shared<SliceBytes>", "outside its shared"),
         ("tile.cu", "(first_slice + Held, slot)", "(first_slice, slot)", "items differ"),
         ("tile.cu", "? stagger : 0", "? 0 * stagger : 0", "items differ"),
+        ("squares.cu", "words[k]; });\n    __syncthreads();", "words[k]; });", "items differ"),
     ],
     ids=[
         "tile filled",
@@ -101,6 +102,7 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
         "overrun",
         "later trip",
         "stagger",
+        "squares",
     ],
 )
 def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, wrong, report):

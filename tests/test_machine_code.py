@@ -1,6 +1,7 @@
 """What NVIDIA's compiler makes of every kernel. Needs no GPU."""
 
 import ctypes
+import re
 import subprocess
 
 import pytest
@@ -46,14 +47,13 @@ def test_wide_accesses(sources):
     disassembled, usages = disassemble(sources.values()), resources(sources.values())
     for name in sources:
         instructions, usage = disassembled[name], usages[name]
-        assert (usage["SHARED"] > 0) == name.startswith(
-            ("tile", "weave3", "weave_000045")
-        ) and usage["SHARED"] <= 48 << 10
+        has_shared = name.startswith(("tile", "weave3", "weave_000045")) or "shared" in name
+        assert (usage["SHARED"] > 0) == has_shared and usage["SHARED"] <= 48 << 10
         loads, stores = ([i for i in instructions if i.startswith(op)] for op in ("LDG", "STG"))
         woven = stores if name.startswith("weave") else loads
         if label(name).removesuffix("_inplace") in ALIGNED:
             assert woven and all(".128" in access for access in woven), name
-        if name.startswith(("tile", "cycles")) or "words16" in name:
+        if name.startswith(("tile", "cycles")) or re.search("words16|load16_store16", name):
             assert all(any(".128" in access for access in side) for side in (loads, stores)), name
 
 
@@ -76,7 +76,8 @@ def field_checks(struct):
 def test_each_field_of_a_job_lies_where_the_compiler_has_it(rank):
     jobs = [structs.flat_job(rank, 0), structs.flat_job(rank, 3), structs.cycle_job(rank)]
     jobs += [structs.tile_job(rank + 3, views) for views in (2, 10)]
-    files = "common.cuh", "edges.cuh", "tile.cu", "cycles.cu"
+    jobs += [structs.square_job(rank, views) for views in (2, 4)]
+    files = "common.cuh", "edges.cuh", "tile.cu", "cycles.cu", "digits.cuh", "squares.cu"
     source = "\n".join([HEADER, *[(kernels.DIRECTORY / name).read_text() for name in files]])
     checks = "\n".join([line for job in jobs for line in field_checks(job)])
 
@@ -99,7 +100,8 @@ def test_every_tuning_compiles_and_gives_the_same_results(launches, monkeypatch,
         x = as_cupy(noise(shape))
         gi.to_planar(x, axis=axis, out=x)
         assert_same(as_numpy(x), *to_planar(noise(shape), axis=axis))
-    threads = {tuning.threads, tuning.tile_threads, tuning.cycle_threads}
+    CudaOnHost().check("repack", [noise((300, 144))], pattern="m k -> k m", bits=4)
+    threads = {tuning.square_threads, tuning.threads, tuning.tile_threads, tuning.cycle_threads}
     assert {made.block[0] for made in launches} == threads
     for made in launches:
         assert cubin(made.source, "sm_100").startswith(b"\x7fELF")

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._ops.pair import interleave
+from .._ops.rearrange import repack
 from .._ops.regroup import to_interleaved, to_planar
 from .._types import HostArray, Shape
 
@@ -34,6 +35,11 @@ def _swapped(*lengths: int) -> Callable[[HostArray], HostArray]:
     return lambda x: x.reshape(-1, *lengths).swapaxes(1, 2)
 
 
+def _nibbles_transposed(x: HostArray) -> HostArray:
+    upper, lower = x[:, 0::2].swapaxes(1, 2), x[:, 1::2].swapaxes(1, 2)
+    return np.stack([upper & 15 | lower << 4, upper >> 4 | lower & 240], axis=2)
+
+
 JOBS = (
     DemoJob(
         "16x256 Atlas tiles",
@@ -46,7 +52,7 @@ JOBS = (
     ),
     DemoJob(
         "The same, 200 columns valid",
-        "zeros",
+        "fill",
         "uint16",
         (2, -1, 16, 256),
         "new",
@@ -107,5 +113,14 @@ JOBS = (
         "out",
         lambda x, out: to_planar(x, 6, out=out),
         _swapped(48000, 6),
+    ),
+    DemoJob(
+        "fp4 experts transposed",
+        "squares",
+        "uint8",
+        (-1, 1024, 512),
+        "out",
+        lambda x, out: repack(x, "e m k -> e k m", bits=4, out=out),
+        _nibbles_transposed,
     ),
 )

@@ -23,7 +23,7 @@ class Sizes(NamedTuple):
 
     block: int  # stays in cache while several moves pass over it
     straight_block: int  # the most for a block whose views all run the same way, in one pass
-    packed_block: int  # goes through the work area twice, in a transposition; 0 for never
+    packed_block: int  # goes through the work area twice, in a transposition
     wide_unit_block: int  # in a transposition whose units are a few cache lines
     slab: int  # in place, short lines go through the work area so many bytes at a time
     short_line: int  # the longest line that goes through it whole

@@ -4,7 +4,7 @@ Python between assignments holds the GIL, so it must be brief for threads to gai
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
@@ -15,7 +15,7 @@ from numpy import ndarray
 
 from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, opaque_dtype
 from .._layouts import dense_strides
-from .._plan import members
+from .._plan import boxes, members
 from .._plan.exchanges import Exchange, Term
 from .._plan.moves import FEW_WAYS, Move, View
 from .._plan.staging import align_scratch
@@ -27,7 +27,7 @@ from .grids import BlockGrid, Sizes, straighten
 SIZES = Sizes(
     block=2 << 20,
     straight_block=2 << 20,
-    packed_block=0,
+    packed_block=256 << 10,
     wide_unit_block=2 << 20,
     slab=1 << 20,
     short_line=4 << 20,
@@ -35,6 +35,9 @@ SIZES = Sizes(
 )
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW_BYTES = 128
+# A last axis shorter than this goes an index at a time, in up to so many assignments; if each then
+# has so many units.
+_SHORT_AXIS, _MOST_PEELED, _LEAST_PEELED_UNITS = 16, 64, 512
 # NumPy keeps the GIL for up to 500 elements, however wide they are. Wider units go as bytes.
 _WIDE_UNIT_BYTES = 1024
 # With fewer units in a way than this, packing and casts cost more than they save.
@@ -175,11 +178,27 @@ def _by_turns(move: Move) -> list[_Assignment]:
         if not (adjacent and move.planes[way + 1 : way + 2] == (following,)):
             woven = tuple([view.advance(first) for view in move.woven])
             unit = move.unit * (way + 1 - first)
-            assignments += _by_ways(
-                Move(move.weaving, move.shape, unit, (move.planes[first],), woven)
-            )
+            turn = Move(move.weaving, move.shape, unit, (move.planes[first],), woven)
+            assignments += [x for part in _peel_short_axes(turn) for x in _by_ways(part)]
             first = way + 1
     return assignments
+
+
+def _peel_short_axes(move: Move) -> Iterator[Move]:
+    """NumPy's inner loop runs along the last axis, however short it is."""
+    box, count = [*move.shape], 1
+    for axis in reversed(range(1, len(box))):
+        length = box[axis]
+        if (
+            length >= _SHORT_AXIS
+            or count * length > _MOST_PEELED
+            or prod(box) < length * _LEAST_PEELED_UNITS
+        ):
+            break
+        box[axis], count = 1, count * length
+    if count == 1 or move.unit > _WORD_BYTES or box[box.index(1) - 1] < _SHORT_AXIS:
+        return iter([move])
+    return map(move.crop, boxes.cover(move.shape, tuple(box)))
 
 
 def _member_bytes(move: Move) -> int:

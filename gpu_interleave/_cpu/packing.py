@@ -2,43 +2,94 @@
 
 A cell's loads and stores are short and far apart, and each would wait for memory. So a block is
 copied in by the source's long runs, permuted in the cache, and copied out by the target's. On an
-EPYC that is about twice as fast as permuting it where it lies.
+EPYC that is about twice as fast as permuting it where it lies. A block that is one run of the
+source is not copied in, but prefetched while the one before is permuted.
+
+An exchange is done as the block is copied in, which leaves only bytes to permute.
 """
 
 from collections.abc import Iterator
 from itertools import pairwise
+from math import prod
 
-from .._plan.moves import FEW_WAYS, Move, View
+import numpy as np
+
+from .._layouts import byte_bounds
+from .._plan import boxes, members
+from .._plan.moves import Move, View
 from .._plan.staging import align_scratch
-from .grids import CACHE_LINE, LONG_ROW_BYTES, BlockGrid, BlockWork, Sizes, grids_of
+from .._types import Shape
+from .grids import CACHE_LINE, STEP_DTYPE, BlockGrid, BlockWork, Sizes, Step, grids_of
 
 # Rows a multiple of this apart fall into the same few sets of the cache, so they get a gap.
 _CONFLICTING_BYTES, _GAP_BYTES = 256, 64
+# With more than this between whole cache lines on both sides, a cell is better off in the cache.
+_MOST_DIRECT_BYTES = 1000
+# The block, as a share of the usual one, if that much is still one run. Prefetched, it stays in L2.
+_SHARE_OF_ONE_RUN = 8
 
 
 def suits(move: Move) -> bool:
     """Whether it is one strided copy, whose two sides run different ways in short rows."""
-    copy = move.fold().simplify()
-    if len(copy.planes) != 1 or copy.parts > 1 or copy.exchange or not copy.is_transposing:
+    if move.exchange:
+        if len(members.copies(move, move.planes, move.woven)) > 1:
+            return False
+    else:
+        move = move.fold().simplify()
+        if len(move.planes) != 1 or move.parts > 1:
+            return False
+    if move.unit >= CACHE_LINE or not move.is_transposing:
         return False
-    if copy.unit >= CACHE_LINE:  # each load and store is of whole lines already
-        return False
-    weaves_rows = move.ways <= FEW_WAYS and move.first_ways() is not None
-    return not weaves_rows or move.unit * move.shape[-1] < LONG_ROW_BYTES
+    lines = boxes.spanning_box(move.shape, move.strides, CACHE_LINE)
+    return prod(lines) * move.unit * move.units_at_index > _MOST_DIRECT_BYTES
 
 
 def grids_packed(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
-    copy = move.fold().simplify()
-    return grids_of(copy, copy.box_within(sizes.packed_block), _through_work_area)
+    move = move.fold().simplify()
+    box, source = move.box_within(sizes.packed_block // _SHARE_OF_ONE_RUN), move.sources[0]
+    if not _is_one_run(box, move.unit, source):
+        box = move.box_within(sizes.packed_block)
+    return grids_of(move, box, _through_work_area)
 
 
 def _through_work_area(block: Move, work_area: int) -> BlockWork:
-    (source,), (target,) = block.sources, block.targets
-    packed_source, used = _pack(block, source, work_area, 0)
-    packed_target, used = _pack(block, target, work_area, align_scratch(used))
-    steps = pairwise([source, packed_source, packed_target, target])
-    moves = [Move.copy(block.shape, block.unit, *ends).simplify().find_ways() for ends in steps]
-    return BlockWork(moves, None, used)
+    (copy,) = members.copies(block, block.sources, block.targets)
+    (source,), (target,) = copy.sources, copy.targets
+    if not block.exchange and _is_one_run(copy.shape, copy.unit, source):
+        packed_target, used = _pack(copy, target, work_area, 0)
+        moves = _copies(copy, source, packed_target, target)
+        prefetching = Step(
+            0, prefetch_cursor=source.operand, prefetch_offset=source.offset + copy.nbytes
+        )
+        return BlockWork(
+            moves, np.array([prefetching, Step(1, prefetch_cursor=work_area)], STEP_DTYPE), used
+        )
+    packed_source, used = _pack(copy, source, work_area, 0)
+    packed_target, used = _pack(copy, target, work_area, align_scratch(used))
+    packed = _members(packed_source, len(block.shape))
+    copying_in = Move(True, block.shape, block.unit, block.sources, packed, exchange=block.exchange)
+    return BlockWork(
+        [copying_in.simplify(), *_copies(copy, packed_source, packed_target, target)], None, used
+    )
+
+
+def _copies(copy: Move, *views: View) -> list[Move]:
+    """From each view to the next."""
+    return [
+        Move.copy(copy.shape, copy.unit, *ends).simplify().find_ways() for ends in pairwise(views)
+    ]
+
+
+def _is_one_run(shape: Shape, unit: int, view: View) -> bool:
+    return byte_bounds(shape, view.strides, unit) == (0, prod(shape) * unit)
+
+
+def _members(view: View, rank: int) -> tuple[View, ...]:
+    """A view for each index of its axes past `rank`, with the first of those running fastest."""
+    offsets = [view.offset]
+    for stride in view.strides[rank:]:
+        offsets += [offset + stride for offset in offsets]
+    return tuple([View(view.operand, offset, view.strides[:rank]) for offset in offsets])
 
 
 def _pack(block: Move, view: View, work_area: int, start: int) -> tuple[View, int]:

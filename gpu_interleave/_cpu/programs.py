@@ -91,7 +91,7 @@ class LoopChoice:
             for move in moves:
                 if move.line:
                     phases[-1] += in_place.grids_in_place(move, sizes)
-                elif self._streaming and sizes.packed_block and packing.suits(move):
+                elif sizes.packed_block < move.nbytes and packing.suits(move):
                     phases[-1] += packing.grids_packed(move, sizes)
                 else:
                     phases[-1] += grids.grids_apart(move, sizes)

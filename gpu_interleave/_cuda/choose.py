@@ -7,10 +7,11 @@ from .cycles import CYCLES
 from .family import PlacedMove
 from .flat import ALIGNED, FILL, WORDS
 from .kernels import Job
+from .squares import SQUARES
 from .tile import TILE, most_views
 
 # The first that fits is taken. The last fits any move that is not in place.
-FAMILIES = (FILL, ALIGNED, CYCLES, TILE, WORDS)
+FAMILIES = (FILL, ALIGNED, CYCLES, SQUARES, TILE, WORDS)
 
 # Kernels count in 31 bits. A larger move becomes several jobs in one table.
 COUNTER_LIMIT = 1 << 30

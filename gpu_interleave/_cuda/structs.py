@@ -124,3 +124,32 @@ def tile_job(rank: int, views: int) -> Struct:
         source=tile_side(rank),
         target=tile_side(rank),
     )
+
+
+SQUARE_DIGITS = 15
+Step = _struct("Step", offset=i32, indices=u32)
+SquareSide = _struct(
+    "SquareSide",
+    step=Step * SQUARE_DIGITS,
+    in_shared=u32 * SQUARE_DIGITS,
+    last_indices=u32,
+    view_digit=i32,
+)
+SquareAxis = _struct(
+    "SquareAxis", source_stride=i64, target_stride=i64, tiles=Divisor, last_indices=u32
+)
+
+
+@functools.cache
+def square_job(rank: int, views: int) -> Struct:
+    return _struct(
+        f"SquareJob<{rank}, {views}>",
+        base=i64 * views,
+        first_block=u32,
+        first_indices=u32,
+        guards=u32,
+        skew=u32,
+        axis=SquareAxis * rank,
+        source=SquareSide,
+        target=SquareSide,
+    )

@@ -20,6 +20,8 @@ class Tuning(NamedTuple):
     held: int = 4  # simulator: slices in shared memory at once; even
     held_of_bytes: int = 2  # simulator: the same for single bytes, whose addresses fill registers
     slices: int = 16  # simulator: in a tile
+    square_threads: int = 256  # simulator; a power of two
+    square_bytes: int = 64  # simulator: held by each thread, unless wide accesses take more
     cycle_line: int = 32  # simulator: longer lines of wide units follow their cycles
     cycle_threads: int = 1024  # simulator: a warp for each segment, so 512 adjacent bytes
     cycle_items: int = 2  # simulator: loads in flight for each thread

@@ -26,6 +26,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def __init__(self, name: str, pointers: int) -> None:
         function = ir.Function(ir.Module(), function_type(pointers), name)
         function.attributes.add("nounwind")
+        # Or spilled vectors are misaligned. At some depths of the stack one then lies across two
+        # pages, which on an EPYC makes the whole loop up to four times as slow.
+        function.attributes.alignstack = 64
         super().__init__(function.append_basic_block())
 
     def finish(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from ..._addresses import address_of
 from ..._integers import ceil_div
 from ..._plan.moves import Move
-from ..grids import STEP_DTYPE, WORK_AREA, BlockGrid, Sizes, Step, straighten
+from ..grids import STEP_DTYPE, BlockGrid, Sizes, Step, straighten
 from . import cells, compiler
 from .records import CallHeader, GridHeader, JobHeader, RunHeader
 
@@ -38,10 +38,16 @@ class FittedGrid:
         self.grid, (moves, schedule, _) = grid, grid.work
         groups = [[*_split_for_cells(move)] for move in moves]
         self.moves = []
-        for move in chain(*groups):
-            stays_in_cache = grid.cursors[move.targets[0].operand].operand == WORK_AREA
-            is_streamed = streaming and not stays_in_cache
-            self.moves.append(cells.fit_cell(move, is_streamed, schedule is not None))
+        work_area = len(grid.cursors) - 1
+        prefetching = (
+            ()
+            if schedule is None
+            else {*schedule["move"][schedule["prefetch_cursor"] != work_area]}
+        )
+        for number, group in enumerate(groups):
+            for move in group:
+                is_streamed = streaming and move.targets[0].operand != work_area
+                self.moves.append(cells.fit_cell(move, is_streamed, number in prefetching))
         self.forms = {move.form for move in self.moves}
         if schedule is None:
             self.schedule = np.array([Step(k) for k in range(len(self.moves))], STEP_DTYPE)

@@ -1,0 +1,182 @@
+// target[index] = source[index], for elements narrower than a word: bytes, pairs of them, or the
+// bits of an exchange.
+//
+// A block moves one tile, whose sides are powers of two. So a bit's place in the tile is a set of
+// binary digits, and each side deals them out in its own way: some to one access, some to number a
+// thread's accesses, and the rest to the threads. To transpose 128 by 128 bytes, 4 at a time:
+//
+//                 in one access     a thread's accesses    the threads, lanes first
+//     loading     column 0-1        row 0-1, 5-6           column 2-6, row 2-4
+//     storing     row 0-1           column 3-6             row 2-6, column 0-2
+//
+// A thread has loaded squares of 4 by 4 bytes, which it transposes in its registers. They are then
+// whole words of the target, so only words pass through shared memory. Where both sides deal the
+// same digits to the threads, nothing does. All is loaded before anything is stored, so a tile that
+// holds whole lines can be moved in place.
+
+constexpr int MostDigits = 15;  // 5 that number a thread's accesses or registers, and 10 its own
+
+// What one digit adds to a `Cursor`.
+struct Step {
+  int offset;
+  u32 indices;
+};
+
+// A place in a tile. `indices` has a field for each axis that may end inside the tile. A field
+// starts so high that it carries into the *guard* bit above it when its axis ends: with 5 of 8 rows
+// left, it starts at 3.
+struct Cursor {
+  i64 address;
+  u32 indices;
+};
+
+struct SquareSide {
+  Step step[MostDigits];      // for the digits of an access's number, and then of the thread's
+  u32 in_shared[MostDigits];  // likewise from a register's number on. They are joined by XOR
+  u32 last_indices;           // from a thread's first access to its last
+  int view_digit;             // the step that also leads to the side's second view, or -1
+};
+
+struct SquareAxis {
+  i64 source_stride, target_stride;  // from tile to tile
+  Divisor tiles;
+  u32 last_indices;  // where its field starts in the last tile
+};
+
+// _cuda/square_job.py fills it in. Each side has half of the views.
+template <int Rank, int Views>
+struct SquareJob {
+  static constexpr int rank = Rank, views_on_side = Views / 2;
+  i64 base[Views];
+  u32 first_block, first_indices, guards;
+  u32 skew;  // for each tile along the first axis, blocks start so many further along the second
+  SquareAxis axis[Rank];
+  SquareSide source, target;
+};
+
+__device__ constexpr int count_digits(int n) { return n > 1 ? 1 + count_digits(n / 2) : 0; }
+
+// Calls `visit(k, sum)` for each k of so many digits, where `sum` has taken the steps of k's digits.
+template <int Digits, int First = 0, class Sum, class Take, class Visit>
+__device__ __forceinline__ void for_each_sum(Sum sum, Take take_step, Visit visit) {
+  if constexpr (Digits == 0) {
+    visit(First, sum);
+  } else {
+    constexpr int Top = Digits - 1;
+    for_each_sum<Top, First>(sum, take_step, visit);
+    for_each_sum<Top, First + (1 << Top)>(take_step(sum, Top), take_step, visit);
+  }
+}
+
+// A thread's share of one side: `Words` registers, which it reaches `Access` bytes at a time.
+template <int Threads, int Words, int Access, class J>
+struct Share {
+  static constexpr int accesses = 4 * Words / Access, thread_digits = count_digits(Threads);
+  static constexpr int access_digits = count_digits(accesses), register_digits = count_digits(Words);
+  const SquareSide& side;
+  const u32 guards;
+  const i64 between_views, tile_address;
+  Cursor first;
+  u32 first_in_shared = 0;
+
+  __device__ __forceinline__ Share(const SquareSide& side, const i64* base, u32 guards, Cursor tile)
+      : side(side),
+        guards(guards),
+        between_views(base[J::views_on_side - 1] - base[0]),
+        tile_address(base[0] + tile.address),
+        first{tile_address, tile.indices} {
+    int offset = 0;
+#pragma unroll
+    for (int d = 0; d < thread_digits; ++d) {
+      const int digit = threadIdx.x >> d & 1;
+      offset += digit * side.step[access_digits + d].offset;
+      first.indices += digit * side.step[access_digits + d].indices;
+      first_in_shared ^= digit * side.in_shared[register_digits + d];
+    }
+    first.address += offset;
+    const int view_digit = side.view_digit - access_digits;
+    if (view_digit >= 0 && threadIdx.x >> view_digit & 1) first.address += between_views;
+  }
+
+  __device__ __forceinline__ i64 stride(int d) const {
+    return side.step[d].offset + (d == side.view_digit ? between_views : 0);
+  }
+
+  // Calls `visit(k, address, is_inside)` for each access. Most threads have none past the end of an
+  // axis, and need only add strides.
+  template <class Visit>
+  __device__ __forceinline__ void for_each_access(Visit visit) const {
+    if (!((first.indices + side.last_indices) & guards))
+      return for_each_sum<access_digits>(
+          first.address, [&](i64 at, int d) { return at + stride(d); },
+          [&](int k, i64 at) { visit(k, at, true); });
+    for_each_sum<access_digits>(
+        first,
+        [&](Cursor at, int d) {
+          return Cursor{at.address + stride(d), at.indices + side.step[d].indices};
+        },
+        [&](int k, Cursor at) { visit(k, at.address, !(at.indices & guards)); });
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each_in_shared(Visit visit) const {
+    const auto take_step = [&](u32 at, int d) { return at ^ side.in_shared[d]; };
+    for_each_sum<register_digits>(first_in_shared, take_step, visit);
+  }
+
+  // Past the end of an axis it loads the tile's first bytes again, so that loads need no branch.
+  __device__ __forceinline__ void load_all(u32* words) const {
+    u32 narrow[accesses];
+    for_each_access([&](int k, i64 address, bool is_inside) {
+      u32* to = Access < 4 ? narrow + k : words + k * Access / 4;
+      load<Access>(to, is_inside ? address : tile_address);
+    });
+    if constexpr (Access < 4)
+#pragma unroll
+      for (int k = 0; k < accesses; ++k) {
+        const int word = k * Access / 4, shift = k * Access % 4 * 8;
+        words[word] = shift ? words[word] + (narrow[k] << shift) : narrow[k];
+      }
+  }
+
+  __device__ __forceinline__ void store_all(const u32* words) const {
+    for_each_access([&](int k, i64 address, bool is_inside) {
+      const u32* word = words + k * Access / 4;
+      const u32 narrow = *word >> k * Access % 4 * 8;
+      if (is_inside) store<Access>(address, Access < 4 ? &narrow : word);
+    });
+  }
+};
+
+template <int Threads, int Words, int Load, int Store, bool ThroughShared, int... Steps, class J>
+__device__ __forceinline__ void move_squares(const J& job) {
+  u32 block = blockIdx.x - job.first_block, indices = job.first_indices, tile = 0;
+  i64 source_offset = 0, target_offset = 0;
+#pragma unroll
+  for (int d = 0; d < J::rank; ++d) {
+    const SquareAxis& axis = job.axis[d];
+    u32 skewed = tile * job.skew;
+    tile = axis.tiles.peel(block);
+    if (d == 1) tile = axis.tiles.peel(skewed += tile);
+    source_offset += tile * axis.source_stride;
+    target_offset += tile * axis.target_stride;
+    indices += tile + 1 == axis.tiles.by ? axis.last_indices : 0;
+  }
+
+  u32 words[Words];
+  const Share<Threads, Words, Load, J> source(job.source, job.base, job.guards,
+                                              {source_offset, indices});
+  source.load_all(words);
+  const Share<Threads, Words, Store, J> target(job.target, job.base + J::views_on_side, job.guards,
+                                               {target_offset, indices});
+  reorder_digits<Words, Steps...>(words);
+  if constexpr (ThroughShared) {
+    __shared__ Shared<4 * Words * Threads> shared;
+    source.for_each_in_shared([&](int k, u32 at) { shared.template at<u32>(at) = words[k]; });
+    __syncthreads();
+    target.for_each_in_shared([&](int k, u32 at) { words[k] = shared.template at<u32>(at); });
+  } else {
+    __syncthreads();  // in place, another thread may have yet to load what this one overwrites
+  }
+  target.store_all(words);
+}
