@@ -119,7 +119,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
     measured = _with_loops_earned(measured)
     if not on_gpu and wanted("first calls"):
-        measured = chain(measured, first_calls.measure(pool))
+        measured = chain(measured, first_calls.measure(pool), cliffs.first_calls(pool, scale))
     yield results
     # NumPy has one thread, so ours has too, unless a case gives more to all.
     with mock.patch.dict(os.environ, GPU_INTERLEAVE_THREADS="1"):

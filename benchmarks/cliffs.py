@@ -1,21 +1,28 @@
-"""On a CPU, a sweep of layouts and sizes against the plain NumPy way."""
+"""On a CPU, against the plain way: a sweep of layouts and sizes, many arrays, long orders."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 
+import einops
 import numpy as np
 
 import gpu_interleave as gi
 from gpu_interleave import _cache
+from gpu_interleave._budget import Budget
+from gpu_interleave._cpu import programs
 
 from . import timing
 from .throughput import numpy_only
 from .timing import Work, in_turn
 from .verification import verify
 
+Row = dict[str, Any]
+_CALLS, _CHANNELS_FIRST = 12, "b h w c -> b c h w"
 KIBS = 4, 16, 128, 512, 2048, 8192, 65536
 # From float32 items, a multiple of 1024 of them: our call and the plain one.
 Layout = Callable[[Any], tuple[Work, Work]]
@@ -135,3 +142,130 @@ def growth(scale: float) -> Iterator[dict[str, Any]]:
         works["copy out"] = partial(np.copyto, np.empty_like(x), x)
         row = {"group": "growth", "name": f"to_planar in place, axis 0 of (n, 16), {mib} MiB"}
         yield row | {"bytes": 2 * x.nbytes, "times": in_turn(np, works)}
+
+
+def first_calls(pool: Any, scale: float) -> Iterator[Row]:
+    """Those of a data loader, a long permutation or a short script."""
+
+    def scaled(count: int) -> int:
+        return max(2, int(count * scale))
+
+    def images(count: int, side: int) -> list[Any]:
+        size = side * side * 3
+        return [pool[k : k + size].reshape(side, side, 3).copy() for k in range(scaled(count))]
+
+    for count, side in ((400, 32), (1024, 32), (4000, 32), (40_000, 32), (512, 224)):
+        yield _stacked(f"{count} images of {side}x{side}x3", images(count, side))
+    yield _list_in_place(pool[: scaled(500) << 12].view("f4").reshape(-1, 32, 32))
+    yield from _long_orders(pool, scaled(4096))
+    yield _packed_zigzag(pool[: 8448 * 4 * scaled(1024)].view("f4").reshape(8448, -1))
+    if find_spec("torch"):
+        yield from _tensors(images(1024, 32), scaled(4096))
+
+
+def _row(group: str, name: str, ours: Work, plain: Work, calls: int = _CALLS) -> Row:
+    """The mean of the first calls, with nothing planned or earned before them."""
+    samples: dict[str, list[float]] = {"ours": [], "plain": []}
+    for _ in range(2):
+        _cache.clear()
+        with mock.patch.object(programs, "_loading_budget", Budget()):
+            for work, seconds in zip((ours, plain), samples.values()):
+                start = time.perf_counter()
+                for _ in range(calls):
+                    work()
+                seconds.append((time.perf_counter() - start) / calls)
+    times = {contender: timing.summary(seconds) for contender, seconds in samples.items()}
+    return {"group": group, "name": name, "times": times}
+
+
+def _checked_row(group: str, name: str, ours: Work, plain: Work, calls: int = _CALLS) -> Row:
+    verify(np, name, *([np.asarray(work())] for work in (ours, plain)))
+    return _row(group, name, ours, plain, calls)
+
+
+def _in_place_row(group: str, name: str, x: Any, *works: Callable[[Any], object]) -> Row:
+    ours, plain = works
+    first, second = x.copy(), x.copy()
+    ours(first), plain(second)
+    verify(np, name, [first], [second])
+    return _row(group, name, lambda: ours(first), lambda: plain(second))
+
+
+def _stacked(name: str, arrays: list[Any]) -> Row:
+    return _checked_row(
+        "lists",
+        name,
+        lambda: gi.rearrange(arrays, _CHANNELS_FIRST),
+        lambda: np.ascontiguousarray(einops.rearrange(arrays, _CHANNELS_FIRST)),
+    )
+
+
+def _list_in_place(matrices: Any) -> Row:
+    return _in_place_row(
+        "lists",
+        "500 matrices transposed into their own array",
+        matrices,
+        lambda x: gi.rearrange(list(x), "b h w -> b w h", out=x),
+        lambda x: np.copyto(x, einops.rearrange(list(x), "b h w -> b w h")),
+    )
+
+
+def _long_orders(pool: Any, other_length: int) -> Iterator[Row]:
+    order = np.random.default_rng(0).permutation(4096)
+    columns = pool[: other_length << 12].reshape(-1, 4096)
+    yield _checked_row(
+        "long orders",
+        "4096 columns of bytes",
+        lambda: gi.to_interleaved(columns, order=order),
+        lambda: columns.take(order, 1),
+    )
+    yield _in_place_row(
+        "long orders",
+        "4096 rows of float32, in place",
+        pool[: (other_length // 2) << 14].view("f4").reshape(4096, -1),
+        lambda x: gi.to_interleaved(x, axis=0, order=order, out=x),
+        lambda x: np.copyto(x, x[order]),
+    )
+
+
+def _packed_zigzag(tokens: Any) -> Row:
+    """64 documents over 4 ranks, so in 8 chunks each."""
+    order = [8 * doc + k for rank in range(4) for doc in range(64) for k in (rank, 7 - rank)]
+    for_ours, for_plain = (np.random.default_rng(0) for _ in range(2))
+
+    def chunk_lengths(random: Any) -> Any:
+        return np.repeat(1 + random.multinomial(len(tokens) // 8 - 64, [1 / 64] * 64), 8)
+
+    def gathered() -> Any:
+        lengths = chunk_lengths(for_plain)
+        ends = np.cumsum(lengths)
+        return tokens[np.concatenate([np.arange(ends[k] - lengths[k], ends[k]) for k in order])]
+
+    return _checked_row(
+        "long orders",
+        "zigzag of 64 packed documents, new lengths at each call",
+        lambda: gi.to_interleaved(tokens, axis=0, block=chunk_lengths(for_ours), order=order),
+        gathered,
+    )
+
+
+def _tensors(images: list[Any], side: int) -> Iterator[Row]:
+    import torch
+
+    torch.set_num_threads(1)
+    tensors = [*map(torch.from_numpy, images)]
+    yield _checked_row(
+        "lists",
+        "1024 tensors of 32x32x3",
+        lambda: gi.rearrange(tensors, _CHANNELS_FIRST),
+        lambda: einops.rearrange(tensors, _CHANNELS_FIRST).contiguous(),
+    )
+    for dtype in (torch.uint8, torch.int16):
+        x = torch.randint(100, (side, side), dtype=dtype)
+        yield _checked_row(
+            "first transposes",
+            f"4096x4096, {dtype.itemsize}-byte",
+            lambda x=x: gi.rearrange(x, "m k -> k m"),
+            lambda x=x: x.t().contiguous(),
+            calls=5,
+        )

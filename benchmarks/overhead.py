@@ -47,6 +47,7 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
     verify(xp, "out=", into(), woven(a, b))
     times = in_turn(xp, {"ours out": into, "ours": new})
     yield {"group": "small", "name": "interleave, 16x64, with out=", "times": times}
+    yield from _plans(xp, pool)
     if xp is np:
         yield from _batches_into(pool)
         yield from _small_tensors() if find_spec("torch") else ()
@@ -71,6 +72,27 @@ def measure(xp: Any, pool: Any, pairs: int) -> Iterator[dict[str, Any]]:
         work = partial(gi.batch, gi.to_planar, weights, axis=0, span=8, out=weights)
         name = f"batch, {count} small weights in place"
         yield {"group": "batch", "name": name, "times": in_turn(xp, {"ours": work})}
+
+
+def _plans(xp: Any, pool: Any) -> Iterator[dict[str, Any]]:
+    """On a GPU these are bound by the host, and include the launch."""
+
+    def row(group: str, stack: Any, pair: list[Any], out: Any) -> dict[str, Any]:
+        planned, frames = gi.plan(gi.weave, pair, out=out), out.reshape(-1, 2)
+        works = {
+            "plan": lambda: planned(pair, out=out),
+            "ours out": lambda: gi.weave(pair, out=out),
+            "stack out": lambda: stack(pair, -1, out=frames),
+        }
+        verify(xp, group, [works["plan"]()], [xp.stack(arrays, -1).ravel()])
+        return {"group": group, "name": "weave, 256 float32", "times": in_turn(xp, works)}
+
+    arrays, out = [*pool[:2048].view("f4").reshape(2, 256)], xp.zeros(512, "f4")
+    yield row("plan", xp.stack, arrays, out)
+    if xp is np and find_spec("torch"):
+        import torch
+
+        yield row("plan, torch", torch.stack, [*map(torch.from_numpy, arrays)], torch.zeros(512))
 
 
 def _small_tensors() -> Iterator[dict[str, Any]]:

@@ -60,6 +60,7 @@ GPU_ON_PAGE = [
     Comparison("Against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 1.5),
     Comparison("Against `torch.compile`", _HEADLINE_GROUPS, "ours torch", "torch.compile", 1),
     Comparison("Against `jax.jit`", _ALIGNED, "ours", "jax.jit", 1),
+    Comparison("A plan, against the ordinary call", ("plan",), "plan", "ours out", 1 / 0.4),
     Comparison("A batch of 1000 pairs, against a loop", ("batch",), "ours", "stack", 5, " 1000 "),
 ]
 GPU = [
@@ -97,7 +98,17 @@ CPU_ON_PAGE = [
     Comparison(
         "Awkward layouts, 4 KiB to 64 MiB, against NumPy", ("cliffs",), "ours", "plain", 1 / 1.5
     ),
+    Comparison("Lists of 400 to 40,000 arrays, against einops", ("lists",), "ours", "plain", 1 / 3),
+    Comparison("Long orders, against a gather", ("long orders",), "ours", "plain", 1 / 2),
+    Comparison(
+        "The first five transposes, against torch", ("first transposes",), "ours", "plain", 1 / 2
+    ),
     _SMALL,
+    Comparison(
+        "A plan of a tiny `weave`, against `np.stack`", ("plan",), "plan", "stack out", 1 / 2
+    ),
+    Comparison("The same, against `torch.stack`", ("plan, torch",), "plan", "stack out", 1 / 1.5),
+    Comparison("The same, against our ordinary call", ("plan", "plan, torch"), "plan", "ours out"),
     Comparison(
         "A `(1, 8, 64)` weave, against `torch.stack`", ("small torch",), "ours", "stack", 1 / 2.5
     ),

@@ -5,6 +5,7 @@ from . import ascend
 from ._namespace import get_namespace
 from ._ops.batch import batch, deinterleave_batch, interleave_batch
 from ._ops.pair import deinterleave, interleave
+from ._ops.plan import plan
 from ._ops.rearrange import rearrange, repack
 from ._ops.regroup import to_interleaved, to_planar
 from ._ops.ways import unweave, weave
@@ -19,6 +20,7 @@ __all__ = [
     "get_namespace",
     "interleave",
     "interleave_batch",
+    "plan",
     "rearrange",
     "repack",
     "to_interleaved",

@@ -15,6 +15,9 @@
 // once for all of them. A slice is loaded before it is stored, so one that holds whole lines can
 // be moved in place.
 
+// Shared memory has a row of 32 banks for every 128 bytes. After each, a job leaves up to 7 unused.
+constexpr u32 BankRowBytes = 128, MostBankPadding = 28;
+
 // Division of a thread's number, which is below 1024.
 struct SmallDivisor {
   u32 packed;  // the divisor in the low 11 bits, and above them 2^20 over it
@@ -64,10 +67,12 @@ struct TileJob {
   u16 shared_stride[Rank];
   u8 slice_count;       // in a tile
   u8 source_unaligned;  // whether a source run may start inside a vector
-  u8 bank_padding;      // bytes after every 128, which spread a warp's gather over the banks
+  u8 bank_padding;      // bytes after each row of banks, which spread a warp's gather over the banks
   TileSide<Rank> source, target;
 
-  __device__ __forceinline__ u32 padded(u32 byte) const { return byte + byte / 128 * bank_padding; }
+  __device__ __forceinline__ u32 padded(u32 byte) const {
+    return byte + byte / BankRowBytes * bank_padding;
+  }
 };
 
 // The bytes of a thread's vector that belong to its run. The last slice may have fewer.
@@ -122,6 +127,16 @@ struct ThreadVector {
 
     used.first_byte = max(-offset_in_run, 0);
     used.end_byte = min(run_bytes - offset_in_run, 16);
+    // Say that the slices cut a row of 70 bytes into runs of 32, and that it starts 4 bytes into a
+    // vector. Each run then lies in three vectors, and so has three threads:
+    //
+    //                 thread 0    thread 1    thread 2
+    //     slice 0     0-11        12-27       28-31
+    //     slice 1     32-43       44-59       60-63
+    //     slice 2     64-69
+    //
+    // Thread 0 has 69 bytes of the row after its first. Divided by 32, that is 2 later slices, and
+    // in the last of them its first byte and 5 more. Thread 1 has 57: 1 later slice, which is whole.
     u32 later_slices = max(bytes_left_on_slice_axis - offset_in_run - used.first_byte - 1, 0);
     const int bytes_in_last_slice = side.bytes_per_slice_step.peel(later_slices) + 1;
     used.end_byte_in_last_slice = min(used.first_byte + bytes_in_last_slice, used.end_byte);
@@ -249,7 +264,8 @@ struct Writer : ThreadVector<J> {
 // With `AllAtOnce`, the tile has no more than `Held` slices, and all are loaded before any is stored.
 template <int Threads, int Held, bool AllAtOnce, int Word, class J>
 __device__ __forceinline__ void move_tile(const J& job) {
-  constexpr u32 SliceBytes = 16 * Threads / 128 * (128 + 28);  // with the most padding
+  constexpr u32 BankRows = 16 * Threads / BankRowBytes;  // of a slice: a vector for each thread
+  constexpr u32 SliceBytes = BankRows * (BankRowBytes + MostBankPadding);
   __shared__ Shared<Held * SliceBytes> tile;
   __shared__ Shared<Threads> misalignments;  // for each source vector, that of its run's start
   __shared__ Shared<4 * Threads> edges;

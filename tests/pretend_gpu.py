@@ -27,8 +27,8 @@ def _to_host(x):
 
 
 def _through_numpy(function):
-    def call(*arguments):
-        result = function(*_to_host(arguments))
+    def call(*arguments, **options):
+        result = function(*_to_host(arguments), **dict(_to_host([*options.items()])))
         return as_cupy(result.copy()) if isinstance(result, np.ndarray) else result  # in C order
 
     return call

@@ -12,7 +12,7 @@ import pytest
 import gpu_interleave as gi
 from benchmarks import report
 from gpu_interleave import _namespace, ascend
-from gpu_interleave._ops import batch, pair, rearrange, regroup, ways
+from gpu_interleave._ops import batch, pair, plan, rearrange, regroup, ways
 
 from .process import ROOT
 from .test_public_api import SIGNATURES
@@ -54,7 +54,7 @@ def test_examples(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "module",
-    [pair, ways, regroup, rearrange, batch, _namespace, ascend],
+    [pair, ways, regroup, rearrange, batch, plan, _namespace, ascend],
     ids=lambda module: module.__name__,
 )
 def test_docstrings(module):

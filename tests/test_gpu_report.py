@@ -34,7 +34,7 @@ def test_it_goes_on_after_a_stage_that_fails_and_one_that_hangs(tmp_path):
     stages = gpu_report.stages(python, ["sh", str(tmp_path / "sanitizer")], tmp_path, small)
     assert [stage.name for stage in stages] == [
         *("exact", "large cases", "racecheck", "synccheck", "memcheck"),
-        *("other tests", "tuning", "benchmark"),
+        *("other tests", "small calls", "tuning", "benchmark"),
     ]
     short = []
     for stage in stages[:5]:

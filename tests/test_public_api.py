@@ -24,6 +24,7 @@ SIGNATURES |= {
     "to_interleaved": f"(x, /, ways=None, *, {_ROUNDS}, span=None, out=None)",
     "to_planar": f"(x, /, ways=None, *, {_ROUNDS}, span=None, out=None)",
     "batch": "(function, /, *columns, out=None, **options)",
+    "plan": "(function, /, *arguments, out=None, **options)",
     "rearrange": "(x, /, pattern, *, out=None, **lengths)",
     "repack": (
         "(x, /, pattern, *, bits=None, bitorder='little', pad=False, fill=0, crop=None, out=None, "

@@ -1,6 +1,6 @@
 """Runs plans on host memory, and shares their blocks among threads."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from .._plan import plans
 from .._plan.plans import PlacedPlan, Plan
 from . import in_place, threads
 from .grids import CACHE_LINE, Loop
-from .programs import choice_for
+from .programs import Program, choice_for
 
 # From this size of call, threads are used.
 THREADED_BYTES = 4 << 20
@@ -25,8 +25,16 @@ SHARED_BYTES = 64 << 10
 # The work areas of all threads together.
 WORK_BYTES = 24 << 20
 
+CAN_PICK = True
+
 # Loops that may run in any order, each with the addresses of its plan's operands.
 _Phase = list[tuple[Loop, list[int]]]
+
+
+class _Prepared(NamedTuple):
+    program: Program
+    threaded: bool
+    work_bytes: int
 
 
 class _Task(NamedTuple):
@@ -44,13 +52,16 @@ def takes_one_pass(plan: Plan, addresses: Sequence[int]) -> bool:
     return in_place.takes(plan.phases[0][0])
 
 
+def alignment(addresses: Sequence[int]) -> Hashable:
+    return None  # no loop is made for one
+
+
 def run(groups: Sequence[Sequence[PlacedPlan]]) -> None:
-    total = 0
+    total = entries = 0
     for group in groups:
+        entries += len(group)
         for plan, _ in group:
             total += plan.nbytes
-    threaded = total >= THREADED_BYTES
-    workers = threads.count() if threaded else 1
 
     # Everything that can fail comes before the first write.
     phases: list[_Phase] = []
@@ -59,14 +70,34 @@ def run(groups: Sequence[Sequence[PlacedPlan]]) -> None:
         first_phase = len(phases)
         for plan, addresses in group:
             choice = choice_for(plan, total >= STREAMING_BYTES and plan.nbytes >= SHARED_BYTES)
-            for number, loops in enumerate(choice.final or choice.choose(), first_phase):
+            for number, loops in enumerate(choice.final or choice.choose(entries), first_phase):
                 if number == len(phases):
                     phases.append([])
                 for loop in loops:
                     phases[number].append((loop, addresses))
                     if loop.work_bytes > work_bytes:
                         work_bytes = loop.work_bytes
-    work_area = 0
+    _run_phases(phases, total >= THREADED_BYTES, work_bytes)
+
+
+def prepare(plan: Plan, addresses: Sequence[int]) -> _Prepared:
+    program = choice_for(plan, plan.nbytes >= STREAMING_BYTES).settle()
+    work_bytes = max([loop.work_bytes for loops in program for loop in loops], default=0)
+    return _Prepared(program, plan.nbytes >= THREADED_BYTES, work_bytes)
+
+
+def run_prepared(prepared: _Prepared, addresses: list[int]) -> None:
+    program, threaded, work_bytes = prepared
+    if threaded or work_bytes:
+        _run_phases([[(x, addresses) for x in loops] for loops in program], threaded, work_bytes)
+        return
+    for loops in program:
+        for loop in loops:
+            loop.run(addresses, 0, 0, loop.blocks)
+
+
+def _run_phases(phases: Sequence[_Phase], threaded: bool, work_bytes: int) -> None:
+    workers, work_area = threads.count() if threaded else 1, 0
     if work_bytes:
         work_bytes = round_up(work_bytes, CACHE_LINE)
         workers = min(workers, max(1, WORK_BYTES // work_bytes))

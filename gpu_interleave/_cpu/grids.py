@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._plan import boxes
-from .._plan.moves import FEW_WAYS, Move, View
+from .._plan.moves import FEW_WAYS, Move, Shift, View
 from .._types import Shape
 
 # The operand of a grid's last cursor: the running thread's own work area.
@@ -58,6 +58,7 @@ class Cursor(NamedTuple):
 
     operand: int  # of the plan
     strides: Shape
+    operand_step: int = 0  # to another operand, along the grid's first axis
 
 
 class BlockGrid(NamedTuple):
@@ -93,10 +94,10 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
         limit = max(limit, min(sizes.straight_block, share))
     if move.is_transposing and CACHE_LINE <= move.unit < LONG_ROW_BYTES:
         limit = sizes.wide_unit_block
-    if move.nbytes <= limit:  # nothing moves from block to block, so each operand is a cursor
-        count = 1 + max([view.operand for view in move.views])
-        cursors = [Cursor(operand, ()) for operand in (*range(count), WORK_AREA)]
-        return [BlockGrid(BlockWork([move]), (), cursors, move.nbytes)]
+    if move.nbytes <= limit:
+        block, cursors = _with_cursors(move)
+        still = [Cursor(x.operand, ()) for x in (*cursors, Cursor(WORK_AREA, ()))]
+        return [BlockGrid(BlockWork([block]), (), still, move.nbytes)]
     if move.unit * move.units_at_index > limit:
         move = move.to_bytes()
     return grids_of(move, move.box_within(limit), lambda block, _: BlockWork([block.simplify()]))
@@ -116,6 +117,20 @@ def grids_of(
             [*moving, Cursor(WORK_AREA, (0,) * len(axes))],
             prod(counts) * block.nbytes,
         )
+
+
+def repeat_grid(grid: BlockGrid, move: Move) -> BlockGrid:
+    """A grid of `move.once()`, with a new first axis for the repetitions."""
+    count, source, target = move.repeat
+    if count == 1:
+        return grid
+    shifts = {view.operand: source for view in move.sources}
+    shifts |= {view.operand: target for view in move.targets} | {WORK_AREA: Shift()}
+    cursors = [
+        Cursor(x.operand, (shifts[x.operand].nbytes, *x.strides), shifts[x.operand].operands)
+        for x in grid.cursors
+    ]
+    return BlockGrid(grid.work, (count, *grid.counts), cursors, count * grid.nbytes)
 
 
 def _with_cursors(block: Move) -> tuple[Move, list[Cursor]]:

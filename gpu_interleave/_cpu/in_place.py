@@ -17,6 +17,8 @@ def takes(move: Move) -> bool:
     """Whether each output of a move in one pass lies on an input, and its line suits us."""
     if {view.operand for view in move.planes} != {view.operand for view in move.woven}:
         return False
+    if move.picks is not None:
+        return True
     # Only a weave follows cycles. Any other line must fit the work area.
     return _is_weave(move) or _line_bytes(move) <= long_lines.MOST_SLAB_BYTES
 

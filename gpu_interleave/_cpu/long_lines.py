@@ -12,9 +12,10 @@ enough is a super-element already, and needs only the second pass.
 
 from collections.abc import Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._layouts import dense_strides, replace_axis
 from .._plan import staging
@@ -27,11 +28,14 @@ _MOST_SUPER_ELEMENTS = 1 << 14
 MOST_SLAB_BYTES = 4 << 20
 
 
-class _Slot(NamedTuple):
-    """Where a super-element can lie."""
+class _Slots(NamedTuple):
+    """Places where a super-element can lie. Each field is an array, or one integer for all."""
 
-    area: int  # a woven view; or, numbered after those, the work area
-    element: int
+    area: Any  # a woven view; or, numbered after those, the work area
+    element: Any
+
+    def pick(self, indices: Any) -> "_Slots":
+        return _Slots(self.area[indices], self.element[indices])
 
 
 def transpose(sizes: Sizes, homes: Sequence[int], block: Move, work_area: int) -> BlockWork:
@@ -53,14 +57,13 @@ class _Transposition:
         # Each area as a plain row of elements.
         self.areas = [self._with_pitch(x, x.strides[self.axis] // block.ways) for x in block.woven]
         self.areas.append(self._in_work_area(start=0, pitch=1))
-        self.spare = _Slot(block.parts, 0)
         # The first moves copy a super-element from each area to each.
         self.moves = [
             Move(False, self.shape, block.unit, (target,), (source,))
             for source in self.areas
             for target in self.areas
         ]
-        self.steps: list[Step] = []
+        self.steps: list[NDArray[np.void]] = []
         self._place_super_elements(homes)
 
     def _super_element_bytes(self, sizes: Sizes) -> int:
@@ -80,37 +83,54 @@ class _Transposition:
         strides = *within[: self.axis], pitch * self.element_bytes, *within[self.axis :]
         return View(self.work_area, start * self.element_bytes, strides)
 
-    def _pitch(self, area: int) -> int:
-        return self.areas[area].strides[self.axis]
+    def _pitch(self, area: Any) -> Any:
+        return np.array([view.strides[self.axis] for view in self.areas])[area]
 
     def _place_super_elements(self, homes: Sequence[int]) -> None:
-        """Work out where each belongs, and where each way goes in an unwoven slab."""
+        """Work out where each belongs, and where each way goes in an unwoven slab.
+
+        Ways may share a plane, as the two Y of YUYV do. With a `length` of 2, a slab of it gives:
+
+            y0 u0 y1 v0 y2 u1 y3 v1   ->   y0 y1 | y2 y3 | u0 u1 | v0 v1
+
+        The first Y takes elements 0 and 2 of that, and the second 1 and 3. But the first
+        super-element is moved on behalf of the first Y, and the second of the second.
+        """
         block, length = self.block, self.length
         starts = [
-            _Slot(home, (plane.offset - self.areas[home].offset) // self._pitch(home))
+            (home, (plane.offset - self.areas[home].offset) // int(self._pitch(home)))
             for home, plane in zip(homes, block.planes)
         ]
         final_area = np.empty((block.parts, self.slabs, block.ways), np.int64)
         final_element = np.empty_like(final_area)
         part_starts = np.arange(block.parts)[:, None] * self.rounds
         # A slab is unwoven with its ways in the order that their planes have in memory.
-        self.slab_planes, self.slab_slots = list(block.planes), [self.spare] * block.ways
-        earlier = 0  # the ways before this one in its plane, as the second Y of YUYV has one
+        self.slab_planes, self.slab_elements = list(block.planes), np.empty(block.ways, np.int64)
+        earlier_in_plane = 0  # of the ways
         for rank, way in enumerate(sorted(range(block.ways), key=starts.__getitem__)):
-            home, start = starts[way]
-            sharing = block.planes[way].strides[self.axis] // self._pitch(home)
-            first = start - earlier + earlier * length + part_starts
+            home, way_start = starts[way]
+            ways_in_plane = block.planes[way].strides[self.axis] // int(self._pitch(home))
+            plane_start, plane_in_slab = (
+                way_start - earlier_in_plane,
+                (rank - earlier_in_plane) * length,
+            )
+            slab_starts = np.arange(self.slabs) * ways_in_plane * length
             final_area[..., way] = home
-            final_element[..., way] = first + np.arange(self.slabs) * sharing * length
-            self.slab_planes[way] = self._in_work_area((rank - earlier) * length + earlier, sharing)
-            self.slab_slots[way] = _Slot(block.parts, rank * length)
-            earlier = (earlier + 1) % sharing
+            final_element[..., way] = (
+                plane_start + part_starts + slab_starts + earlier_in_plane * length
+            )
+            self.slab_planes[way] = self._in_work_area(
+                plane_in_slab + earlier_in_plane, ways_in_plane
+            )
+            self.slab_elements[way] = rank * length
+            earlier_in_plane = (earlier_in_plane + 1) % ways_in_plane
         # After the first pass, super-element k lies in slot k. Slot j is to get `sources[j]`.
-        order = np.lexsort((final_element.ravel(), final_area.ravel()))
-        self.sources: list[int] = order.tolist()
-        self.slots = [
-            *map(_Slot, final_area.flat[order].tolist(), final_element.flat[order].tolist())
-        ]
+        # One more slot, the last, is the work area's.
+        self.sources = np.lexsort((final_element.ravel(), final_area.ravel()))
+        self.slots = _Slots(
+            np.append(final_area.flat[self.sources], block.parts),
+            np.append(final_element.flat[self.sources], 0),
+        )
 
     def schedule(self) -> BlockWork:
         block = self.block
@@ -128,7 +148,7 @@ class _Transposition:
         self._run_once(put_back if leftover.nbytes else [])
         self._follow_cycles()
 
-        moves, steps = self.moves, np.array(self.steps, STEP_DTYPE)
+        moves, steps = self.moves, np.concatenate(self.steps)
         if block.weaving:
             moves, unweaving = [move.inverse() for move in moves], steps[::-1]
             steps = unweaving.copy()
@@ -141,38 +161,52 @@ class _Transposition:
         self.moves.append(Move(False, self.shape, self.block.unit, (*self.slab_planes,), (woven,)))
         # The leftover rounds' places lie between the planes' slots, which pushes those up. So
         # slabs go from the last, and never land on one that is yet unread.
-        for slab in reversed(range(self.slabs)):
-            # Prefetching the slab that comes next is spread over both halves of this one's work.
-            next_start = (slab + (1 if self.block.weaving else -1)) * length * ways
-            offset = slab * length * woven.strides[self.axis]
-            self._add_step(len(self.moves) - 1, offset, 0, _Slot(part, next_start), halved=True)
-            for way, source in enumerate(self.slab_slots):
-                target = self.slots[(part * self.slabs + slab) * ways + way]
-                upcoming = _Slot(part, next_start + (ways + way) * length // 2)
-                self._add_copy(source, target, upcoming, halved=True)
+        slabs, way_numbers = np.arange(self.slabs)[::-1, None], np.arange(ways)
+        # Prefetching the slab that comes next is spread over both halves of this one's work.
+        next_starts = (slabs + (1 if self.block.weaving else -1)) * length * ways
+        offsets = slabs * length * woven.strides[self.axis]
+        unweaving = self._steps(
+            len(self.moves) - 1, offsets, 0, _Slots(part, next_starts), halved=True
+        )
+        copying_back = self._copies(
+            source=_Slots(self.block.parts, self.slab_elements),
+            target=self.slots.pick((part * self.slabs + slabs) * ways + way_numbers),
+            upcoming=_Slots(part, next_starts + (ways + way_numbers) * length // 2),
+            halved=True,
+        )
+        self.steps.append(np.hstack([unweaving, copying_back]).ravel())
 
     def _follow_cycles(self) -> None:
-        for cycle in cycles(self.sources):
-            # The first super-element waits in the work area, and each slot takes from the next.
-            chain = [self.spare, *(self.slots[slot] for slot in cycle), self.spare]
-            for at in range(len(chain) - 1):
-                upcoming = chain[(at - 1 if self.block.weaving else at + 2) % len(chain)]
-                self._add_copy(chain[at + 1], chain[at], upcoming, halved=False)
+        # A cycle's first super-element waits in the work area, and each slot takes from the next.
+        spare = len(self.sources)
+        chain = np.array(
+            [spare, *[k for cycle in cycles(self.sources.tolist()) for k in (*cycle, spare)]]
+        )
+        upcoming = np.roll(chain, 1 if self.block.weaving else -2)[:-1]
+        source, target, upcoming_slots = map(self.slots.pick, (chain[1:], chain[:-1], upcoming))
+        self.steps.append(self._copies(source, target, upcoming_slots, halved=False))
 
     def _run_once(self, moves: Sequence[Move]) -> None:
         for move in moves:
-            self.steps.append(Step(len(self.moves), prefetch_cursor=self.work_area))
+            self.steps.append(
+                np.array([Step(len(self.moves), prefetch_cursor=self.work_area)], STEP_DTYPE)
+            )
             self.moves.append(move)
 
-    def _add_copy(self, source: _Slot, target: _Slot, upcoming: _Slot, halved: bool) -> None:
+    def _copies(
+        self, source: _Slots, target: _Slots, upcoming: _Slots, halved: bool
+    ) -> NDArray[np.void]:
         move = source.area * len(self.areas) + target.area
-        offsets = (slot.element * self._pitch(slot.area) for slot in (source, target))
-        self._add_step(move, next(offsets), next(offsets), upcoming, halved)
+        source_offset, target_offset = (x.element * self._pitch(x.area) for x in (source, target))
+        return self._steps(move, source_offset, target_offset, upcoming, halved)
 
-    def _add_step(self, move: int, source: int, target: int, upcoming: _Slot, halved: bool) -> None:
-        area = self.areas[upcoming.area]
-        if self._pitch(upcoming.area) == self.element_bytes:  # so that it is one run
-            offset = area.offset + upcoming.element * self.element_bytes
-            self.steps.append(Step(move, source, target, area.operand, offset, 1 if halved else 0))
-        else:
-            self.steps.append(Step(move, source, target, prefetch_cursor=self.work_area))
+    def _steps(
+        self, move: Any, source: Any, target: Any, upcoming: _Slots, halved: bool
+    ) -> NDArray[np.void]:
+        """One for each element of the arguments, broadcast together."""
+        cursors, starts = np.array([(view.operand, view.offset) for view in self.areas]).T
+        is_one_run = self._pitch(upcoming.area) == self.element_bytes  # or it is not prefetched
+        cursor = np.where(is_one_run, cursors[upcoming.area], self.work_area)
+        offset = starts[upcoming.area] + upcoming.element * self.element_bytes
+        fields = np.broadcast_arrays(move, source, target, cursor, offset * is_one_run, int(halved))
+        return np.stack(fields, -1, dtype=np.int64).view(STEP_DTYPE)[..., 0]

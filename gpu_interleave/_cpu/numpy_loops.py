@@ -103,14 +103,14 @@ class NumPyLoop:
         return 800 + 200 * len(self._cursors) + 600 * sum(map(len, self._moves)) + schedule
 
     def run(self, addresses: Sequence[int], work_area: int, first: int, end: int) -> None:
-        operands = [*addresses, work_area]
-        starts = [operands[cursor.operand] for cursor in self._cursors]
+        cursors = self._cursors[:-1]
+        places = [addresses[cursor.operand] for cursor in cursors] + [work_area]
         for block in range(first, end):
-            places = starts
             if block:
                 index = [block // inner % count for inner, count in self._axes]
-                places = [
-                    at + sum(map(mul, index, x.strides)) for at, x in zip(starts, self._cursors)
+                places[:-1] = [
+                    addresses[operand + index[0] * operand_step] + sum(map(mul, index, strides))
+                    for operand, strides, operand_step in cursors
                 ]
             if self._schedule is None:
                 for assignments in self._moves:

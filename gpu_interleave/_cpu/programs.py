@@ -1,15 +1,17 @@
 """A plan's loops: NumPy's at first, and compiled ones once they have been earned (`_budget.py`)."""
 
-import contextlib
-from math import prod
+from collections.abc import Iterable
+from math import inf, prod
 
 from .. import _cache
 from .._budget import Budget
+from .._plan.moves import Move
 from .._plan.plans import Plan
 from . import grids, in_place, numpy_loops, packing
 from .compiled import compiler, loops
 from .compiled.cells import LoopForm
 from .grids import BlockGrid, Loop, Sizes
+from .picking import PickingLoop
 
 # The loops of each phase.
 Program = list[list[Loop]]
@@ -22,6 +24,9 @@ _PER_BYTE_EXCHANGED = 0.5e-9
 # And what compiled ones cost, before `compiler.seconds_to_compile`:
 _LOADING_LLVM = 0.1
 _FITTING, _FITTING_PER_WAY = 150e-6, 50e-6
+# A call that would gain less is mostly Python anyway. It must never stall for LLVM, since it may
+# well be in an audio callback.
+_LEAST_GAIN = 10e-6
 
 _loading_budget = Budget()
 
@@ -39,24 +44,40 @@ class LoopChoice:
         self._fitting_budget = Budget()
         self._fitting_seconds = sum([_FITTING + _FITTING_PER_WAY * x.ways for x in plan.moves])
         self._numpy_seconds = self._estimate_numpy_seconds()
+        if any(move.picks is not None for move in plan.moves):  # which has no compiled form
+            self.final = self._numpy = _charge([[*map(PickingLoop, plan.moves)]])
 
     def _estimate_numpy_seconds(self) -> float:
         seconds = self._plan.nbytes * _PER_BYTE_STREAMED if self._streaming else 0
         for move in self._plan.moves:
             per_unit = _PER_INTEGER_UNIT if move.unit in (1, 2, 4, 8) else _PER_OTHER_UNIT
-            seconds += move.units_at_index * (_PER_ASSIGNMENT + prod(move.shape) * per_unit)
+            assignments = move.units_at_index * move.repeat.times
+            seconds += assignments * (_PER_ASSIGNMENT + prod(move.shape) * per_unit)
             seconds += move.nbytes * _PER_BYTE_EXCHANGED if move.exchange else 0
             seconds += move.nbytes * _PER_BYTE_IN_PLACE if move.line else 0
         return seconds
 
-    def choose(self) -> Program:
-        """The program for one more call."""
-        if compiler.is_enabled():
-            with contextlib.suppress(compiler.UnavailableError):
-                self.final = self._compiled_if_earned()
-                return self.final or self.numpy_program()
-        self.final = self.numpy_program()
-        return self.final
+    def choose(self, entries: int) -> Program:
+        """The program for one more call, which has so many entries."""
+        gains = self._numpy_seconds * entries >= _LEAST_GAIN
+        seconds = self._numpy_seconds if gains else 0
+        # LLVM is earned by all calls, and fitting cells by those of this plan.
+        has_llvm = _loading_budget.affords(_LOADING_LLVM, seconds)
+        if self._fitting_budget.affords(self._fitting_seconds, seconds) and has_llvm:
+            self._compile(seconds)
+        return self.final or self.numpy_program()
+
+    def settle(self) -> Program:
+        """The best program, whether or not it has been earned."""
+        if self.final is None:
+            self._compile(inf)
+        return self.final or self.numpy_program()
+
+    def _compile(self, seconds: float) -> None:
+        try:
+            self.final = self._compiled_if_earned(seconds)
+        except compiler.UnavailableError:
+            self.final = self.numpy_program()
 
     def numpy_program(self) -> Program:
         if self._numpy is None:
@@ -64,14 +85,11 @@ class LoopChoice:
             self._numpy = _charge([[*map(numpy_loops.NumPyLoop, phase)] for phase in phases])
         return self._numpy
 
-    def _compiled_if_earned(self) -> Program | None:
-        """LLVM is earned by all calls, and a loop by all the plans that lack it."""
-        seconds = self._numpy_seconds
-        if not _loading_budget.affords(_LOADING_LLVM, seconds):
-            return None
+    def _compiled_if_earned(self, seconds: float) -> Program | None:
+        """A loop is earned by all the plans that lack it. This call loses `seconds` by that."""
+        if not compiler.is_enabled():
+            raise compiler.UnavailableError
         if self._fitted is None:
-            if not self._fitting_budget.affords(self._fitting_seconds, seconds):
-                return None
             phases = self._grids(loops.SIZES)
             self._fitted = [
                 [loops.FittedGrid(x, self._streaming) for x in phase] for phase in phases
@@ -85,17 +103,22 @@ class LoopChoice:
         return _charge([[*map(loops.CompiledLoop, phase)] for phase in self._fitted])
 
     def _grids(self, sizes: Sizes) -> list[list[BlockGrid]]:
-        phases: list[list[BlockGrid]] = []
-        for moves in self._plan.phases:
-            phases.append([])
-            for move in moves:
-                if move.line:
-                    phases[-1] += in_place.grids_in_place(move, sizes)
-                elif sizes.packed_block < move.nbytes and packing.suits(move):
-                    phases[-1] += packing.grids_packed(move, sizes)
-                else:
-                    phases[-1] += grids.grids_apart(move, sizes)
-        return phases
+        return [
+            [
+                grids.repeat_grid(grid, move)
+                for move in moves
+                for grid in _grids_of(move.once(), sizes)
+            ]
+            for moves in self._plan.phases
+        ]
+
+
+def _grids_of(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
+    if move.line:
+        return in_place.grids_in_place(move, sizes)
+    if move.nbytes > sizes.packed_block and packing.suits(move):
+        return packing.grids_packed(move, sizes)
+    return grids.grids_apart(move, sizes)
 
 
 @_cache.cached(lambda _: 1000)

@@ -10,6 +10,7 @@ import numpy as np
 from .. import _cache, _nvtx
 from .._plan import plans
 from .._plan.plans import PlacedPlan, Plan
+from .._types import Shape
 from .family import WIDEST_ACCESS
 from .kernels import Kernel
 from .tables import AlignedPlan, Launch, jobs_by_phase, launches
@@ -24,8 +25,13 @@ class LoadedKernel(NamedTuple):
     table_dtype: np.dtype[np.void]  # CuPy passes one record by value
 
 
+_Prepared = list[tuple[LoadedKernel, Launch]]
+
+
 class Queue:
     """The executor for one stream of the current device."""
+
+    CAN_PICK = False
 
     def __init__(self, device: int, stream: "cupy.cuda.Stream") -> None:
         self.device, self.stream = device, stream
@@ -33,29 +39,37 @@ class Queue:
     def slab_bytes(self) -> int:
         return min(plans.SCRATCH_BYTES, tuning_of(self.device).scratch_bytes)
 
+    def alignment(self, addresses: Sequence[int]) -> Shape:
+        return tuple([address % WIDEST_ACCESS for address in addresses])
+
     def takes_one_pass(self, plan: Plan, addresses: Sequence[int]) -> bool:
-        residues = [address % WIDEST_ACCESS for address in addresses]
-        return any(jobs_by_phase(tuning_of(self.device), plan, *residues))
+        return any(jobs_by_phase(tuning_of(self.device), plan, *self.alignment(addresses)))
 
     def run(self, groups: Sequence[Sequence[PlacedPlan]]) -> None:
         # Everything is compiled first, so that a failure there leaves data whole.
         queued, tuning = [], tuning_of(self.device)
         for group in groups:
-            aligned: list[Any] = []
-            for plan, addresses in group:
-                aligned.append((plan, *[address % WIDEST_ACCESS for address in addresses]))
+            aligned: list[Any] = [(plan, *self.alignment(addresses)) for plan, addresses in group]
             prepare = _prepare_cached if len(group) == 1 else _prepare  # a batch seldom comes again
-            queued.append((group, prepare(tuning, self.device, *aligned)))
-        for group, prepared in queued:
-            for loaded, launch in prepared:
-                table = b""
-                for entry, bases, after_bases in launch.rows:
-                    addresses = group[entry][1]
-                    table += launch.bases.pack(*[addresses[k] + offset for k, offset in bases])
-                    table += after_bases
-                argument = np.frombuffer(table + launch.unused_rows, loaded.table_dtype)
-                grid, block = (launch.blocks,), (launch.kernel.threads,)
-                loaded.function(grid, block, (argument,), stream=self.stream)
+            queued.append((prepare(tuning, self.device, *aligned), [x for _, x in group]))
+        for prepared, addresses in queued:
+            self.run_prepared(prepared, *addresses)
+
+    def prepare(self, plan: Plan, addresses: Sequence[int]) -> _Prepared:
+        return _prepare_cached(
+            tuning_of(self.device), self.device, (plan, *self.alignment(addresses))
+        )
+
+    def run_prepared(self, prepared: _Prepared, *addresses_by_entry: list[int]) -> None:
+        for loaded, launch in prepared:
+            table = b""
+            for entry, bases, after_bases in launch.rows:
+                addresses = addresses_by_entry[entry]
+                table += launch.bases.pack(*[addresses[k] + offset for k, offset in bases])
+                table += after_bases
+            argument = np.frombuffer(table + launch.unused_rows, loaded.table_dtype)
+            grid, block = (launch.blocks,), (launch.kernel.threads,)
+            loaded.function(grid, block, (argument,), stream=self.stream)
 
 
 @functools.cache
@@ -67,13 +81,11 @@ def tuning_of(device: int) -> Tuning:
     return tuning._replace(multiprocessors=card.attributes["MultiProcessorCount"])
 
 
-def _prepare(
-    tuning: Tuning, device: int, *entries: AlignedPlan
-) -> list[tuple[LoadedKernel, Launch]]:
+def _prepare(tuning: Tuning, device: int, *entries: AlignedPlan) -> _Prepared:
     return [(load(x.kernel, x.capacity, device), x) for x in launches(entries, tuning)]
 
 
-def _cached_bytes(prepared: list[tuple[LoadedKernel, Launch]]) -> int:
+def _cached_bytes(prepared: _Prepared) -> int:
     return 400 + sum([800 + 4 * loaded.table_dtype.itemsize for loaded, _ in prepared])
 
 

@@ -69,6 +69,11 @@ def _cached_bytes(phases: list[list[Job]]) -> int:
 @_cache.cached(_cached_bytes)
 def jobs_by_phase(tuning: Tuning, plan: Plan, *residues: int) -> list[list[Job]]:
     return [
-        [job for move in moves for job in jobs(PlacedMove(move, residues, tuning))]
+        [
+            job
+            for repeated in moves
+            for move in repeated.unroll()
+            for job in jobs(PlacedMove(move, residues, tuning))
+        ]
         for moves in plan.phases
     ]

@@ -1,6 +1,6 @@
 """CuPy arrays: by address, on the arrays' device and its current stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from operator import attrgetter
 
@@ -10,6 +10,7 @@ from .._cuda.device import on_device
 from .._cuda.launch import Queue
 from .._plan.ops import Entry
 from .._run import by_address
+from .._run.planned import Route
 from .._run.prepared import Memory
 from .._types import Results, Shape
 from .numpy import layout_of
@@ -45,6 +46,14 @@ MEMORY = Memory[cupy.ndarray](
 
 
 def run(entries: Sequence[Entry]) -> Results:
-    device = entries[0].inputs[0].data.device_id
+    return _with_queue(entries[0].inputs[0], by_address.run, entries)
+
+
+def check(entries: Sequence[Entry]) -> Route:
+    return Route(MEMORY, _with_queue, is_plain=lambda _: True)
+
+
+def _with_queue(first: cupy.ndarray, work: Callable[..., Results], argument: object) -> Results:
+    device = first.data.device_id
     queue = Queue(device, cupy.cuda.get_current_stream(device))
-    return on_device(device, by_address.run, MEMORY, queue, entries)
+    return on_device(device, work, MEMORY, queue, argument)

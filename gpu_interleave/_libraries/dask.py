@@ -29,9 +29,13 @@ class _Primitives(Primitives):
         return da.concatenate(arrays, axis=axis)
 
 
-def run(entries: Sequence[Entry]) -> Results:
+def check(entries: Sequence[Entry]) -> None:
     checks.refuse_out(entries, NAME)
     checks.check_entries(entries, _kind_of_chunks)
+
+
+def run(entries: Sequence[Entry]) -> Results:
+    check(entries)
     return [_keeping_bits(entry.op, entry.inputs) for entry in entries]
 
 

@@ -59,6 +59,11 @@ class _Primitives(Primitives):
         return jax.lax.select(jnp.broadcast_to(inside, tile.shape), whole, jnp.zeros_like(whole))
 
 
+def check(entries: Sequence[Entry]) -> None:
+    """By running them, which writes nothing, and compiles them."""
+    run(entries)
+
+
 def run(entries: Sequence[Entry]) -> Results:
     checks.refuse_out(entries, NAME)
     # JAX itself moves uncommitted arrays, and refuses a mix of committed ones.

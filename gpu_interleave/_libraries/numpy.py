@@ -12,6 +12,7 @@ from .._layouts import Layout
 from .._plan.ops import Entry
 from .._plan.primitives import Primitives
 from .._run import by_address, checks
+from .._run.planned import Route
 from .._run.prepared import Description, Memory
 from .._types import HostArray, Results, Shape
 
@@ -111,3 +112,12 @@ _is_writable = attrgetter("flags.writeable")
 def run(entries: Sequence[Entry]) -> Results:
     checks.check_writable(entries, _is_writable)
     return by_address.run(MEMORY, executor, entries)
+
+
+def check(entries: Sequence[Entry]) -> Route:
+    checks.check_writable(entries, _is_writable)
+    return Route(
+        MEMORY,
+        with_executor=lambda _, work, argument: work(MEMORY, executor, argument),
+        is_plain=lambda entry: all(map(_is_writable, entry.out)),
+    )

@@ -10,6 +10,7 @@ from numpy import generic, ndarray
 
 from .._forks import FORK_LOCK
 from .._plan.ops import Entry
+from .._run.planned import Route
 from .._types import Results
 
 
@@ -20,6 +21,9 @@ class Library(Protocol):
 
     def run(self, entries: Sequence[Entry], /) -> Results:
         """Check every entry, and then carry them out. All operands are arrays of this library."""
+
+    def check(self, entries: Sequence[Entry], /) -> Route | None:
+        """Only check them; but for what the route checks, if they would be run by address."""
 
 
 # (a module, the class of its arrays, their adapter). Only modules already imported are looked in.

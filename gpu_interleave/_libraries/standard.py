@@ -49,12 +49,21 @@ def _on_host(x: Any) -> HostArray:
 
 
 def run(entries: Sequence[Entry]) -> Results:
+    return by_formula.run(_Primitives(_checked_namespace(entries)), entries, _overlaps)
+
+
+def check(entries: Sequence[Entry]) -> None:
+    _checked_namespace(entries)
+    _overlaps([entry for entry in entries if entry.out])
+
+
+def _checked_namespace(entries: Sequence[Entry]) -> Any:
     # One adapter serves many libraries, so this also refuses a mix of them.
     arrays = [x for entry in entries for x in (*entry.inputs, *entry.out)]
     namespace = array_api_compat.array_namespace(*arrays)
     checks.check_entries(entries, attrgetter("device"))
     checks.check_writable(entries, _is_writable)
-    return by_formula.run(_Primitives(namespace), entries, _overlaps)
+    return namespace
 
 
 def _overlaps(entries: Sequence[Entry]) -> list[Overlap]:

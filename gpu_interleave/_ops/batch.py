@@ -29,6 +29,14 @@ ENTRY_MAKERS: dict[Callable[..., Any], Callable[..., Entry]] = {
 }
 
 
+def entry_maker(function: Callable[..., Any], done: str) -> Callable[..., Entry]:
+    """Or a refusal, which says what cannot be `done`."""
+    if function not in list(ENTRY_MAKERS):  # which takes what cannot be hashed
+        names = ", ".join([known.__name__ for known in ENTRY_MAKERS])
+        raise TypeError(f"function={function!r} cannot be {done}; pass one of {names}")
+    return ENTRY_MAKERS[function]
+
+
 @overload
 def batch(
     function: Callable[[X], R],
@@ -89,15 +97,13 @@ def batch(
     >>> batch(to_planar, [[0, 1, 2, 3, 4, 5], [0, 1, 2, 3]])
     [array([0, 2, 4, 1, 3, 5]), array([0, 2, 1, 3])]
     """
-    if function not in list(ENTRY_MAKERS):  # which takes what cannot be hashed
-        names = ", ".join([known.__name__ for known in ENTRY_MAKERS])
-        raise TypeError(f"function={function!r} cannot be batched; pass one of {names}")
+    make_entry = entry_maker(function, "batched")
     if not columns:
         raise TypeError("there is no column; pass a sequence for each of the function's arrays")
     given = {f"column {index}": column for index, column in enumerate(columns)}
     if out is not None:
         given["out"] = out
-    make_entry, entries, count = ENTRY_MAKERS[function], [], len(columns)
+    entries, count = [], len(columns)
     for index, row in enumerate(zip(*_columns(given))):
         try:
             entries.append(

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 from math import inf
 
+import numpy as np
+
 from .._arguments import read_length, read_out
 from .._dispatch import call
 from .._layouts import Layout, replace_axis
@@ -15,6 +17,9 @@ from .._types import A, Array, Numbers, Shape
 from .axis import Operands
 from .rounds import Blocks, Rounds, read_round
 from .ways import Unweave, Weave
+
+# With more turns than this, planning each takes longer than a table of them all; which has a bound.
+_MOST_UNPICKED_TURNS, _MOST_PICKS = 64, 1 << 17
 
 
 def to_interleaved(
@@ -113,6 +118,30 @@ class _Regroup(Rounds):
         span = self.span or operands.length
         starts = self.plane_edges(span // sum(self.shares))
         return self.round_moves(operands, [operands.planes[0]] * self.ways, starts, span)
+
+    def lower_to_picks(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Move | None:
+        """A span of many turns is one permutation, of the longest runs that none of them cuts."""
+        if self.even_block or len(self.order or range(self.ways)) <= _MOST_UNPICKED_TURNS:
+            return None
+        operands, sizes = Operands(self, inputs, outputs), np.broadcast_to(self.block, self.ways)
+        span, common = self.span or operands.length, int(np.gcd.reduce(sizes))
+        if span // common > _MOST_PICKS:
+            return None
+        arrays = np.arange(self.ways) if self.order is None else np.array(self.order)
+        owners = np.repeat(arrays.astype(np.uint16), sizes[arrays] // common)  # in one round
+        # The planes, end to end, are the woven runs sorted by their arrays.
+        picks = np.argsort(np.resize(owners, span // common), kind="stable")
+        if self.weaving:
+            picks[picks.copy()] = np.arange(len(picks))
+        source, target = (operands.view(k, 0, common, span=span) for k in (0, 1))
+        lengths = operands.length // (span or 1), len(picks), common
+        move = Move.copy(
+            replace_axis(operands.shape, operands.axis, *lengths),
+            inputs[0].itemsize,
+            source,
+            target,
+        )
+        return move._replace(line=(operands.axis + 1,), picks=picks)
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
         if self.has_long_order:

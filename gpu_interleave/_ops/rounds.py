@@ -8,6 +8,7 @@ from operator import index
 from typing import Any, NamedTuple
 
 from .._arguments import MAX_WAYS, is_sequence, read_integer, read_length, read_sequence
+from .._dynamo import is_dynamo_active
 from .._layouts import replace_axis
 from .._plan.moves import Move
 from .._plan.primitives import Primitives
@@ -43,27 +44,35 @@ def read_round(
     axis = read_integer("axis", axis)
     one_for_each = is_sequence(block) and not _is_one_element_tensor(block)
     if one_for_each:
-        given = enumerate(read_sequence("block", block))
-        blocks = tuple([read_length(f"block[{k}]", size, 1, array) for k, size in given])
+        blocks = tuple(read_sequence("block", block))
+        if not _are_integers(blocks, 1):
+            blocks = tuple([read_length(f"block[{k}]", x, 1, array) for k, x in enumerate(blocks)])
     else:
         blocks = (read_length("block", block, 1, array),)
     if order is not None:
-        given = enumerate(read_sequence("order", order))
-        order = tuple([read_integer(f"order[{k}]", way, 0) for k, way in given])
+        order = tuple(read_sequence("order", order))
+        if not _are_integers(order, 0):
+            order = tuple([read_integer(f"order[{k}]", way, 0) for k, way in enumerate(order)])
+    named = max(order) + 1 if order else 2
     if ways is None:
-        ways = len(blocks) if one_for_each else max(order) + 1 if order else 2
+        ways = len(blocks) if one_for_each else named
     ways = read_integer("ways", ways, 1, MAX_WAYS)
     if one_for_each and len(blocks) != ways:
         raise ValueError(
             f"block={blocks} has {len(blocks)} entries, but there are {ways} arrays; "
             "pass one for each, or one integer for all"
         )
-    if order and sorted(set(order)) != [*range(ways)]:
+    if order and not len(set(order)) == named == ways:
         raise ValueError(
             f"order={order} does not match {ways} arrays; "
             f"name each of 0 to {ways - 1} at least once, and no other"
         )
     return axis, ways, _one_if_equal(blocks), order
+
+
+def _are_integers(values: Sequence[Any], low: int) -> bool:
+    """Thousands at a glance. Dynamo's may be symbols, which must each be read."""
+    return not is_dynamo_active() and {*map(type, values)} == {int} and min(values) >= low
 
 
 def _is_one_element_tensor(value: Any) -> bool:
@@ -100,12 +109,16 @@ class Rounds(AxisOp):
     def shares(self) -> Shape:
         """The elements of each array in a round."""
         blocks = self.block if isinstance(self.block, tuple) else (self.block,) * self.ways
-        if self.order is None:
+        if self.order is None or len(self.order) == self.ways:
             return blocks
         shares = [0] * self.ways
         for array in self.order:
             shares[array] = shares[array] + blocks[array]
         return tuple(shares)
+
+    @property
+    def formula_steps(self) -> int:
+        return len(self.order or ())
 
     def describe_round(self) -> str:
         if self.even_block:

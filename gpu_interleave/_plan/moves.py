@@ -14,6 +14,9 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from .._layouts import replace_axis
 from .._types import Shape
 from . import boxes
@@ -39,6 +42,25 @@ class View(NamedTuple):
         return View(self.operand, self.offset, strides, self.step)
 
 
+class Shift(NamedTuple):
+    operands: int = 0
+    nbytes: int = 0
+
+
+class Repeat(NamedTuple):
+    """A move done so many times, with each side shifted from one time to the next.
+
+    It stands for the moves of a list's arrays, which then cost nothing each to plan.
+    """
+
+    times: int = 1
+    source: Shift = Shift()
+    target: Shift = Shift()
+
+
+ONCE = Repeat()
+
+
 class Move(NamedTuple):
     weaving: bool  # from the planes to the woven views, or back
     shape: Shape
@@ -50,6 +72,9 @@ class Move(NamedTuple):
     line: Shape = ()
     fill: int = 0
     exchange: Exchange | None = None  # on each byte of the unit; such a move is always weaving
+    repeat: Repeat = ONCE  # an executor takes this off first, by `once` or `unroll`
+    # For a CPU alone, in a copy: index j of the last axis reads the source's index `picks[j]`.
+    picks: NDArray[np.intp] | None = None
 
     @classmethod
     def copy(cls, shape: Shape, unit: int, source: View, target: View) -> "Move":
@@ -70,7 +95,7 @@ class Move(NamedTuple):
     @property
     def nbytes(self) -> int:
         """The bytes written."""
-        return prod(self.shape) * self.unit * self.units_at_index
+        return prod(self.shape) * self.unit * self.units_at_index * self.repeat.times
 
     @property
     def views(self) -> tuple[View, ...]:
@@ -117,9 +142,30 @@ class Move(NamedTuple):
     def inverse(self) -> "Move":
         return self._replace(weaving=not self.weaving)
 
+    def once(self) -> "Move":
+        return self._replace(repeat=ONCE)
+
+    def unroll(self) -> Iterator["Move"]:
+        """Each repetition as a move of its own."""
+        count, *shifts = self.repeat
+        for k in range(count):
+            sources, targets = (
+                tuple(
+                    [
+                        View(
+                            x.operand + k * by.operands, x.offset + k * by.nbytes, x.strides, x.step
+                        )
+                        for x in side
+                    ]
+                )
+                for side, by in zip((self.sources, self.targets), shifts)
+            )
+            planes, woven = (sources, targets) if self.weaving else (targets, sources)
+            yield self._replace(planes=planes, woven=woven, repeat=ONCE)
+
     def map_views(self, change: Callable[[View], View], shape: Shape, unit: int) -> "Move":
         planes, woven = tuple(map(change, self.planes)), tuple(map(change, self.woven))
-        return Move(self.weaving, shape, unit, planes, woven, self.line, self.fill, self.exchange)
+        return self._replace(shape=shape, unit=unit, planes=planes, woven=woven)
 
     def crop(self, window: Sequence[slice]) -> "Move":
         """The share of this move inside `window`: one bounded slice for each axis."""
@@ -200,7 +246,9 @@ class Move(NamedTuple):
         source_axis, target_axis = source.strides.index(self.unit), target.strides.index(self.unit)
         weaving = self.shape[target_axis] <= self.shape[source_axis]
         axis = target_axis if weaving else source_axis
-        return self.unfold(axis, weaving).simplify() if self.shape[axis] <= FEW_WAYS else self
+        if self.shape[axis] > FEW_WAYS:
+            return self
+        return self.unfold(axis, weaving).simplify()._replace(repeat=self.repeat)
 
     def simplify(self) -> "Move":
         """The same move with the fewest axes (at least one), the widest unit, and no line.
@@ -236,15 +284,8 @@ class Move(NamedTuple):
             View(x.operand, x.offset, next(view_strides), x.step if ways > 1 else 0)
             for x in self.woven
         ]
-        return Move(
-            self.weaving,
-            tuple(shape),
-            unit,
-            tuple(planes),
-            tuple(woven),
-            (),
-            self.fill,
-            self.exchange,
+        return self._replace(
+            shape=tuple(shape), unit=unit, planes=tuple(planes), woven=tuple(woven), line=()
         )
 
     def box_within(self, limit: int) -> Shape:

@@ -50,6 +50,11 @@ class Op(ABC):
         """Roughly, how many times as long as a copy's its formula takes."""
         return 1
 
+    @property
+    def formula_steps(self) -> int:
+        """Those of Python in its formula, beyond one for each array."""
+        return 0
+
     def on_tangents(self) -> "Op":
         """The linear operation that is its derivative; or a ValueError, if it has none."""
         return self
@@ -65,6 +70,10 @@ class Op(ABC):
     @abstractmethod
     def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
         """The moves that carry it out."""
+
+    def lower_to_picks(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Move | None:
+        """The same as a copy whose line is read by `picks`; if that saves very many views."""
+        return None
 
     @abstractmethod
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:

@@ -62,14 +62,16 @@ class Footprint(NamedTuple):
         return cls(layouts, bounds, broadcast, wholly_in_place(input_count) if alike else None)
 
 
-def find_overlaps(
-    entries: Sequence[Entry], footprints: Sequence[Footprint], addresses: Sequence[list[int]]
-) -> list[Overlap]:
+class PlacedEntry(NamedTuple):
+    entry: Entry
+    footprint: Footprint
+    addresses: list[int]  # of its inputs, and then of its outputs
+
+
+def find_overlaps(placed: Sequence[PlacedEntry]) -> list[Overlap]:
     """The overlap of each entry in a batch. Refuses outputs that overlap each other."""
     overlaps, spans = [], []
-    for entry, (layouts, bounds, broadcast, in_place), places in zip(
-        entries, footprints, addresses
-    ):
+    for entry, (layouts, bounds, broadcast, in_place), places in placed:
         count = len(entry.inputs)
         if broadcast is not None:
             shape, strides, _ = layouts[count + broadcast]
@@ -89,7 +91,7 @@ def find_overlaps(
     end = written_end = 0
     for low, high, written in spans:
         if low < (end if written else written_end):
-            return _exact_overlaps(entries, footprints, addresses)
+            return _exact_overlaps(placed)
         if high > end:
             end = high
         if written:
@@ -97,28 +99,27 @@ def find_overlaps(
     return overlaps
 
 
-def _exact_overlaps(
-    entries: Sequence[Entry], footprints: Sequence[Footprint], addresses: Sequence[list[int]]
-) -> list[Overlap]:
+def _exact_overlaps(placed: Sequence[PlacedEntry]) -> list[Overlap]:
     operands = []
-    for number, (entry, footprint, places) in enumerate(zip(entries, footprints, addresses)):
-        for index, _, _, written in footprint.bounds:
+    for number, (entry, footprint, places) in enumerate(placed):
+        for index, low, high, written in footprint.bounds:
             position = index - len(entry.inputs) if written else index
-            layout = footprint.layouts[index]
-            operands.append(Operand.at(places[index], layout, number, position, written))
+            at, layout = places[index], footprint.layouts[index]
+            operands.append(Operand(at + low, at + high, at, layout, number, position, written))
 
     def used_region(x: Operand) -> Operand:
         """With `valid`, only that is read or written."""
-        op, count = entries[x.entry].op, len(entries[x.entry].inputs)
+        entry, footprint, _ = placed[x.entry]
+        op, count = entry.op, len(entry.inputs)
         if op.valid is None:
             return x
-        regions = used_regions(op, footprints[x.entry].layouts, count)
+        regions = used_regions(op, footprint.layouts, count)
         return x._replace(layout=regions[count + x.position if x.written else x.position])
 
     def name(out: Operand) -> str:
-        return entries[out.entry].name_output(out.position)
+        return placed[out.entry].entry.name_output(out.position)
 
-    overlaps = [APART] * len(entries)
+    overlaps = [APART] * len(placed)
     for out, other in suspect_pairs(operands):
         if other.written:
             if share_a_byte(out, other):

@@ -29,24 +29,35 @@ class Plan:
 
     def cached_bytes(self) -> int:
         """A generous guess at the memory that this object holds."""
-        return 400 + sum([300 + len(x.views) * (220 + 40 * len(x.shape)) for x in self.moves])
+        picks = sum([x.picks.nbytes for x in self.moves if x.picks is not None])
+        views = sum([300 + len(x.views) * (220 + 40 * len(x.shape)) for x in self.moves])
+        return 400 + picks + views
 
 
 # A plan, and the address of each of its operands. A plain pair, since every call makes one.
 PlacedPlan = tuple[Plan, list[int]]
 
 
-def plan_new(op: Op, inputs: Sequence[Layout]) -> Plan:
-    """The plan that fills new, C-contiguous outputs."""
+def plan_new(op: Op, inputs: Sequence[Layout], can_pick: bool = False) -> Plan:
+    """The plan that fills new, C-contiguous outputs. `can_pick` is the executor's."""
     shapes = op.shapes([layout.shape for layout in inputs])
     layouts = [*inputs, *(Layout.dense(shape, inputs[0].itemsize) for shape in shapes)]
+    if can_pick and (move := _by_picks(op, layouts, len(inputs), homes={})):
+        return _plan_of_one(move._replace(line=()))
     return _plan([_lower(op, layouts, len(inputs)) + zeroing_moves(op, layouts, len(inputs))])
 
 
 def plan_into(
-    op: Op, layouts: Sequence[Layout], input_count: int, overlap: Overlap, slab_bytes: int
+    op: Op,
+    layouts: Sequence[Layout],
+    input_count: int,
+    overlap: Overlap,
+    slab_bytes: int,
+    can_pick: bool,
 ) -> Plan:
     """The plan that fills `out`, through scratch if it must: in place, a slab at a time."""
+    if can_pick and overlap == APART and (move := _by_picks(op, layouts, input_count, homes={})):
+        return _plan_of_one(move._replace(line=()))
     moves, scratch_operand = _lower(op, layouts, input_count), len(layouts)
     if overlap == APART or not moves:
         return _plan([moves])
@@ -56,20 +67,33 @@ def plan_into(
 
 
 def plan_one_pass(
-    op: Op, layouts: Sequence[Layout], input_count: int, overlap: Overlap
+    op: Op, layouts: Sequence[Layout], input_count: int, overlap: Overlap, can_pick: bool = False
 ) -> Plan | None:
     """In place with no scratch, for an executor that can hold whole lines."""
-    moves = _lower(op, layouts, input_count)
-    if len(moves) != 1:
-        return None
     homes = {input_count + pair.output: pair.input for pair in overlap.in_place}
-    move = staging.one_pass(moves[0], homes)
-    return Plan(((move,),), 0, move.nbytes)
+    if can_pick and (move := _by_picks(op, layouts, input_count, homes)):
+        return _plan_of_one(move)
+    moves = _lower(op, layouts, input_count)
+    if len(moves) != 1 or moves[0].repeat.times > 1:
+        return None
+    return _plan_of_one(staging.one_pass(moves[0], homes))
 
 
 def _lower(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:
     regions = used_regions(op, layouts, input_count)
     return [move for move in op.lower(regions[:input_count], regions[input_count:]) if move.nbytes]
+
+
+def _by_picks(
+    op: Op, layouts: Sequence[Layout], input_count: int, homes: dict[int, int]
+) -> Move | None:
+    """Simplified. The picked axis is its line, and so stays last."""
+    move = op.lower_to_picks(layouts[:input_count], layouts[input_count:])
+    return staging.one_pass(move, homes) if move and move.nbytes else None
+
+
+def _plan_of_one(move: Move) -> Plan:
+    return Plan(((move,),), 0, move.nbytes)
 
 
 def _plan(phases: staging.Phases, scratch: int = 0) -> Plan:

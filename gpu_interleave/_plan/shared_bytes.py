@@ -12,7 +12,7 @@ from .._layouts import Layout, byte_bounds
 
 # Exact overlap is NP-complete. Past this much work on one pair of views, assume that they overlap.
 _MAX_WORK = 100_000
-# Groups up to this size are compared pair by pair without first being sorted apart.
+# So few outputs are compared with all that they lie across, without first being sorted apart.
 _FEW = 8
 
 
@@ -26,11 +26,9 @@ class Operand(NamedTuple):
     written: bool = False
 
     @classmethod
-    def at(
-        cls, address: int, layout: Layout, entry: int = 0, position: int = 0, written: bool = False
-    ) -> "Operand":
+    def at(cls, address: int, layout: Layout) -> "Operand":
         low, high = byte_bounds(*layout)
-        return cls(address + low, address + high, address, layout, entry, position, written)
+        return cls(address + low, address + high, address, layout)
 
 
 def share_a_byte(a: Operand, b: Operand) -> bool:
@@ -67,9 +65,7 @@ def suspect_pairs(group: list[Operand]) -> Iterator[tuple[Operand, Operand]]:
     Sorting by address separates most operands. Windows into one buffer lie across each other's
     bounds, but come apart by their addresses modulo its pitch. So a batch costs about n log n.
     """
-    if len(group) > _FEW:
-        if not any(x.written for x in group):
-            return
+    if sum([x.written for x in group]) > _FEW:
         for interval_of in _interval_rules(group):
             clusters = _clusters(group, interval_of)
             if len(clusters) > 1:

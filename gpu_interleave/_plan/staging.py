@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._arguments import MAX_WAYS
 from .._integers import round_up
 from . import boxes, members
-from .moves import Move, View
+from .moves import Move, Repeat, Shift, View
 from .overlap import SameCells
 
 Phases = list[list[Move]]
@@ -62,6 +62,13 @@ def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
 
     `scratch` is the number of that operand.
     """
+    if (repeat := move.repeat).times > 1:
+        in_scratch = Shift(nbytes=move.once().nbytes)
+        reading, writing = through_scratch(move.once(), scratch, offset)
+        return [
+            [x._replace(repeat=repeat._replace(target=in_scratch)) for x in reading],
+            [_with_axis(x, repeat._replace(source=in_scratch)) for x in writing],
+        ]
     # Scratch holds the woven side in that side's own memory order, so the copy runs straight.
     if move.exchange:
         packed = members.pack_like(move, move.woven, scratch, offset)
@@ -71,13 +78,24 @@ def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
         lengths, (*move.woven[0].strides, move.woven[0].step), move.unit
     )
 
-    in_scratch, copies = [], []
+    parts, copies = [], []
     for part, view in enumerate(move.woven):
         start = offset + part * move.nbytes // move.parts
-        in_scratch.append(View(scratch, start, strides[:-1], strides[-1]))
+        parts.append(View(scratch, start, strides[:-1], strides[-1]))
         home = View(view.operand, view.offset, (*view.strides, view.step))
         copies.append(Move.copy(lengths, move.unit, View(scratch, start, strides), home))
-    return _in_direction(move, [[move._replace(weaving=True, woven=tuple(in_scratch))], copies])
+    return _in_direction(move, [[move._replace(weaving=True, woven=tuple(parts))], copies])
+
+
+def _with_axis(copy: Move, repeat: Repeat) -> Move:
+    """Repetitions within the same operands are only one more axis."""
+    if repeat.target.operands or len(copy.views) != 2:
+        return copy._replace(repeat=repeat)
+    source, target = (
+        x.with_strides((shift.nbytes, *x.strides))
+        for (x,), shift in ((copy.sources, repeat.source), (copy.targets, repeat.target))
+    )
+    return Move.copy((repeat.times, *copy.shape), copy.unit, source, target)
 
 
 def all_at_once(moves: Sequence[Move], scratch: int) -> Staged:

@@ -6,47 +6,43 @@
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 from .._plan import plans
 from .._plan.ops import Entry
-from .._plan.overlap import Footprint, Overlap, find_overlaps
-from .._plan.plans import PlacedPlan, Plan
+from .._plan.overlap import Footprint, Overlap, PlacedEntry, find_overlaps
+from .._plan.plans import Plan
 from .._types import Results
 from . import by_formula
+from .executor import Executor
 from .prepared import Memory, PreparedCall, look_up
 
 
-class Executor(Protocol):
-    """The CPU, or a stream of a GPU."""
+class _Write(NamedTuple):
+    """An entry with `out`, and its plan."""
 
-    def slab_bytes(self) -> int:
-        """The most scratch that work in place should use at a time."""
-
-    def takes_one_pass(self, plan: Plan, addresses: Sequence[int]) -> bool:
-        """Whether it can run this plan, which works in place with no scratch."""
-
-    def run(self, groups: Sequence[Sequence[PlacedPlan]]) -> None:
-        """The groups in order; and in each, every plan's first phase before any second one."""
+    plan: Plan
+    addresses: list[int]  # of its inputs, and then of its outputs
+    overlap: Overlap
 
 
 def run(memory: Memory[Any], executor: Executor, entries: Sequence[Entry]) -> Results:
-    results, fresh, writing, writing_calls = [], [], [], []
+    results, fresh, writing = [], [], []
     for entry, call in zip(entries, look_up(memory, entries)):
         op, inputs, out, _ = entry
         if out:
-            writing.append(entry)
-            writing_calls.append(call)
+            addresses = [*map(memory.address, (*inputs, *out))]
+            writing.append((call, PlacedEntry(entry, call.footprint(), addresses)))
         elif xp := call.formula_primitives():
             out = by_formula.compute(xp, op, inputs)
         else:
             out = [memory.empty(shape, inputs[0]) for shape in call.new_shapes]
-            fresh.append((call.plan_new(), [*map(memory.address, (*inputs, *out))]))
+            fresh.append((call.plan_new(executor), [*map(memory.address, (*inputs, *out))]))
         results.append(out)
     if fresh:  # before anything is overwritten
         executor.run([fresh])
     if writing:
-        _write(memory, executor, writing, writing_calls)
+        _write(memory, executor, writing)
     return results
 
 
@@ -54,46 +50,52 @@ def overlaps_of(
     memory: Memory[Any], entries: Sequence[Entry], address: Callable[[Any], int] | None = None
 ) -> list[Overlap]:
     """For entries that are written in another way. Refuses outputs that overlap each other."""
-    footprints, addresses = [], []
-    for op, inputs, out, _ in entries:
-        layouts = [memory.layout(memory.describe(x)) for x in (*inputs, *out)]
-        footprints.append(Footprint.of(op, layouts, len(inputs)))
-        addresses.append([*map(address or memory.address, (*inputs, *out))])
-    return find_overlaps(entries, footprints, addresses)
+    placed = []
+    for entry in entries:
+        operands = *entry.inputs, *entry.out
+        layouts = [memory.layout(memory.describe(x)) for x in operands]
+        footprint = Footprint.of(entry.op, layouts, len(entry.inputs))
+        placed.append(PlacedEntry(entry, footprint, [*map(address or memory.address, operands)]))
+    return find_overlaps(placed)
 
 
 def _write(
-    memory: Memory[Any], executor: Executor, entries: Sequence[Entry], calls: Sequence[PreparedCall]
+    memory: Memory[Any], executor: Executor, writing: Sequence[tuple[PreparedCall, PlacedEntry]]
 ) -> None:
-    footprints, addresses = [], []
-    for entry, call in zip(entries, calls):
-        footprints.append(call.footprint())
-        addresses.append([*map(memory.address, (*entry.inputs, *entry.out))])
-    overlaps = find_overlaps(entries, footprints, addresses)
-
-    placed, planned_overlaps, unplanned, needs_scratch = [], [], [], False
-    for entry, call, overlap, places in zip(entries, calls, overlaps, addresses):
-        if not overlap.read_first and (xp := call.formula_primitives()):
+    overlaps = find_overlaps([placed for _, placed in writing])
+    writes, unplanned, needs_scratch = [], [], False
+    for (call, (entry, _, addresses)), overlap in zip(writing, overlaps):
+        # A formula reads all before it writes, but only within its own entry.
+        if (len(writing) == 1 or not overlap.read_first) and (xp := call.formula_primitives()):
             unplanned.append((xp, entry))
             continue
-        plan = call.plan_one_pass(overlap) if overlap.in_place else None
-        if not (plan and executor.takes_one_pass(plan, places)):
-            plan = call.plan_into(overlap, executor.slab_bytes() if overlap.in_place else 0)
-        placed.append((plan, places))
-        planned_overlaps.append(overlap)
+        plan = call.plan_into(executor, overlap, addresses)
+        writes.append(_Write(plan, addresses, overlap))
         needs_scratch = needs_scratch or plan.scratch > 0
 
     if needs_scratch:
-        sharing = plans.share_scratch([plan for plan, _ in placed], planned_overlaps)
-        # On a GPU this is freed while kernels are queued, which is safe: both libraries' pools
-        # hand memory out again only in the order of its stream.
-        scratch = memory.scratch(sharing.nbytes, entries[0].inputs[0])
-        for group in sharing.groups:
-            for index, offset in group.items():
-                placed[index][1].append(memory.address(scratch) + offset)
-        executor.run([[placed[index] for index in group] for group in sharing.groups])
-    elif placed:
-        executor.run([placed])
+        _write_through_scratch(memory, executor, writes, like=entry.inputs[0])
+    elif writes:
+        executor.run([[(x.plan, x.addresses) for x in writes]])
     # No other entry writes what these read, so they can come last.
     for xp, entry in unplanned:
         by_formula.assign(xp, entry.out, by_formula.compute_filled(xp, entry))
+
+
+def _write_through_scratch(
+    memory: Memory[Any], executor: Executor, writes: Sequence[_Write], like: Any
+) -> None:
+    sharing = plans.share_scratch([x.plan for x in writes], [x.overlap for x in writes])
+    # On a GPU this is freed while kernels are queued, which is safe: both libraries' pools hand
+    # memory out again only in the order of its stream.
+    scratch = memory.scratch(sharing.nbytes, like)
+    start = memory.address(scratch)
+    executor.run(
+        [
+            [
+                (writes[k].plan, [*writes[k].addresses, start + offset])
+                for k, offset in group.items()
+            ]
+            for group in sharing.groups
+        ]
+    )

@@ -15,6 +15,7 @@ from .._plan.plans import Plan
 from .._plan.primitives import Primitives
 from .._types import A, Shape
 from . import checks
+from .executor import Executor
 
 # An array's (shape, strides, dtype, device), in its library's own terms. A plain tuple, because
 # every call makes one for each operand.
@@ -22,7 +23,11 @@ Description = tuple[Any, Shape, Any, Hashable]
 
 # Rough times on a 2.5 GHz EPYC, in seconds. They put the first plan at about 1.4 MiB.
 _FORMULA_PER_OPERAND, _FORMULA_PER_BYTE = 1e-6, 0.2e-9
+_FORMULA_PER_STEP = 2e-6
+_FEW_OPERANDS, _PLAN_PER_FURTHER_OPERAND = 17, 3e-6
 _PLANNING, _PLANNING_PER_OPERAND = 250e-6, 15e-6
+# A formula makes temporaries, so a larger call is planned however many arrays it has.
+_MOST_FORMULA_BYTES = 8 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,12 +59,19 @@ class PreparedCall:
             checks.refuse_references(dtypes[0], op.input_name.format(0))
         shapes = [layout.shape for layout in layouts]
         self.new_shapes = checks.check_operands(op, input_count, shapes, dtypes, devices)
-        self.primitives = memory.primitives(operands[0])
 
         count = input_count + len(self.new_shapes)
         written = sum(map(prod, self.new_shapes)) * layouts[0].itemsize
         nbytes = max(layouts[0].nbytes * input_count, written) * op.formula_passes
-        self.formula_seconds = count * _FORMULA_PER_OPERAND + nbytes * _FORMULA_PER_BYTE
+        self.primitives = memory.primitives(operands[0]) if nbytes <= _MOST_FORMULA_BYTES else None
+        few = min(count, _FEW_OPERANDS)
+        # What a plan would save on each call. With many small arrays, that is less than nothing.
+        self.formula_seconds = (
+            few * _FORMULA_PER_OPERAND
+            + op.formula_steps * _FORMULA_PER_STEP
+            + nbytes * _FORMULA_PER_BYTE
+            - (count - few) * _PLAN_PER_FURTHER_OPERAND
+        )
         self.planning_seconds = _PLANNING + count * _PLANNING_PER_OPERAND
         self._budget, self._footprint = Budget(), None
         self._plans: dict[Hashable, Plan | None] = {}
@@ -82,20 +94,26 @@ class PreparedCall:
             self._footprint = Footprint.of(self.op, self.layouts, self.input_count)
         return self._footprint
 
-    def plan_new(self) -> Plan:
-        return self._plans.get("new") or self._keep("new", plans.plan_new(self.op, self.layouts))
-
-    def plan_into(self, overlap: Overlap, slab_bytes: int) -> Plan:
-        key = overlap, slab_bytes
-        return self._plans.get(key) or self._keep(
-            key, plans.plan_into(self.op, self.layouts, self.input_count, overlap, slab_bytes)
+    def plan_new(self, executor: Executor) -> Plan:
+        return self._plans.get("new") or self._keep(
+            "new", plans.plan_new(self.op, self.layouts, executor.CAN_PICK)
         )
 
-    def plan_one_pass(self, overlap: Overlap) -> Plan | None:
-        if overlap not in self._plans:
-            plan = plans.plan_one_pass(self.op, self.layouts, self.input_count, overlap)
-            self._plans[overlap] = plan and self._keep(overlap, plan)
-        return self._plans[overlap]
+    def plan_into(self, executor: Executor, overlap: Overlap, addresses: Sequence[int]) -> Plan:
+        """For `out`: in place in one pass, if the executor can do that at these addresses."""
+        call = self.op, self.layouts, self.input_count, overlap
+        slab_bytes = 0
+        if overlap.in_place:
+            if overlap not in self._plans:
+                plan = plans.plan_one_pass(*call, executor.CAN_PICK)
+                self._plans[overlap] = plan and self._keep(overlap, plan)
+            if (plan := self._plans[overlap]) and executor.takes_one_pass(plan, addresses):
+                return plan
+            slab_bytes = executor.slab_bytes()
+        key = overlap, slab_bytes
+        return self._plans.get(key) or self._keep(
+            key, plans.plan_into(*call, slab_bytes, executor.CAN_PICK)
+        )
 
     def _keep(self, key: Hashable, plan: Plan) -> Plan:
         _cache.charge(plan.cached_bytes())

@@ -2,7 +2,7 @@
 
 from ..grids import Step
 from .builder import Builder, RecordReader, Value, function_type, i64
-from .records import CallHeader, GridHeader, JobHeader
+from .records import CallHeader, CursorHeader, GridHeader, JobHeader
 
 
 def module(name: str) -> str:
@@ -10,27 +10,32 @@ def module(name: str) -> str:
     grid_reader, call_reader = (RecordReader(b, pointer) for pointer in b.function.args)
     grid, call = grid_reader.record(GridHeader), call_reader.record(CallHeader)
     counts, operands = grid_reader.rest(), call_reader.rest()
-    cursor_records, words_per_cursor = b.word_at(counts, grid.rank), b.add(grid.rank, i64(1))
+    cursor_records = b.word_at(counts, grid.rank)
+    words_per_cursor = b.add(grid.rank, i64(len(CursorHeader._fields)))
 
-    def cursor_field(cursor: Value, index: Value) -> Value:
-        """Field 0 is its operand, and its strides follow."""
-        return b.read(b.word_at(cursor_records, b.mul(cursor, words_per_cursor)), index)
+    def read_cursor(cursor: Value) -> tuple[CursorHeader, Value]:
+        """And a pointer to its strides."""
+        reader = RecordReader(b, b.word_at(cursor_records, b.mul(cursor, words_per_cursor)))
+        return reader.record(CursorHeader), reader.rest()
 
     cursors, block_left = b.stack_words(grid.cursor_count), b.stack_words(1)
     moving = b.sub(grid.cursor_count, i64(1))  # the last cursor is the work area
     b.write(call.work_area, cursors, moving)
     with b.for_range(call.first_block, call.end_block) as block:
+        repetition = b.udiv(block, grid.blocks_in_repetition)
         with b.for_range(0, moving) as cursor:
-            b.write(b.read(operands, cursor_field(cursor, 0)), cursors, cursor)
+            header, _ = read_cursor(cursor)
+            place = b.add(header.first_address, b.mul(repetition, header.has_several))
+            b.write(b.read(operands, place), cursors, cursor)
         # Take the block's number apart, from the innermost axis out.
         b.write(block, block_left)
         with b.for_range(0, grid.rank) as axes_done:
-            axis_from_1 = b.sub(grid.rank, axes_done)
-            count, left = b.read(counts, b.sub(axis_from_1, i64(1))), b.read(block_left)
+            axis = b.sub(b.sub(grid.rank, axes_done), i64(1))
+            count, left = b.read(counts, axis), b.read(block_left)
             index = b.urem(left, count)
             b.write(b.udiv(left, count), block_left)
             with b.for_range(0, moving) as cursor:
-                distance = b.mul(index, cursor_field(cursor, axis_from_1))
+                distance = b.mul(index, b.read(read_cursor(cursor)[1], axis))
                 b.write(b.add(b.read(cursors, cursor), distance), cursors, cursor)
 
         with b.for_range(0, grid.step_count) as number:

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 from math import prod
+from operator import itemgetter
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from ..._integers import ceil_div
 from ..._plan.moves import Move
 from ..grids import STEP_DTYPE, BlockGrid, Sizes, Step, straighten
 from . import cells, compiler
-from .records import CallHeader, GridHeader, JobHeader, RunHeader
+from .records import CallHeader, CursorHeader, GridHeader, JobHeader, RunHeader
 
 # Measured on an EPYC: in place, slabs of 4 KiB are 1.6 times as fast as those of 16 KiB or more,
 # since one is written back while the next is still being fetched. Wide units are transposed
@@ -39,11 +40,9 @@ class FittedGrid:
         groups = [[*_split_for_cells(move)] for move in moves]
         self.moves = []
         work_area = len(grid.cursors) - 1
-        prefetching = (
-            ()
-            if schedule is None
-            else {*schedule["move"][schedule["prefetch_cursor"] != work_area]}
-        )
+        prefetching: set[int] = set()
+        if schedule is not None:
+            prefetching.update(schedule["move"][schedule["prefetch_cursor"] != work_area].tolist())
         for number, group in enumerate(groups):
             for move in group:
                 is_streamed = streaming and move.targets[0].operand != work_area
@@ -87,17 +86,27 @@ class CompiledLoop:
             rank=len(grid.counts),
             step_count=len(self._steps),
             steps_address=address_of(self._steps),
+            blocks_in_repetition=prod(grid.counts[1:]),
         )
-        cursors = [word for cursor in grid.cursors for word in (cursor.operand, *cursor.strides)]
+        # A call passes the addresses of this grid's operands alone, as a plan may have thousands.
+        operands: list[int] = []
+        cursors: list[int] = []
+        for first, strides, step in grid.cursors[:-1]:
+            cursors += *CursorHeader(first_address=len(operands), has_several=step != 0), *strides
+            operands += range(first, first + step * grid.counts[0], step) if step else [first]
+        self._own_addresses = itemgetter(*operands, 0)  # which gives a tuple only for two or more
+        self._call = struct.Struct(f"{len(CallHeader._fields) + len(operands) + 1}q")
         self._record = np.array([*header, *grid.counts, *cursors], np.int64).tobytes()
         self._driver = compiler.driver()
 
     def cached_bytes(self) -> int:
-        return 1000 + self._jobs.nbytes + self._steps.nbytes + len(self._record)
+        return (
+            1000 + self._jobs.nbytes + self._steps.nbytes + len(self._record) + 6 * self._call.size
+        )
 
     def run(self, addresses: Sequence[int], work_area: int, first: int, end: int) -> None:
-        form = f"{len(CallHeader._fields) + len(addresses)}q"
-        self._driver(self._record, struct.pack(form, work_area, first, end, *addresses))
+        own = self._own_addresses(addresses)
+        self._driver(self._record, self._call.pack(work_area, first, end, *own))
 
 
 def _job_words(move: cells.FittedMove) -> list[int]:

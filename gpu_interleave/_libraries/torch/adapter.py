@@ -16,6 +16,7 @@ import torch
 from ..._dynamo import is_dynamo_active
 from ..._plan.ops import Entry
 from ..._run import by_formula, checks
+from ..._run.planned import Route
 from ..._types import Results
 from . import eager, kinds, refusals, symbolic
 from .memory import MEMORY, overlaps_of
@@ -23,7 +24,7 @@ from .primitives import PRIMITIVES, behind_barrier
 
 NAME = "torch"
 
-__all__ = ["MEMORY", "NAME", "are_all_tensors", "run", "run_traced"]
+__all__ = ["MEMORY", "NAME", "are_all_tensors", "check", "run", "run_traced"]
 
 
 def are_all_tensors(entries: Sequence[Entry]) -> bool:
@@ -61,15 +62,47 @@ def replay(
     return run_traced(entries) if is_dynamo_active() else run(entries)
 
 
-def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
-    """`watched` says that a compiler, a tracer or a transform must see what the call does."""
+def check(entries: Sequence[Entry]) -> Route | None:
+    if any(isinstance(x, torch.fx.Proxy) for x in kinds.tensors_of(entries)):
+        return None
+    if writing := _checked_writing(entries):
+        overlaps_of(writing)
+    if kinds.is_dispatcher_watched() or not kinds.are_ordinary(entries):
+        return None
+    route = Route(MEMORY, eager.with_executor, _is_plain, torch.autograd.graph.increment_version)
+    return route if eager.has_executor(entries[0].inputs[0]) else None
+
+
+def _is_plain(entry: Entry) -> bool:
+    """Whether `run` would only move its bytes."""
+    if torch.compiler.is_compiling() or torch.autograd._profiler_enabled():
+        return False
+    if (
+        kinds.is_dispatcher_watched()
+        or kinds.is_forward_mode_on()
+        or not kinds.are_ordinary([entry])
+    ):
+        return False
+    if entry.out:
+        refusals.check_autograd_allows_out([entry])
+        return True
+    return not (torch.is_grad_enabled() and any(x.requires_grad for x in entry.inputs))
+
+
+def _checked_writing(entries: Sequence[Entry]) -> list[Entry]:
+    """Check all, and return those with `out`."""
     checks.check_entries(entries, refusals.device_of)
     refusals.check_scales(entries)
     refusals.check_derivatives(entries)
-    tensors = kinds.tensors_of(entries)
     writing = [entry for entry in entries if entry.out]
     if writing:
         refusals.check_autograd_allows_out(writing)
+    return writing
+
+
+def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
+    """`watched` says that a compiler, a tracer or a transform must see what the call does."""
+    writing, tensors = _checked_writing(entries), kinds.tensors_of(entries)
     if any(hasattr(x, "device_mesh") for x in tensors):
         from . import sharded
 

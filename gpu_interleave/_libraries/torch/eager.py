@@ -1,7 +1,7 @@
 """Ordinary tensors: by address, on the CPU or on torch's current CUDA stream."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -63,13 +63,21 @@ def _run_with_gradients(entries: Sequence[Entry], run_backward: autograd.Run) ->
 def move(entries: Sequence[Entry]) -> Results:
     """The bytes alone, with no autograd."""
     first = entries[0].inputs[0]
-    if first.is_cpu:
-        return by_address.run(MEMORY, executor, entries)
-    device = first.device.index
-    if not _has_kernels(device):
+    if not has_executor(first):
         return run_by_torch(entries)
+    return with_executor(first, by_address.run, entries)
+
+
+def has_executor(x: torch.Tensor) -> bool:
+    return x.is_cpu or _has_kernels(x.device.index)
+
+
+def with_executor(first: torch.Tensor, work: Callable[..., Results], argument: object) -> Results:
+    if first.is_cpu:
+        return work(MEMORY, executor, argument)
+    device = first.device.index
     queue = Queue(device, _cupy_stream(torch.cuda.current_stream(device).cuda_stream, device))
-    return on_device(device, by_address.run, MEMORY, queue, entries)
+    return on_device(device, work, MEMORY, queue, argument)
 
 
 def run_by_torch(entries: Sequence[Entry]) -> Results:

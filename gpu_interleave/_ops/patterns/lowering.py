@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..._layouts import Layout
 from ..._plan.exchanges import Exchange
-from ..._plan.moves import Move, View
+from ..._plan.moves import ONCE, Move, Repeat, Shift, View
 from ..._types import Shape
 from .factors import Factors
 from .reading import Groups
@@ -19,6 +19,7 @@ from .regions import Box
 
 # Arrays of a list that lie closer together than this in the other side are woven in one move.
 _CACHE_LINE = 128
+_MOST_WAYS = 64
 
 
 class _Axis(NamedTuple):
@@ -64,18 +65,27 @@ class Side:
         self.row_bits = factors.strides(groups[len(outer) :], (bits,))
         self.has_gaps = bool(bits) and any(x[-1] != self.itemsize for x in self.strides)
 
-    def view(self, index: Shape, axes: Sequence[_Axis]) -> View:
+    def view(self, index: Shape, axes: Sequence[_Axis], step: int = 0) -> View:
         number = _dot(index, self.numbers)
         own = self.arrays[number].strides
-        strides = self.strides[own]
+        offset = _dot(index, self.strides[own]) + self._in_row(_dot(index, self.row_bits), own)
+        return View(self.first + number, offset, tuple([self._stride(x, own) for x in axes]), step)
 
-        def distance(outer_bytes: int, bits: int) -> int:
-            item, byte = divmod(bits // 8, self.itemsize) if bits else (0, 0)
-            return outer_bytes + (item and item * own[-1]) + byte
+    def shift(self, axis: _Axis) -> Shift:
+        """From one index of an axis of the list to the next."""
+        return Shift(
+            axis.step * self.numbers[axis.factor], self._stride(axis, self.arrays[0].strides)
+        )
 
-        offset = distance(_dot(index, strides), _dot(index, self.row_bits))
-        steps = [distance(n * strides[k], n * self.row_bits[k]) for k, _, n in axes]
-        return View(self.first + number, offset, tuple(steps))
+    def _stride(self, axis: _Axis, own: Shape) -> int:
+        """In an array with these strides of its own."""
+        in_row = self._in_row(axis.step * self.row_bits[axis.factor], own)
+        return axis.step * self.strides[own][axis.factor] + in_row
+
+    def _in_row(self, bits: int, own: Shape) -> int:
+        """The address of a place in a packed row, from the row's."""
+        item, byte = divmod(bits // 8, self.itemsize)
+        return item * own[-1] + byte if bits else 0
 
 
 class Mover(NamedTuple):
@@ -116,44 +126,45 @@ class Mover(NamedTuple):
         yield block
 
     def _moves_of_arrays(self, block: _Block) -> Iterator[Move]:
-        """A move for each array of a list; or for each few, as its ways."""
+        """A list's arrays are ways if they lie close on the other side, and otherwise repeats."""
         sides = self._sides()
         listed = [x for x in block.axes if any(x.factor in side.list_factors for side, _ in sides)]
+        ways = self._ways(listed)
+        if ways and ways[0].length > _MOST_WAYS:
+            for part in _split(block, block.axes.index(ways[0]), _MOST_WAYS):
+                yield from self._moves_of_arrays(part)
+            return
+        apart = sorted([x for x in listed if x not in ways], key=lambda axis: axis.length)
+        repeat = ONCE
+        if apart and all(len(side.strides) == 1 for side, _ in sides):
+            longest = apart.pop()
+            source, target = (
+                x.shift(longest) if x else Shift() for x in (self.source, self.target)
+            )
+            repeat = Repeat(longest.length, source, target)
         axes = [x for x in block.axes if x not in listed]
-        shape = tuple([axis.length for axis in axes])
-        ways = self._ways(block, listed)
-        for origin in block.origins([x for x in listed if x not in ways]):
-            part = _Block(origin, axes)
-            views = [
-                tuple(
-                    [
-                        side.view(x, axes)
-                        for x in part.origins(ways if side.list_factors and ways else members)
-                    ]
-                )
-                for side, members in sides
-            ]
-            if self.source is None:
-                yield Move(True, shape, self.unit, (), views[0], fill=self.fill)
-            elif not ways:
-                yield Move(True, shape, self.unit, views[0], views[1], exchange=self.exchange)
-            else:
-                weaving = bool(self.source.list_factors)
-                planes, (woven,) = views if weaving else views[::-1]
-                woven = woven._replace(step=self._stride_in_whole(block, ways[0]))
-                yield Move(weaving, shape, self.unit, planes, (woven,))
+        for origin in block.origins(apart):
+            yield self._move(_Block(origin, axes), ways)._replace(repeat=repeat)
 
-    def _ways(self, block: _Block, listed: Sequence[_Axis]) -> list[_Axis]:
+    def _move(self, block: _Block, ways: Sequence[_Axis]) -> Move:
+        shape, views = tuple([axis.length for axis in block.axes]), []
+        for side, members in self._sides():
+            origins = block.origins(ways if ways and side.list_factors else members)
+            step = side.shift(ways[0]).nbytes if ways else 0
+            views.append(tuple([side.view(origin, block.axes, step) for origin in origins]))
+        if self.source is None:
+            return Move(True, shape, self.unit, (), views[0], fill=self.fill)
+        if ways and self.target.list_factors:
+            return Move(False, shape, self.unit, views[1], views[0])
+        return Move(True, shape, self.unit, views[0], views[1], exchange=self.exchange)
+
+    def _ways(self, listed: Sequence[_Axis]) -> list[_Axis]:
         """The axis of a list to weave along, if there is one."""
         if self.source is None or self.exchange:
             return []
-        distances = {abs(self._stride_in_whole(block, axis)): axis for axis in listed}
+        whole = self.target if self.source.list_factors else self.source
+        distances = {abs(whole.shift(axis).nbytes): axis for axis in listed if axis.length > 1}
         return [distances[n] for n in sorted(distances)[:1] if n < _CACHE_LINE]
-
-    def _stride_in_whole(self, block: _Block, axis: _Axis) -> int:
-        """On the side that is no list."""
-        whole = next(side for side, _ in self._sides() if not side.list_factors)
-        return whole.view(block.origin, [axis]).strides[0]
 
 
 def _split(block: _Block, number: int, period: int) -> Iterator[_Block]:
@@ -179,7 +190,9 @@ def with_lines(moves: Sequence[Move]) -> list[Move]:
     if len(moves) == 1:
         moves = [moves[0].simplify().to_bytes()]  # so that slabs can cut a wide unit
     # A fill, or a second input, means that the cells read are not those that are written.
-    is_permutation = all(move.planes and {x.operand for x in move.sources} == {0} for move in moves)
+    is_permutation = all(
+        move.repeat == ONCE and {x.operand for x in move.sources} == {0} for move in moves
+    )
     batch = []
     for axis in range(min([len(move.shape) for move in moves], default=0) if is_permutation else 0):
         if len({(move.shape[axis], x.strides[axis]) for move in moves for x in move.views}) == 1:

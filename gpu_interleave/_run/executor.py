@@ -1,0 +1,29 @@
+"""What runs plans on raw addresses: the CPU, or a stream of a GPU."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, Protocol
+
+from .._plan.plans import PlacedPlan, Plan
+
+
+class Executor(Protocol):
+    CAN_PICK: bool  # whether it takes a move with `picks`
+
+    def slab_bytes(self) -> int:
+        """The most scratch that work in place should use at a time."""
+
+    def takes_one_pass(self, plan: Plan, addresses: Sequence[int]) -> bool:
+        """Whether it can run this plan, which works in place with no scratch."""
+
+    def run(self, groups: Sequence[Sequence[PlacedPlan]]) -> None:
+        """The groups in order; and in each, every plan's first phase before any second one."""
+
+    # The two halves of running one plan, for a caller who keeps what lies between them.
+
+    def alignment(self, addresses: Sequence[int]) -> Hashable:
+        """All that `prepare` and `takes_one_pass` use of the addresses."""
+
+    def prepare(self, plan: Plan, addresses: Sequence[int]) -> Any:
+        """Compile all that the plan needs, earned or not."""
+
+    def run_prepared(self, prepared: Any, addresses: list[int], /) -> None: ...

@@ -1,0 +1,93 @@
+"""The route of `by_address.py`, with all that does not depend on addresses done ahead."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+from .._plan.ops import Entry
+from .._plan.overlap import PlacedEntry, find_overlaps
+from .._plan.plans import Plan
+from .._types import Results
+from .executor import Executor
+from .prepared import Memory, look_up
+
+
+class Route(NamedTuple):
+    """What a library's adapter puts round `by_address.run`."""
+
+    memory: Memory[Any]
+    # (first array, work, argument): `work(memory, executor, argument)`, on that array's device.
+    with_executor: Callable[[Any, Callable[..., Any], Any], Any]
+    # Whether nothing but layouts and addresses matters to this call, at this moment. It may refuse.
+    is_plain: Callable[[Entry], bool]
+    after_writing: Callable[[Sequence[Any]], object] = lambda out: None
+
+
+class _Placing(NamedTuple):
+    """All that a plan and its jobs take from the addresses."""
+
+    overlap: Hashable
+    alignment: Hashable
+
+
+class PlannedEntry:
+    """Runs entries that are like an example. It keeps that one's descriptions, not its arrays."""
+
+    plan: Plan
+
+    def __init__(self, route: Route, example: Entry) -> None:
+        self.route, operands = route, (*example.inputs, *example.out)
+        self.types = [*map(type, operands)]
+        self.descriptions = [*map(route.memory.describe, operands)]
+        (self.call,) = look_up(route.memory, [example])
+        # Most callers pass the same buffers again, whose placing need not be worked out twice.
+        self.last_addresses: list[int] = []
+        route.with_executor(example.inputs[0], self._prepare, example)
+
+    def _prepare(self, memory: Memory[Any], executor: Executor, example: Entry) -> None:
+        # New outputs and scratch are aligned as 0 is.
+        addresses = [*map(memory.address, (*example.inputs, *example.out))]
+        if example.out:
+            (overlap,) = find_overlaps([PlacedEntry(example, self.call.footprint(), addresses)])
+            self.plan = self.call.plan_into(executor, overlap, addresses)
+        else:
+            self.plan, addresses = (
+                self.call.plan_new(executor),
+                addresses + [0] * len(self.call.new_shapes),
+            )
+        addresses += [0] * bool(self.plan.scratch)
+        self.placing = self._placing(executor, example, addresses)
+        self.prepared = executor.prepare(self.plan, addresses)
+
+    def _placing(self, executor: Executor, entry: Entry, addresses: list[int]) -> _Placing:
+        operands = addresses[: len(self.types)]
+        placed = [PlacedEntry(entry, self.call.footprint(), operands)] if entry.out else []
+        return _Placing(tuple(find_overlaps(placed)), executor.alignment(addresses))
+
+    def is_like_example(self, entry: Entry) -> bool:
+        """But for its addresses."""
+        operands = *entry.inputs, *entry.out
+        return (
+            len(entry.inputs) == self.call.input_count
+            and [*map(type, operands)] == self.types
+            and self.route.is_plain(entry)
+            and [*map(self.route.memory.describe, operands)] == self.descriptions
+        )
+
+    def run(self, entries: Sequence[Entry]) -> Results:
+        """One that is like the example. If it is placed otherwise, nothing is done or returned."""
+        (entry,) = entries
+        return self.route.with_executor(entry.inputs[0], self._run, entry)  # type: ignore[no-any-return]
+
+    def _run(self, memory: Memory[Any], executor: Executor, entry: Entry) -> Results:
+        first = entry.inputs[0]
+        out = entry.out or [memory.empty(shape, first) for shape in self.call.new_shapes]
+        scratch = [memory.scratch(self.plan.scratch, first)] if self.plan.scratch else ()
+        addresses = [*map(memory.address, (*entry.inputs, *out, *scratch))]
+        if addresses != self.last_addresses:
+            if self._placing(executor, entry, addresses) != self.placing:
+                return []
+            self.last_addresses = addresses
+        executor.run_prepared(self.prepared, addresses)
+        if entry.out:
+            self.route.after_writing(out)
+        return [out]
