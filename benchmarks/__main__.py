@@ -141,6 +141,9 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     if not on_gpu and wanted("files") and sys.platform == "linux":
         results["files"] = memory.files(scale)
         yield results
+        if find_spec("safetensors") and find_spec("torch"):
+            results["checkpoint"] = memory.checkpoint(scale)
+            yield results
 
 
 def _with_loops_earned(rows: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:

@@ -97,13 +97,54 @@ def files(scale: float) -> list[dict[str, Any]]:
     return found
 
 
+def checkpoint(scale: float) -> dict[str, Any]:
+    """q and k of ten times SmolLM2-135M's layers to the paired convention, from the page cache."""
+    from safetensors.numpy import load_file, save_file
+
+    shapes = {"q": 576, "k": 192, "v": 192, "o": 576, "gate": 1536, "up": 1536, "down": 1536}
+    block = noise(np, 1536 * 576 * 2).view("f2").reshape(1536, 576)
+    layers = range(max(1, int(380 * scale)))
+    tensors = {f"{k}.{name}_proj.weight": block[:n] for k in layers for name, n in shapes.items()}
+    with tempfile.TemporaryDirectory() as directory:
+        source, target = f"{directory}/in.safetensors", f"{directory}/out.safetensors"
+        save_file(tensors, source)
+        ours = [sys.executable, "-m", "gpu_interleave", "to-interleaved", source, "-o", target]
+        commands = {
+            "cp": ["cp", "--reflink=never", source, target],
+            "torch": [sys.executable, "-c", _WITH_TORCH, source, target],
+            "ours": [*ours, "--tensors", "*.[qk]_proj.weight", "--axis", "0", "--span", "64"],
+        }
+        runs: dict[str, list[tuple[float, int]]] = {name: [] for name in commands}
+        for _ in range(min(3, timing.ROUNDS)):
+            for name, command in commands.items():
+                Path(target).unlink(missing_ok=True)
+                runs[name].append(_process(command, os.devnull))
+        wanted = block[:576].reshape(9, 2, 32, 576).swapaxes(1, 2).reshape(576, 576)
+        verify(np, "checkpoint", [load_file(target)["0.q_proj.weight"]], [wanted])
+        found: dict[str, Any] = {"bytes": os.path.getsize(source)}
+    for name, samples in runs.items():
+        found[name] = dict(zip(("seconds", "peak"), map(statistics.median_low, zip(*samples))))
+    return found
+
+
+_WITH_TORCH = """
+import sys
+from safetensors.torch import load_file, save_file
+state = load_file(sys.argv[1])
+for name, x in state.items():
+    if name.endswith(("q_proj.weight", "k_proj.weight")):
+        state[name] = x.view(-1, 2, 32, 576).transpose(1, 2).reshape(x.shape)
+save_file(state, sys.argv[2])
+"""
+
+
 def _process(command: list[str], source: str) -> tuple[float, int]:
     """Seconds, and the peak of resident memory as sampled from /proc."""
     os.sync()
     start, peak = time.perf_counter(), 0
     with (
         subprocess.Popen(["cat", source], stdout=subprocess.PIPE) as cat,
-        subprocess.Popen(command, stdin=cat.stdout) as process,
+        subprocess.Popen(command, stdin=cat.stdout, stdout=subprocess.DEVNULL) as process,
     ):
         while process.poll() is None:
             _, _, rest = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")

@@ -142,6 +142,13 @@ def _memory(results: Results) -> Iterator[str]:
             f"The command deinterleaves a file of {_mib(ours['bytes'])} in {ours['seconds']} s and "
             f"{_mib(ours['peak'])}; `cp` takes {copy['seconds']} s."
         )
+    if found := results.get("checkpoint"):
+        ours, copy, torch = found["ours"], found["cp"], found["torch"]
+        yield (
+            f"It reorders q and k in a checkpoint of {_mib(found['bytes'])} in {ours['seconds']} s "
+            f"and {_mib(ours['peak'])}; `cp` takes {copy['seconds']} s, and `load_file`, torch and "
+            f"`save_file` take {torch['seconds']} s and {_mib(torch['peak'])}."
+        )
 
 
 def _mib(size: int) -> str:

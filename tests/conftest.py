@@ -1,4 +1,5 @@
 import os
+import shlex
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -83,7 +84,7 @@ def run(tmp_path, monkeypatch, capsys):
         from gpu_interleave._cli import main
 
         try:
-            status = main(line.split())
+            status = main(shlex.split(line))
         except SystemExit as leaving:
             status = leaving.code
         command.printed, errors = capsys.readouterr()

@@ -221,7 +221,7 @@ def test_pieces_are_small_and_have_long_runs_in_either_order(run, monkeypatch, o
     monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 18)
     monkeypatch.setattr(pieces, "RUN_BYTES", 1 << 10)
     np.save("x.npy", np.zeros(shape, "u1", order))
-    sizes, runs = [], file_array.FileArray._runs
+    sizes, runs = [], file_array.Runs.seek_each
 
     def watched(self, file, raw):
         assert raw.nbytes <= (2 if order == "F" else 1 / 4) * 2**20
@@ -229,7 +229,7 @@ def test_pieces_are_small_and_have_long_runs_in_either_order(run, monkeypatch, o
             sizes.append(len(run))
             yield run
 
-    monkeypatch.setattr(file_array.FileArray, "_runs", watched)
+    monkeypatch.setattr(file_array.Runs, "seek_each", watched)
     assert run(f"to-planar x.npy -o y.npy --axis {axis}") == (0, "")
     assert sum(sizes) == 2 << 24 and np.mean(sizes) >= 256
 

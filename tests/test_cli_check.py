@@ -239,3 +239,34 @@ def test_an_empty_output_of_our_own(run, suffix):
     line = f"unweave a -o x y z{suffix} --dtype uint8"
     assert run(line) == run(line.replace("-o", "--check")) == (0, "")
     assert run.printed == "All 2 cells match.\n"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "report"),
+    [
+        (np.s_[:, :3, 8:10], "rows 0-2 and columns 8-9: only the tail, the last 2 of 10 columns."),
+        (np.s_[1, 2, :10], "row 2 and columns 0-9: only the tail, the last 1 of 3 rows."),
+        (np.s_[:, 0:3:2, 3:7:3], "rows 0, 2 and columns 3, 6: not the tail alone."),
+        (np.s_[:, 1, 1:10:2], "row 1 and columns between 1 and 9: not the tail alone."),
+    ],
+)
+def test_it_says_where_the_wrong_cells_lie(run, dumps, wrong, report):
+    dumps[1][wrong] ^= 1
+    dumps[0].tofile("d0"), dumps[1].tofile("d1")
+    assert run(LINE) == (1, "")
+    assert run.printed.splitlines()[0].endswith(f". In d1 they lie in {report}")
+
+
+def test_the_tail_of_a_long_row(run, monkeypatch):
+    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", 1 << 16)
+    np.zeros(400_000, "u1").tofile("x"), np.repeat(np.uint8([0, 1]), [300_000, 100_000]).tofile("y")
+    assert run("to-planar x --check y --dtype u1") == (1, "")
+    assert "between 300000 and 399999: only the tail, the last 100000 of 400000" in run.printed
+
+
+def test_count_reads_fortran_order_as_the_same_array_in_c_order(run):
+    np.save("x.npy", np.asfortranarray(np.arange(12, dtype="i2").reshape(3, 4)))
+    assert run("deinterleave x.npy --count 8 -o even.npy odd.npy") == (0, "")
+    assert np.load("odd.npy").tolist() == [[1, 3], [5, 7], [0, 0]]
+    np.save("odd.npy", np.asfortranarray(np.load("odd.npy")))
+    assert run("deinterleave x.npy --count 8 --check even.npy odd.npy") == (0, "")

@@ -83,3 +83,86 @@ def test_a_npy_file_under_another_name(run):
 def test_a_radios_complex_type_is_refused_with_the_type_of_one_component(run, name, component):
     status, error = run(f"deinterleave x -o i q --dtype {name}")
     assert status == 2 and f"the type of one component, {component}," in error
+
+
+def pcm(samples, channels=2, width=2, magic=b"RIFF", size=None, extra=b""):
+    """With a plain header, of 44 bytes and `extra`, and the pad byte that an odd size needs."""
+    order, frame = ">" if magic == b"RIFX" else "<", channels * width
+    form = struct.pack(f"{order}IHHIIHH", 16, 1, channels, 8000, 8000 * frame, frame, 8 * width)
+    length = struct.pack(f"{order}I", len(samples) if size is None else size)
+    pad = bytes(len(samples) % 2 if size is None else 0)
+    return magic + bytes(4) + b"WAVEfmt " + form + extra + b"data" + length + samples + pad
+
+
+BYTES = bytes(range(72))
+
+
+@pytest.mark.parametrize(
+    ("data", "command", "warning"),
+    [
+        (pcm(BYTES, 2, 3), "unweave x -o a b --dtype int16", "samples of 24 bits.*s24le"),
+        (pcm(BYTES, 2, 3), "unweave x -o a b --dtype uint8 --block 3", ""),
+        (pcm(BYTES, 6), "unweave x -o a b --dtype int16", "6 channels"),
+        (pcm(BYTES, 6), "deinterleave x -o a b --dtype int16", "6 channels"),
+        (pcm(BYTES, 6), "unweave x -o a b --dtype int16 --block 2,4", ""),
+        (pcm(BYTES, 6), "unweave x -o a b --dtype int16 --shape -1,6 --axis 0", ""),
+        (pcm(BYTES, 2), "weave x x -o a --dtype int16", "2 channels"),
+        (pcm(BYTES, 2), "weave x x -o a --dtype int32", ""),
+        (pcm(BYTES, 6), "rearrange x '(t c) -> c t' c=2 -o a --dtype int16", "6 channels"),
+        (pcm(BYTES, 6, 3), "rearrange x '(t c s) -> c t s' c=6 s=3 -o a --dtype uint8", ""),
+        (pcm(BYTES, magic=b"RIFX"), "unweave x -o a.npy b.npy --dtype int16", "big-endian"),
+        (pcm(BYTES, magic=b"RIFX"), "unweave x -o a.npy b.npy --dtype s16be", ""),
+        (pcm(BYTES, magic=b"RIFX"), "unweave x -o a b --dtype int16", ""),
+        (pcm(BYTES, size=80), "unweave x -o a b --dtype int16", "cut short: it ends 8 byte"),
+        (pcm(BYTES).replace(b"data", b"junk"), "unweave x -o a b --dtype int16", "no data chunk"),
+        (pcm(BYTES, size=0x7FFFF000), "unweave x -o a b --dtype int16", ""),
+        (pcm(BYTES, 2, 3, size=0x7FFFEFFC), "unweave x -o a b --dtype s24le", ""),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_a_wav_header_contradicts_is_a_warning(run, data, command, warning):
+    Path("x").write_bytes(data)
+    status, error = run(f"{command} --offset 44")
+    assert status == 0
+    assert re.fullmatch(f"gpu-interleave: warning: x: .*{warning}.*\n" if warning else "", error)
+    Path("x").write_bytes(data + bytes(28))  # so that all of it is whole rounds
+    assert run(f"{command} --offset 0") == (0, "")
+
+
+@pytest.mark.parametrize("source", ["x", "-"])
+@pytest.mark.parametrize("command", ["unweave {} -o - b c", "to-planar {} -o - --ways 3"])
+def test_the_pad_byte_after_an_odd_size_is_no_sample(tmp_path, source, command):
+    (tmp_path / "x").write_bytes(pcm(b"ABCabcXYZ", 3, 1))
+    done = shell(f"cat x | gi {command.format(source)} --dtype uint8 --offset 44", tmp_path)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.stdout == (b"AaX" if "unweave" in command else b"AaXBbYCcZ")
+
+
+def test_a_stream_gets_the_warnings_too(tmp_path):
+    done = shell(
+        "gi unweave - -o a b --dtype int16 --offset 44", tmp_path, input=pcm(BYTES, 6, size=96)
+    )
+    assert done.returncode == 0 and b"6 channels" in done.stderr and b"cut short" in done.stderr
+
+
+def test_bw64_is_rf64(run):
+    Path("x").write_bytes(b"BW64" + wav(b"RF64", 0xFFFFFFFF, after=b"tags")[4:])
+    assert run("unweave x -o l r --dtype s16le")[1].endswith("--offset 80\n")
+    assert "4 byte(s) after its samples" in run("unweave x -o l r --dtype s16le --offset 80")[1]
+
+
+def test_an_offset_for_each_input(run):
+    Path("l.wav").write_bytes(pcm(b"L0L1", 1))
+    Path("r.wav").write_bytes(pcm(b"R0R1", 1, extra=b"LIST\4\0\0\0INFO"))
+    assert run("weave l.wav r.wav -o both --dtype int16 --offset 44,56") == (0, "")
+    assert Path("both").read_bytes() == SAMPLES
+    status, error = run("weave l.wav r.wav -o both --dtype int16 --offset 44,56,0")
+    assert status == 2 and "one for each" in error
+
+
+@pytest.mark.parametrize("name", ["x.csv", "x.TXT", "x.hex"])
+def test_text_as_raw_input_is_a_warning(run, name):
+    Path(name).write_text("1,2\n")
+    status, error = run(f"to-planar {name} -o y --dtype uint8")
+    assert status == 0 and "is text" in error and Path("y").read_text() == "12,\n"
+    assert run(f"to-planar {name} -o y --d uint8 --offset 0") == (0, "")

@@ -133,3 +133,16 @@ def test_it_moves_scales_for_each_row_and_refuses_those_of_blocks():
     to_paired(state, 4)
     firsts = [x.reshape(len(x), -1)[:, 0].tolist() for x in state.values() if x.ndim]
     assert firsts == [paired] * 4 + [rows.tolist()]
+
+
+def test_it_stops_at_fused_or_unknown_names_and_takes_wq():
+    torch = pytest.importorskip("torch")
+    to_paired, state = checkpoint_recipe(), {"a.q_norm.weight": torch.arange(4)}
+    with pytest.raises(ValueError, match=r"qkv_proj\.weight is fused"):
+        to_paired(state | {"a.qkv_proj.weight": torch.zeros(12, 2)}, 4)
+    assert state["a.q_norm.weight"].tolist() == [0, 1, 2, 3]
+    with pytest.raises(ValueError, match="no name is that of q or k"):
+        to_paired({"a.query.weight": torch.arange(4)}, 4)
+    state = {"a.wq.weight": torch.arange(4), "a.wv.weight": torch.arange(4)}
+    to_paired(state, 4)
+    assert [x.tolist() for x in state.values()] == [[0, 2, 1, 3], [0, 1, 2, 3]]

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 
 from .._startup import PROGRAM
-from . import convert, demo, info, signals
-from .parser import parse
+from . import convert, demo, info, parser, signals
+from .checkpoints import checkpoint, folders
 
 _CLOSED_PIPE = 141  # as a shell reports SIGPIPE
 
@@ -36,12 +36,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(argv: Sequence[str] | None) -> int:
-    args = parse(argv)
+    args = parser.parse(argv)
     if args.command == "demo":
         return demo.run()
     if args.command == "info":
         info.run()
         return 0
+    if args.tensors:
+        return checkpoint.run(args)
+    if parser.takes_checkpoints(args) and args.offset is None:
+        folders.refuse_checkpoint(args.first)
     return convert.run(args)
 
 

@@ -9,17 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._addresses import opaque_dtype
-from .._ops.axis import AxisOp
 from .._ops.pair import Deinterleave, Interleave
 from .._ops.ways import Weave
 from .._plan.masks import filled_corner
 from .._types import HostArray, Shape
-from . import pieces
+from . import pieces, results
 from .cells import CellType
 from .dumps import Region
 from .file_array import FileArray
+from .results import Operation
+from .spread import Spread
 
 _CELLS_SHOWN = 5  # of each file
+_FILES_PLACED = 2  # in the first line
 
 # Windows of the dumps, each with what should start at its first cell.
 Expectations = Iterable[tuple[FileArray, HostArray]]
@@ -36,10 +38,16 @@ class _Tally:
     """Of one dump."""
 
     name: str
-    cells: int
+    shape: Shape  # of what is compared
     wrong: int = 0
     wrong_outside: int = 0  # of those, outside the valid region
     first: list[_WrongCell] = field(default_factory=list)
+    rows: Spread = field(default_factory=Spread)
+    columns: Spread = field(default_factory=Spread)
+
+    @property
+    def cells(self) -> int:
+        return prod(self.shape)
 
 
 class _Difference(NamedTuple):
@@ -51,7 +59,7 @@ class _Difference(NamedTuple):
 
 @dataclass
 class Check:
-    op: AxisOp
+    op: Operation
     inputs: Sequence[FileArray]
     dumps: Sequence[FileArray]
     cell_type: CellType
@@ -67,7 +75,7 @@ class Check:
         tallies = {}
         for x in self.dumps:
             compared = x if self.fill else x.corner_of(self.region)
-            tallies[x.opened] = _Tally(x.name, prod(compared.shape))
+            tallies[x.opened] = _Tally(x.name, compared.shape)
         for difference in _differences(self._results(self.op, self.inputs), self.region):
             _count(tallies[difference.window.opened], difference)
             advance(difference.expected.nbytes)
@@ -85,14 +93,16 @@ class Check:
             f"{wrong} of {total} cells differ. The first is in {name} at {self._place(cell)}: "
             f"expected {expected}, found {found}."
         ]
+        for tally in [x for x in tallies.values() if x.wrong > 1][:_FILES_PLACED]:
+            lines[0] += f" {self._describe_spread(tally)}"
         for tally in tallies.values():
             lines += self._describe(tally)
         if is_result_wrong and (mistake := self._find_mistake()):
             lines.append(f"The dump is exactly the result with {mistake}.")
         return "\n".join(lines), 1
 
-    def _results(self, op: AxisOp, inputs: Sequence[FileArray]) -> Expectations:
-        return pieces.results(op, inputs, self.dumps)
+    def _results(self, op: Operation, inputs: Sequence[FileArray]) -> Expectations:
+        return results.expected(op, inputs, self.dumps)
 
     def _differences_from_fill(self) -> Iterator[_Difference]:
         if not (self.fill and self.region):
@@ -114,7 +124,7 @@ class Check:
     def _usual_mistakes(self) -> Iterator[tuple[str, Expectations]]:
         op, inputs, dumps = self.op, self.inputs, self.dumps
         if len(dumps) == 2 and len({x.corner_of(self.region).shape for x in dumps}) == 1:
-            yield "the outputs swapped", pieces.results(op, inputs, dumps[::-1])
+            yield "the outputs swapped", results.expected(op, inputs, dumps[::-1])
         if len(inputs) != 2 or inputs[0].shape != inputs[1].shape:
             return
         yield "the sources swapped", self._results(op, inputs[::-1])
@@ -142,8 +152,27 @@ class Check:
             expected, found = map(self.cell_type.describe, (cell.expected, cell.found))
             yield f"  {self._place(cell)}: expected {expected}, found {found}"
 
+    def _describe_spread(self, tally: _Tally) -> str:
+        *_, rows, columns = 1, 1, *tally.shape
+        if self.region and not tally.wrong_outside:
+            rows, columns = self.region
+        if self.is_flat or len(tally.shape) < 2:
+            axes = [("element" if self.is_flat else "column", tally.columns, columns)]
+        else:
+            axes = [("row", tally.rows, rows), ("column", tally.columns, columns)]
+        places = " and ".join([spread.describe(noun) for noun, spread, _ in axes])
+        tails = [
+            f"the last {n} of {end} {noun}s"
+            for noun, spread, end in axes
+            if (n := spread.tail(end))
+        ]
+        verdict = f"only the tail, {' and '.join(tails)}" if tails else "not the tail alone"
+        return f"In {tally.name} they lie in {places}: {verdict}."
+
     def _place(self, cell: _WrongCell) -> str:
-        *tile, row, column = cell.position if len(cell.position) > 1 else (0, *cell.position)
+        *tile, row, column = (
+            cell.position if len(cell.position) > 1 else (0, 0, *cell.position)[-2:]
+        )
         if self.is_flat:
             return f"element {column}"
         place = f"row {row}, column {column}"
@@ -175,4 +204,7 @@ def _count(tally: _Tally, difference: _Difference) -> int:
         tally.first.append(_WrongCell(position, expected[at].tobytes(), found[at].tobytes()))
     tally.first = sorted(tally.first)[:_CELLS_SHOWN]
     tally.wrong += len(wrong)
+    for spread, axis in zip((tally.columns, tally.rows), reversed(range(differs.ndim))):
+        others = tuple([k for k in range(differs.ndim) if k != axis])
+        spread.add(np.flatnonzero(differs.any(others)) + window.origin[axis])
     return len(wrong)

@@ -1,63 +1,90 @@
 """The file commands: read the inputs, and write or check the results, a portion at a time."""
 
 import argparse
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf, prod
+from typing import Any
 
 from tqdm import tqdm
 
 from .. import _nvtx
-from .._ops.axis import AxisOp
+from .._ops.patterns.operation import Rearrange
 from .._plan.masks import filled_corner
 from .._types import Shape
-from . import outputs, parser, pieces, portions, replace, streams
+from . import audio, outputs, parser, portions, replace, results, streams
 from .cells import CellType
 from .check import Check
 from .dumps import open_dumps
 from .file_array import FileArray, errors_about
 from .files import Files, Raw, is_npy
 from .outputs import Discarded, OutputFile, OutputStream
+from .patterns import in_c_order
 from .portions import Source
+from .results import Operation
 from .stream_inputs import RawStream, Stream, spool
 
 
 def run(args: argparse.Namespace) -> int:
-    op, paths = parser.operation(args), parser.inputs(args)
+    paths, op = parser.inputs(args), parser.operation(args)
     targets, dumps, is_flat = args.output or [], args.check or [], args.count is not None
-    raw = Raw(args.dtype.dtype if args.dtype else None, args.shape, args.offset)
+    dtype, offsets = args.dtype.dtype if args.dtype else None, parser.offsets(args)
     _refuse_a_stream_read_twice(paths + dumps)
     # Before any file is opened, which would give a meaning to a name such as /dev/fd/3.
     replaced = outputs.check_names(targets)
     with Files(len(paths + targets + dumps)) as files:
-        sources = _open_inputs(paths, raw, files)
-        dtype = sources[0].dtype
-        cell_type = args.dtype if args.dtype and raw.dtype == dtype else CellType(dtype)
+        sources = _open_inputs(paths, [Raw(dtype, args.shape, x) for x in offsets], files)
+        cell_type = (
+            args.dtype
+            if dtype is not None and dtype == sources[0].dtype
+            else CellType(sources[0].dtype)
+        )
+        op = parser.for_items(op, args, cell_type.dtype.itemsize)
         fill = None if args.fill is None else cell_type.from_bits(args.fill)
+        if is_flat or (isinstance(op, Rearrange) and op.bits):  # both read rows in memory order
+            sources = [x if isinstance(x, RawStream) else in_c_order(x, files) for x in sources]
         streamed = [x for x in targets if x not in replaced and not streams.is_null(x)]
         has_stream = streamed or any(isinstance(x, RawStream) for x in sources)
+        flowing = bool(has_stream) and not (dumps or any(map(is_npy, streamed)))
         if is_flat:
             inputs = portions.read_whole(sources, files)
             _check_count(args.count, inputs)
-            each, total = portions.Portions([inputs], sum([x.nbytes for x in inputs]))
+            split = portions.Portions(op, [inputs], sum([x.nbytes for x in inputs]))
         else:
-            flowing = bool(has_stream) and not dumps and not any(map(is_npy, streamed))
-            each, total = portions.split(op, sources, files, flowing)
-        progress = tqdm(total=total, unit="B", unit_scale=True, disable=None, delay=1)
-        with progress, _nvtx.named_range(op.name, 2 * (total or 0)):
+            split = portions.split(op, sources, files, flowing)
+        op, each, total = split
+        reads_values = bool(dumps or fill) or any(map(is_npy, targets))
+        each = _warning_of_misreading(op, each, files, reads_values)
+        with progress_bar(total) as progress, _nvtx.named_range(op.name, 2 * (total or 0)):
             job = _Job(op, cell_type, fill, is_flat, each, files, progress.update)
             if not dumps:
                 replace.replace(replaced, partial(job.write, targets, replaced))
                 return 0
-            report, status = job.check(dumps, raw.offset)
+            report, status = job.check(dumps, offsets[0] if len({*offsets}) == 1 else None)
     print(report)
     return status
 
 
+def progress_bar(total_bytes: int | None) -> Any:
+    return tqdm(total=total_bytes, unit="B", unit_scale=True, disable=None, delay=1)
+
+
+def _warning_of_misreading(
+    op: Operation, each: Iterable[Sequence[FileArray]], files: Files, reads_values: bool
+) -> Iterator[Sequence[FileArray]]:
+    """The same portions. A stream's header is known only once the first has come."""
+    for number, inputs in enumerate(each):
+        if number == 0:
+            found = [files.headers.get(x.name) for x in inputs]
+            frames = [header.frames if header else None for header in found]
+            audio.warn_of_misreading(op, inputs, frames, reads_values)
+        yield inputs
+
+
 @dataclass
 class _Job:
-    op: AxisOp
+    op: Operation
     cell_type: CellType
     fill: bytes | None
     is_flat: bool  # with `--count`, every file is read as one row
@@ -79,10 +106,13 @@ class _Job:
                 sinks.append(OutputStream(name, dtype, self.files))
         for inputs in self.portions:
             arrays = [x.next_portion(n) for x, n in zip(sinks, self._result_shapes(inputs))]
-            sources, results = self._as_worked_on(inputs), self._as_worked_on(arrays)
-            for window, result in pieces.results(self.op, sources, results, self.fill):
-                window.write(result)
-                self.advance(result.nbytes)
+            results.write(
+                self.op,
+                self._as_worked_on(inputs),
+                self._as_worked_on(arrays),
+                self.fill,
+                self.advance,
+            )
             outputs.send([x for x in sinks if isinstance(x, OutputStream)])
         self.files.close()  # Windows will not rename an open file
 
@@ -121,12 +151,12 @@ def _refuse_a_stream_read_twice(paths: Sequence[str]) -> None:
             names[identity] = path
 
 
-def _open_inputs(paths: Sequence[str], raw: Raw, files: Files) -> list[Source]:
-    piped = [path for path in paths if streams.is_input_stream(path)]
-    raw_streams = {path: RawStream(path, raw, files) for path in piped if not is_npy(path)}
+def _open_inputs(paths: Sequence[str], raws: Sequence[Raw], files: Files) -> list[Source]:
+    piped = {path: raw for path, raw in zip(paths, raws) if streams.is_input_stream(path)}
+    raw_streams = {x: RawStream(x, raw, files) for x, raw in piped.items() if not is_npy(x)}
     spool({Stream(path, files): inf for path in piped if is_npy(path)}, files)
-    sources = [raw_streams.get(path) or files.read(path, raw) for path in paths]
-    _check_description(paths, sources, raw)
+    sources = [raw_streams.get(path) or files.read(path, raw) for path, raw in zip(paths, raws)]
+    _check_description(paths, sources, max(raws, key=lambda raw: raw.offset or 0))
     return sources
 
 

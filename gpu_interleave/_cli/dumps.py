@@ -8,6 +8,7 @@ from . import stream_inputs, streams
 from .cells import have_one_byte_order
 from .file_array import FileArray, errors_about
 from .files import Files, Raw, is_npy
+from .patterns import in_c_order
 
 # The rows and columns that a result fills, in each tile; None for all.
 Region = tuple[int, int] | None
@@ -45,7 +46,7 @@ def _open_npy(
     stored = files.read(path, Raw(None, None, None))
     if stored.dtype.itemsize != dtype.itemsize or not have_one_byte_order(stored.dtype, dtype):
         raise TypeError(f"{path}: holds {stored.dtype}, but the result is {dtype}; convert it")
-    x = stored.as_one_row() if flat else stored
+    x = in_c_order(stored, files).as_one_row() if flat else stored
     # As with `out`, tiles may have any shape that holds the region.
     has_the_tiles = region and x.shape[:-2] == shape[:-2] and len(x.shape) == len(shape)
     if x.shape != shape and not (has_the_tiles and x.corner_of(region).shape[-2:] == region):

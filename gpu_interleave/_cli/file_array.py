@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import prod
 from operator import mul
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
-from .._layouts import dense_strides
+from .._layouts import Layout, dense_strides
 from .._types import DType, HostArray, Shape
 
 Opener = Callable[[], contextlib.AbstractContextManager[Any]]
@@ -34,6 +34,48 @@ def errors_about(path: str) -> Iterator[None]:
 
 def _name_once(path: str, message: str) -> str:
     return f"{path}: {message.removeprefix(f'{path}: ')}"
+
+
+class Runs(NamedTuple):
+    """The bytes of a strided view of a file, as ranges that each take one read or write."""
+
+    start: int
+    size: int  # of each
+    outer: list[tuple[int, int]]  # the stride and length of each axis between runs, innermost first
+    strides: Shape  # of the view, once the runs lie end to end
+
+    @classmethod
+    def of(cls, view: Layout, start: int, most_gap: int = 0) -> "Runs":
+        """A run takes in gaps of up to so many bytes."""
+        size, strides = view.itemsize if view.nbytes else 0, [*view.strides]
+        outer: list[tuple[int, int]] = []
+        for axis in sorted(range(len(strides)), key=view.strides.__getitem__):
+            stride, length = strides[axis], view.shape[axis]
+            if length <= 1:
+                continue
+            if size and not outer and stride - size <= most_gap:
+                size += stride * (length - 1)
+            else:
+                strides[axis] = size * prod([count for _, count in outer])
+                outer.append((stride, length))
+        return cls(start, size, outer, tuple(strides))
+
+    @classmethod
+    def one(cls, start: int, size: int) -> "Runs":
+        return cls(start, size, [], ())
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * prod([count for _, count in self.outer])
+
+    def seek_each(self, file: Any, raw: HostArray) -> Iterator[memoryview]:
+        """Seek to each in turn, and give its place in `raw`."""
+        starts = np.array([self.start] if self.size else [], np.int64)
+        for stride, length in self.outer if self.size else ():
+            starts = np.add.outer(np.arange(length) * stride, starts).ravel()
+        for index, start in enumerate(starts.tolist()):
+            file.seek(start)
+            yield raw.data[index * self.size : (index + 1) * self.size]
 
 
 @dataclass(frozen=True)
@@ -65,7 +107,7 @@ class FileArray:
 
     @property
     def is_fortran(self) -> bool:
-        return self.strides[0] < self.strides[-1]
+        return bool(self.shape) and self.strides[0] < self.strides[-1]
 
     def crop(self, window: Sequence[slice]) -> "FileArray":
         """As indexing with a slice for each leading axis."""
@@ -83,39 +125,38 @@ class FileArray:
         return self.along(-2, 0, valid[0]).along(-1, 0, valid[1]) if valid else self
 
     def as_one_row(self) -> "FileArray":
-        """Of a whole array."""
-        if self.shape and self.is_fortran:
-            raise ValueError(f"{self.name}: is in Fortran order, but --count needs C order")
+        """Of a whole array in C order."""
         return self.whole(self.name, self.opened, self.dtype, (1, prod(self.shape)), self.offset)
 
+    @property
+    def start(self) -> int:
+        """Of this window in the file."""
+        return self.offset + sum(map(mul, self.origin, self.strides))
+
     def read(self) -> HostArray:
-        raw = np.empty(self.nbytes, np.uint8)
-        with errors_about(self.name), self.opened() as file:
-            for run in self._runs(file, raw):
-                while run:
-                    if not (count := file.readinto(run)):
-                        raise ValueError("was cut short while it was being read; run again")
-                    run = run[count:]
+        raw = self.read_runs(self._runs())
         return np.ndarray(self.shape, self.dtype, raw, order="F" if self.is_fortran else "C")
 
     def write(self, x: HostArray) -> None:
         """`x` is C-contiguous, as the whole array is."""
+        self.write_runs(self._runs(), np.ndarray(x.nbytes, np.uint8, x))
+
+    def read_runs(self, runs: Runs) -> HostArray:
+        """Their bytes, end to end."""
+        raw = np.empty(runs.nbytes, np.uint8)
         with errors_about(self.name), self.opened() as file:
-            for run in self._runs(file, np.ndarray(x.nbytes, np.uint8, x)):
+            for run in runs.seek_each(file, raw):
+                while run:
+                    if not (count := file.readinto(run)):
+                        raise ValueError("was cut short while it was being read; run again")
+                    run = run[count:]
+        return raw
+
+    def write_runs(self, runs: Runs, raw: HostArray) -> None:
+        with errors_about(self.name), self.opened() as file:
+            for run in runs.seek_each(file, raw):
                 while run:
                     run = run[file.write(run) :]
 
-    def _runs(self, file: Any, raw: HostArray) -> Iterator[memoryview]:
-        """Seek to each run of adjacent bytes in turn, and give its place in `raw`."""
-        if not raw.size:
-            return
-        size = self.dtype.itemsize
-        starts = np.array([self.offset + sum(map(mul, self.origin, self.strides))])
-        for stride, length in sorted(zip(self.strides, self.shape)):
-            if stride == size and len(starts) == 1:
-                size *= length
-            else:
-                starts = np.add.outer(np.arange(length) * stride, starts).ravel()
-        for index, start in enumerate(starts.tolist()):
-            file.seek(start)
-            yield raw.data[index * size : (index + 1) * size]
+    def _runs(self) -> Runs:
+        return Runs.of(Layout(self.shape, self.strides, self.dtype.itemsize), self.start)

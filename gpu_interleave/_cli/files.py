@@ -68,6 +68,7 @@ class Files(contextlib.ExitStack):
         super().__init__()
         self._holding = count <= _HELD_FILES
         self._spooled: dict[str, IO[bytes]] = {}
+        self.headers: dict[str, headers.Header | None] = {}  # of the raw inputs, once they are read
 
     def opener(self, path: str, mode: str) -> Opener:
         if self._holding:
@@ -112,7 +113,10 @@ class Files(contextlib.ExitStack):
                     file.seek(start)
                     return bytes(file.read(count))
 
-                headers.warn_of_trailer(path, headers.check_header(path, raw.offset, peek), size)
+                header = self.headers[path] = headers.check_header(path, raw.offset, peek)
+            if header and header.pad_byte == size - 1:
+                size -= 1
+            headers.warn_of_ending(path, header, size)
             offset = raw.offset or 0
             return FileArray.whole(path, opened, *raw.fit(size - offset), offset)
 

@@ -1,18 +1,18 @@
 """Where results go: a new file, a stream, or nowhere. Each grows by portions of its first axis."""
 
 import contextlib
+import io
 import os
 import select
-import warnings
 from collections.abc import Sequence
 from math import prod
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
-from .._types import DType, Shape
-from . import replace, streams
-from .file_array import FileArray, errors_about
+from .._types import DType, HostArray, Shape
+from . import headers, replace, streams
+from .file_array import FileArray, Runs, errors_about
 from .files import Files, is_npy
 from .stream_inputs import holder_for
 
@@ -20,6 +20,12 @@ from .stream_inputs import holder_for
 def check_names(paths: Sequence[str]) -> list[str]:
     """Refuse two outputs that are one file. Returns those that are to be replaced."""
     files = [path for path in paths if not streams.is_output_stream(path)]
+    for path in files:
+        if container := headers.container_by_name(path):
+            raise ValueError(
+                f"{path}: would be taken for {container.kind}, but would hold raw data; "
+                "name it .raw or .npy, and convert that"
+            )
     replace.targets(files)
     # Two hard links may both be replaced, since each gets a new file.
     names = {streams.identity(x, True): x for x in files if os.path.exists(x)}
@@ -36,9 +42,11 @@ def check_names(paths: Sequence[str]) -> list[str]:
 
 
 class OutputFile:
-    def __init__(self, name: str, path: str, dtype: DType, files: Files) -> None:
-        """It is written at `path`, and will be known by `name`."""
-        self._name, self._dtype = name, dtype
+    def __init__(
+        self, name: str, path: str, dtype: DType, files: Files, is_raw: bool = False
+    ) -> None:
+        """It is written at `path`, and will be known by `name`; which may make it a .npy file."""
+        self._name, self._dtype, self._is_npy = name, dtype, is_npy(name) and not is_raw
         self._rows = self._size = 0
         with errors_about(name):
             self._opened = files.opener(path, "r+b")
@@ -46,11 +54,11 @@ class OutputFile:
     def next_portion(self, shape: Shape) -> FileArray:
         """It starts as zeros."""
         size = prod(shape) * self._dtype.itemsize
-        self._rows += shape[0]
+        self._rows += shape[0] if shape else 0
         with errors_about(self._name), self._opened() as file:
-            if is_npy(self._name):  # whose header has room for any length of the first axis
+            if self._is_npy:  # whose header has room for any length of the first axis
                 file.seek(0)
-                file.write(header := _npy_header(self._dtype, (self._rows, *shape[1:])))
+                file.write(header := _npy_header(self._dtype, shape and (self._rows, *shape[1:])))
                 self._size = self._size or len(header)
             start, self._size = self._size, self._size + size
             file.truncate(self._size)
@@ -90,7 +98,10 @@ class Discarded:
 
 
 class _Unwritten(FileArray):
-    def write(self, x: object) -> None:
+    def read_runs(self, runs: Runs) -> HostArray:
+        return np.zeros(runs.nbytes, np.uint8)
+
+    def write_runs(self, runs: Runs, raw: HostArray) -> None:
         pass
 
 
@@ -111,17 +122,17 @@ def send(outputs: Sequence[OutputStream]) -> None:
                     del sent[output]
 
 
-class _FirstWrite(Exception):
-    """A file that ends NumPy's writing after the header, for which no public function stops."""
+class _InAscii(list[Any]):
+    """A record's fields. Escaped, names in any script fit the first version of the format."""
 
-    def write(self, data: bytes) -> None:
-        self.data = data
-        raise self
+    def __repr__(self) -> str:
+        return ascii([*self])
 
 
 def _npy_header(dtype: DType, shape: Shape) -> bytes:
-    file = _FirstWrite()
-    with contextlib.suppress(_FirstWrite), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # that old NumPy cannot read field names outside Latin-1
-        np.lib.format.write_array(file, np.broadcast_to(np.empty((), dtype), shape))
-    return file.data
+    file, descr = io.BytesIO(), np.lib.format.dtype_to_descr(dtype)
+    descr = _InAscii(descr) if isinstance(descr, list) else descr
+    np.lib.format.write_array_header_1_0(
+        file, {"descr": descr, "fortran_order": False, "shape": shape}
+    )
+    return file.getvalue()

@@ -1,4 +1,4 @@
-"""An operation on files, in pieces that fit in memory and have long runs in every file."""
+"""An operation along one axis of files, in pieces that fit in memory and have long runs."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,46 +22,63 @@ RUN_BYTES = 4096
 # A short run costs about so many times as much to write as to read.
 _WRITING_COST = 4
 
+# Pieces of a result, each with the window of an output that starts where it does.
+Results = Iterator[tuple[FileArray, HostArray]]
+
 
 def results(
     op: AxisOp, inputs: Sequence[FileArray], outputs: Sequence[FileArray], fill: bytes | None = None
-) -> Iterator[tuple[FileArray, HostArray]]:
-    """Pieces of the result, each with the window of an output that starts where it does.
-
-    Masked cells hold `fill`. With none, they are zeros or are left out.
-    """
+) -> Results:
+    """Masked cells hold `fill`. With none, they are zeros or are left out."""
     if not any(x.nbytes for x in inputs):
         return
-    shapes, itemsize = [x.shape for x in inputs], inputs[0].dtype.itemsize
     strides = [x.strides[op.axis] for x in (*inputs, *outputs)]
+    itemsize = inputs[0].dtype.itemsize
     # A period is read whole, across enough of the other axes to make long runs.
     longest = PIECE_BYTES // max(itemsize, min(max(strides), RUN_BYTES))
-    if op.valid and sum([shape[-1] for shape in shapes]) > longest:
-        corner = filled_corner(op, len(inputs))
-        filled = [x.corner_of(corner) for x in outputs]
-        yield from results(replace(op, valid=None), [x.corner_of(op.valid) for x in inputs], filled)
-        if fill and corner:
-            for x in outputs:
-                for masked in (
-                    x.along(-2, corner[0], None),
-                    x.along(-2, 0, corner[0]).along(-1, corner[1], None),
-                ):
-                    for window in windows(masked):
-                        yield window, np.full(window.shape, _as_cell(fill))
+    if op.valid and sum([x.shape[-1] for x in inputs]) > longest:
+        yield from _by_valid_region(op, inputs, outputs, fill)
         return
-    for section in op.sections(shapes, longest, RUN_BYTES // max(itemsize, min(strides))):
-        sources, targets = _ranges(inputs, section.inputs), _ranges(outputs, section.outputs)
-        counts = pieces.count_periods(section.cuts, [x.shape for x in sources])
-        for piece in pieces.pieces(section, counts, _box(section, counts, sources, targets)):
-            arrays = [x.crop(window).read() for x, window in zip(sources, piece.inputs)]
-            (new,) = adapter.run([Entry(piece.op, arrays)])
-            del arrays
-            for target, cut, result in zip(targets, piece.outputs, new):
-                if fill and (corner := filled_corner(piece.op, len(inputs))):
-                    cells = result.view(opaque_dtype(itemsize))
-                    cells[..., corner[0] :, :] = cells[..., corner[1] :] = _as_cell(fill)
-                yield target.crop(cut), result
-            del new
+    shortest = RUN_BYTES // max(itemsize, min(strides))
+    for section in op.sections([x.shape for x in inputs], longest, shortest):
+        yield from _by_pieces(
+            section, _ranges(inputs, section.inputs), _ranges(outputs, section.outputs), fill
+        )
+
+
+def _by_valid_region(
+    op: AxisOp, inputs: Sequence[FileArray], outputs: Sequence[FileArray], fill: bytes | None
+) -> Results:
+    """For rows too long to hold: the region as a call with no mask, then the cells outside it."""
+    corner = filled_corner(op, len(inputs))
+    sources, filled = (
+        [x.corner_of(op.valid) for x in inputs],
+        [x.corner_of(corner) for x in outputs],
+    )
+    yield from results(replace(op, valid=None), sources, filled)
+    if not (fill and corner):
+        return
+    rows, columns = corner
+    for x in outputs:
+        below, beside = x.along(-2, rows, None), x.along(-2, 0, rows).along(-1, columns, None)
+        for window in (*windows(below), *windows(beside)):
+            yield window, np.full(window.shape, _as_cell(fill))
+
+
+def _by_pieces(
+    section: Section, sources: Sequence[FileArray], targets: Sequence[FileArray], fill: bytes | None
+) -> Results:
+    counts = pieces.count_periods(section.cuts, [x.shape for x in sources])
+    for piece in pieces.pieces(section, counts, _box(section, counts, sources, targets)):
+        arrays = [x.crop(window).read() for x, window in zip(sources, piece.inputs)]
+        (new,) = adapter.run([Entry(piece.op, arrays)])
+        del arrays  # each is freed before the next is made
+        for target, cut, result in zip(targets, piece.outputs, new):
+            if fill and (corner := filled_corner(piece.op, len(sources))):
+                cells = result.view(opaque_dtype(result.itemsize))
+                cells[..., corner[0] :, :] = cells[..., corner[1] :] = _as_cell(fill)
+            yield target.crop(cut), result
+        del new
 
 
 def windows(x: FileArray) -> Iterator[FileArray]:

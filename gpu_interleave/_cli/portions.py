@@ -7,7 +7,7 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from .._ops.axis import AxisOp
+from .._ops.patterns.operation import Rearrange
 from .._plan.ops import Section
 from .._plan.pieces import count_periods, piece, whole_section
 from .._plan.pieces import pieces as cut_into_pieces
@@ -15,23 +15,25 @@ from .._types import Shape
 from . import pieces, stream_inputs
 from .file_array import FileArray, errors_about
 from .files import Files
+from .results import Operation
 from .stream_inputs import RawStream
 
 Source = FileArray | RawStream
 
 
 class Portions(NamedTuple):
+    op: Operation  # on each
     inputs: Iterable[Sequence[FileArray]]  # of each
     total_bytes: int | None  # if that is known
 
 
-def result_shapes(op: AxisOp, inputs: Sequence[FileArray]) -> list[Shape]:
+def result_shapes(op: Operation, inputs: Sequence[FileArray]) -> list[Shape]:
     names = [x.name for x in inputs]
     with errors_about(", ".join(names if len(names) <= 8 else [names[0], "...", names[-1]])):
         return op.shapes([x.shape for x in inputs])
 
 
-def split(op: AxisOp, sources: Sequence[Source], files: Files, flowing: bool) -> Portions:
+def split(op: Operation, sources: Sequence[Source], files: Files, flowing: bool) -> Portions:
     """There is only one unless the work is `flowing` and can be cut; a stream then waits."""
     section = _section_cut_on_axis_0(op, sources) if flowing else None
     streams = [x for x in sources if isinstance(x, RawStream)]
@@ -40,12 +42,15 @@ def split(op: AxisOp, sources: Sequence[Source], files: Files, flowing: bool) ->
             raise ValueError(
                 f"{x.name}: has shape {x.shape}; give {stream.name} as many axes with --shape"
             )
+    on_each = section.op if section and isinstance(section.op, Rearrange) else op
     if section and streams and streams[0].shape[0] < 0:
-        return Portions(_follow_streams(sources, section), None)
+        return Portions(on_each, _follow_streams(sources, section), None)
     inputs = read_whole(sources, files)
     result_shapes(op, inputs)  # a refusal comes before any output
     total = sum([x.nbytes for x in inputs])
-    return Portions(_split_files(inputs, section) if section and total else [inputs], total)
+    if section and total:
+        return Portions(on_each, _split_files(inputs, section), total)
+    return Portions(op, [inputs], total)
 
 
 def read_whole(sources: Sequence[Source], files: Files) -> list[FileArray]:
@@ -59,16 +64,35 @@ def read_whole(sources: Sequence[Source], files: Files) -> list[FileArray]:
     return [files.read(x.name, x.raw) if isinstance(x, RawStream) else x for x in sources]
 
 
-def _section_cut_on_axis_0(op: AxisOp, sources: Sequence[Source]) -> Section | None:
+def _section_cut_on_axis_0(op: Operation, sources: Sequence[Source]) -> Section | None:
     shapes = [x.shape for x in sources]
     if not all(shapes) or any(isinstance(x, FileArray) and x.is_fortran for x in sources):
         return None
     if op.valid and len(shapes[0]) <= 2:  # axis 0 is then the rows, which `valid` counts
         return None
-    section = whole_section(op, shapes)
-    if not section.cuts or section.cuts[0].input_axis != 0:
+    section = (
+        _pattern_section(op, shapes[0]) if isinstance(op, Rearrange) else whole_section(op, shapes)
+    )
+    if not (
+        section and section.cuts and section.cuts[0].input_axis == section.cuts[0].output_axis == 0
+    ):
         return None
-    return section._replace(op=replace(op, valid=None), cuts=section.cuts[:1])
+    return section._replace(op=replace(section.op, valid=None), cuts=section.cuts[:1])
+
+
+def _pattern_section(op: Rearrange, shape: Shape) -> Section | None:
+    """A stream's length is not known, so the section must be the same for any."""
+    if op.pad or op.crop or -1 in shape[1:]:
+        return None
+    rows = 8 * max(1, op.itemsize) * prod([length for _, length in op.lengths])
+    probes = [shape] if shape[0] >= 0 else [(times * rows, *shape[1:]) for times in (2, 3)]
+    try:
+        for probe in probes:
+            op.shapes([probe])
+    except ValueError:  # which the whole input will be given a chance to explain
+        return None
+    first, *others = [whole_section(op, [probe]) for probe in probes]
+    return first if all(other == first for other in others) else None
 
 
 def _split_files(inputs: Sequence[FileArray], section: Section) -> Iterator[Sequence[FileArray]]:

@@ -8,28 +8,28 @@ import stat
 import warnings
 from collections.abc import Callable, Sequence
 
-from . import headers, signals
+from . import signals
 from .file_array import errors_about
 
 
-def targets(paths: Sequence[str]) -> list[str]:
+def targets(paths: Sequence[str], through_links: bool = True) -> list[str]:
     """The files that `paths` lead to; or a refusal of any that should not be written."""
     found: dict[str, None] = {}
     for path in paths:
         with errors_about(path):
-            if container := headers.container_by_name(path):
-                raise ValueError(
-                    f"would be taken for {container.kind}, but would hold raw data; "
-                    "name it .raw or .npy, and convert that"
-                )
-            target = os.path.realpath(path)
+            folder, name = os.path.split(path)
+            target = (
+                os.path.realpath(path)
+                if through_links
+                else os.path.join(os.path.realpath(folder), name)
+            )
             if target in found:
                 raise ValueError("is named twice as an output; give each output its own name")
             with contextlib.suppress(FileNotFoundError):
                 os.stat(target)
                 if not os.path.isfile(target):
                     raise ValueError("is not a regular file; name a file, or - for standard output")
-                if not os.access(target, os.W_OK):
+                if not (os.access(target, os.W_OK) or os.path.islink(target)):
                     raise ValueError("is read-only; make it writable, or name another file")
             if os.path.basename(path) in ("", os.curdir, os.pardir):
                 raise ValueError("names a directory; name a file to write")
@@ -38,9 +38,11 @@ def targets(paths: Sequence[str]) -> list[str]:
     return list(found)
 
 
-def replace(paths: Sequence[str], fill: Callable[[list[str]], None]) -> None:
+def replace(
+    paths: Sequence[str], fill: Callable[[list[str]], None], through_links: bool = True
+) -> None:
     """Give `fill` a new, empty file beside each path, and then put them all in place."""
-    places = targets(paths)
+    places = targets(paths, through_links)
     temporaries: list[str] = []
     try:
         for path, target in zip(paths, places):
@@ -69,7 +71,7 @@ def _beside(target: str, suffix: str) -> str:
 
 def _create(temporary: str, target: str, name: str) -> None:
     """With the owner, group and permissions of the file that it replaces, as far as is allowed."""
-    replacing = os.path.exists(target)
+    replacing = os.path.exists(target) and not os.path.islink(target)
     os.close(
         os.open(temporary, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if replacing else 0o666)
     )
@@ -94,7 +96,7 @@ def _rename_all(paths: Sequence[str], places: Sequence[str], temporaries: Sequen
     try:
         for path, target, temporary in zip(paths, places, temporaries):
             with errors_about(path):
-                old = os.path.exists(target)
+                old = os.path.lexists(target)
                 # A hard link in place of this could not be removed again from a sticky folder.
                 if old and target != places[-1]:
                     os.replace(target, aside := _beside(target, "old"))

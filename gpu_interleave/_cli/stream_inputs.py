@@ -77,6 +77,17 @@ class RawStream(Stream):
         super().__init__(name, files)
         self.raw, self.row_bytes = raw, prod(self.shape[1:]) * self.dtype.itemsize
         self._header: headers.Header | None = None
+        self._headers = files.headers
+
+    def receive(self, most: float) -> None:
+        """A WAV file's pad byte is dropped, if it turns out to be the last."""
+        super().receive(most)
+        if self._header and self._header.pad_byte == self.received - 1 and not self.has_ended:
+            _ready([self])
+            super().receive(1)
+            if self.has_ended:
+                self.received -= 1
+                self.held.truncate(self.held.seek(-1, os.SEEK_END))
 
     @property
     def most_bytes(self) -> float:
@@ -87,6 +98,7 @@ class RawStream(Stream):
     def check_header(self) -> None:
         with errors_about(self.name):
             self._header = headers.check_header(self.name, self.raw.offset, self._peek)
+        self._headers[self.name] = self._header
 
     def skip_header(self) -> None:
         left = self.raw.offset or 0
@@ -95,7 +107,7 @@ class RawStream(Stream):
             left -= count
 
     def check_ending(self, period_bytes: int) -> None:
-        headers.warn_of_trailer(self.name, self._header, self.received)
+        headers.warn_of_ending(self.name, self._header, self.received)
         self._header, total = None, self.received - (self.raw.offset or 0)
         with errors_about(self.name):
             if total <= 0:

@@ -66,7 +66,7 @@ def _through_work_area(block: Move, work_area: int) -> BlockWork:
         )
     packed_source, used = _pack(copy, source, work_area, 0)
     packed_target, used = _pack(copy, target, work_area, align_scratch(used))
-    packed = _members(packed_source, len(block.shape))
+    packed = members.split(packed_source, len(block.shape))
     copying_in = Move(True, block.shape, block.unit, block.sources, packed, exchange=block.exchange)
     return BlockWork(
         [copying_in.simplify(), *_copies(copy, packed_source, packed_target, target)], None, used
@@ -82,14 +82,6 @@ def _copies(copy: Move, *views: View) -> list[Move]:
 
 def _is_one_run(shape: Shape, unit: int, view: View) -> bool:
     return byte_bounds(shape, view.strides, unit) == (0, prod(shape) * unit)
-
-
-def _members(view: View, rank: int) -> tuple[View, ...]:
-    """A view for each index of its axes past `rank`, with the first of those running fastest."""
-    offsets = [view.offset]
-    for stride in view.strides[rank:]:
-        offsets += [offset + stride for offset in offsets]
-    return tuple([View(view.operand, offset, view.strides[:rank]) for offset in offsets])
 
 
 def _pack(block: Move, view: View, work_area: int, start: int) -> tuple[View, int]:

@@ -40,3 +40,11 @@ def _join_pairs(views: Sequence[View]) -> list[View] | None:
             return None
         joined.append(first.with_strides((*first.strides, second.offset - first.offset)))
     return joined
+
+
+def split(view: View, rank: int) -> tuple[View, ...]:
+    """Undo `copies`, for a view whose axes past `rank` are the members'."""
+    offsets = [view.offset]
+    for stride in view.strides[rank:]:
+        offsets += [offset + stride for offset in offsets]
+    return tuple([View(view.operand, offset, view.strides[:rank]) for offset in offsets])

@@ -79,6 +79,11 @@ def plan_one_pass(
     return _plan_of_one(staging.one_pass(moves[0], homes))
 
 
+def plan_move(move: Move) -> Plan:
+    """For one whose sides share no memory."""
+    return _plan([[move]])
+
+
 def _lower(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:
     regions = used_regions(op, layouts, input_count)
     return [move for move in op.lower(regions[:input_count], regions[input_count:]) if move.nbytes]

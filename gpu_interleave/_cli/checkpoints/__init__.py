@@ -1,0 +1,1 @@
+"""`--tensors`: safetensors files, and the folders of models."""
