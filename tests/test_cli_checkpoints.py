@@ -299,3 +299,17 @@ def test_a_real_model_whole_and_in_shards(run, monkeypatch, model_file):
         wanted = original[name].T if "down_proj" in name else original[name]
         assert torch.equal(loaded[shard][name], wanted)
     shutil.rmtree("model"), shutil.rmtree("transposed"), os.remove("paired.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is not JSON"),
+        ("{}", "has no weight_map"),
+        ('{"metadata": {"total_size": null}, "weight_map": {"w": "1.safetensors"}}', "no count"),
+    ],
+)
+def test_a_damaged_index_is_refused_by_name(run, model, text, message):
+    Path("blobs/model.safetensors.index.json").write_text(text)
+    status, error = run(f"repack model {PAD} -o out")
+    assert status == 1 and re.search(f"index.json: .*{message}", error) and not Path("out").exists()

@@ -17,7 +17,7 @@ from .._ops.regroup import ToInterleaved, ToPlanar
 from .._ops.rounds import read_round
 from .._ops.ways import Unweave, Weave
 from .._startup import PROGRAM
-from . import dtypes
+from . import dtypes, values
 from .results import Operation
 
 # Each command's operation, summary and example.
@@ -201,16 +201,28 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
 
     if paired:
         region = command.add_mutually_exclusive_group().add_argument
-        region("--valid", type=_lengths, metavar="R,C", help="use only these rows and columns")
-        region("--count", type=_count, metavar="N", help="use only each source's first N elements")
+        region(
+            "--valid", type=values.lengths, metavar="R,C", help="use only these rows and columns"
+        )
+        region(
+            "--count",
+            type=values.count,
+            metavar="N",
+            help="use only each source's first N elements",
+        )
         text = "what all other cells hold, as in 0x7e00: written with -o, and checked with --check"
-        add("--fill", type=_bits, metavar="BITS", help=text)
+        add("--fill", type=values.bits, metavar="BITS", help=text)
     elif name == "repack":
         _add_repack_options(command)
     elif name != "rearrange":
         text = "elements in a turn: one number for all (default 1), or one each, as in 2,1,1"
-        add("--block", type=_block, default=1, metavar="N", help=text)
-        add("--order", type=_numbers, metavar="I,J", help="whose turns make a round, as in 0,1,0,2")
+        add("--block", type=values.block, default=1, metavar="N", help=text)
+        add(
+            "--order",
+            type=values.numbers,
+            metavar="I,J",
+            help="whose turns make a round, as in 0,1,0,2",
+        )
     if name.startswith("to-"):
         add("--ways", type=int, metavar="N", help="planes (default: from --block or --order, or 2)")
         add("--span", type=int, metavar="N", help="start again every N elements (default: never)")
@@ -226,69 +238,28 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         type=dtypes.parse,
         help="of raw inputs: uint8, int16, f32, half, bf16, s24le, ...",
     )
-    add("--shape", type=_lengths, help="of raw inputs: 16,256 or 16x256; one length may be -1")
+    add(
+        "--shape", type=values.lengths, help="of raw inputs: 16,256 or 16x256; one length may be -1"
+    )
     text = "a header to skip in raw inputs: one number for all, or one each, as in 44,80"
-    add("--offset", type=_offsets, metavar="BYTES", help=text)
+    add("--offset", type=values.offsets, metavar="BYTES", help=text)
 
 
 def _add_repack_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--bits", type=int, metavar="N", help="of each element of the last axis: 1, 2, 4, 8 or 16")
     text = "little (default) or big; or one for X and one for OUT, as in big,little"
-    add("--bitorder", type=_bitorder, default="little", metavar="ORDER", help=text)
+    add("--bitorder", type=values.bitorder, default="little", metavar="ORDER", help=text)
     add("--pad", action="store_true", help="lengthen axes to a multiple of their given lengths")
     text = "of each padded element: 0 (default), -1 for all ones, or up to a byte, as in 0x7f"
-    add("--fill", type=_bits, default=0, dest="pad_fill", metavar="BITS", help=text)
-    add("--crop", type=_lengths, metavar="SHAPE", help="cut the result to this: 130,5 or 130x5")
+    add("--fill", type=values.bits, default=0, dest="pad_fill", metavar="BITS", help=text)
+    add(
+        "--crop",
+        type=values.lengths,
+        metavar="SHAPE",
+        help="cut the result to this: 130,5 or 130x5",
+    )
 
 
 def _examples(*names: str) -> str:
     return "examples:\n" + "\n".join(f"  {PROGRAM} {name} {_COMMANDS[name][2]}" for name in names)
-
-
-def _lengths(text: str) -> tuple[int, ...]:
-    try:
-        return tuple(int(part) for part in re.split("[,xX]", text))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not like 16,256 or 16x256") from None
-
-
-def _numbers(text: str) -> tuple[int, ...]:
-    try:
-        return tuple(map(int, text.split(",")))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not integers with commas between") from None
-
-
-def _block(text: str) -> int | tuple[int, ...]:
-    numbers = _numbers(text)
-    return numbers if len(numbers) > 1 else numbers[0]
-
-
-def _bitorder(text: str) -> str | list[str]:
-    return text.split(",") if "," in text else text
-
-
-def _offsets(text: str) -> list[int]:
-    return [*map(_offset, text.split(","))]
-
-
-def _offset(text: str) -> int:
-    if not re.fullmatch(r"[0-9]+|0x[0-9a-f]+", text.lower()):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a count of bytes, such as 44 or 0x2c")
-    return int(text, 10 if text.isdecimal() else 16)
-
-
-def _count(text: str) -> int:
-    if not re.fullmatch(r"[0-9]+", text) or int(text) % 2:
-        raise argparse.ArgumentTypeError(f"{text!r} is not an even number of elements")
-    return int(text)
-
-
-def _bits(text: str) -> int:
-    try:
-        return int(text, 0)
-    except ValueError:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not the bits of a cell, such as 0x7e00, 255 or -1"
-        ) from None

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from ..file_array import errors_about
 
@@ -80,8 +81,10 @@ def making_folders(paths: Sequence[str]) -> Iterator[None]:
 def updated_index(path: str, growth: Mapping[str, Mapping[str, int]]) -> bytes | None:
     """None, if it is still true. `growth` has, by each shard's path, what its totals gain."""
     with errors_about(path):
-        with open(path, "rb") as file:
-            index = json.load(file)
+        try:
+            index = json.loads(Path(path).read_bytes())
+        except ValueError as error:
+            raise ValueError(f"is not JSON: {error}") from None
         if not isinstance(index, dict) or not isinstance(index.get("weight_map"), dict):
             raise ValueError("has no weight_map, so it is not an index of shards")
         totals, changed = index.get("metadata") or {}, False
@@ -90,6 +93,9 @@ def updated_index(path: str, growth: Mapping[str, Mapping[str, int]]) -> bytes |
             if shard not in growth:
                 raise ValueError(f"names the shard {name}, which is missing; fetch the whole model")
             for total, gain in growth[shard].items():
-                if gain and total in totals:
-                    totals[total], changed = int(totals[total]) + gain, True
+                if not (gain and total in totals):
+                    continue
+                if not str(totals[total]).removesuffix(".0").isdecimal():
+                    raise ValueError(f"has {total}={totals[total]!r}, which is no count; mend it")
+                totals[total], changed = int(totals[total]) + gain, True
     return (json.dumps(index, indent=2) + "\n").encode() if changed else None
