@@ -1,5 +1,6 @@
 import os
 import shlex
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -59,6 +60,16 @@ def pytest_generate_tests(metafunc):
         names = [name for name in names if BACKENDS[name].mutable]
     marked = [pytest.param(n, marks=[pytest.mark.gpu] * n.endswith("gpu")) for n in names]
     metafunc.parametrize("backend", marked, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def signals_are_heard():
+    """A background job starts with some of them ignored, as would the processes that it starts."""
+    numbers = signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
+    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
+    yield
+    for number, handler in zip(numbers, before):
+        signal.signal(number, handler)
 
 
 @pytest.fixture

@@ -15,16 +15,6 @@ from .process import ROOT, contents, python
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
 
 
-@pytest.fixture(autouse=True)
-def signals_are_heard():
-    """A background job starts with some of them ignored."""
-    numbers = signal.SIGINT, signal.SIGQUIT, signal.SIGHUP
-    before = [signal.signal(number, signal.default_int_handler) for number in numbers]
-    yield
-    for number, handler in zip(numbers, before):
-        signal.signal(number, handler)
-
-
 def full_disk(*_):
     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

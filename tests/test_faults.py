@@ -16,7 +16,6 @@ MIDWAY = """
                 midway()
         sys.addaudithook(watch)
     seen = []
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
 """
 moments = pytest.mark.parametrize(
     "moment", [("import", "llvmlite.binding.module"), ("ctypes.dlsym", "FinalizeObject")], ids=str
