@@ -114,6 +114,9 @@ class Deal(NamedTuple):
 def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
     """None, if a tile cannot hold the axes that must be whole."""
     load, store = geometry.widest_access(SOURCE), geometry.widest_access(TARGET)
+    # Simulator: narrow loads keep a block from its barrier for longer. With twice the blocks, more
+    # of them store meanwhile, which gains 2 to 17 points. Wide loads need the longer runs more.
+    fewest_threads = tuning.square_threads // (2 if len(load) <= WORD_DIGITS else 1)
     needed = len({*load, *store[:WORD_DIGITS]})
     held_count = min(
         max(needed, _count_digits(8 * tuning.square_bytes)),
@@ -126,9 +129,8 @@ def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
             load.pop()
         else:
             del store[len(store[:WORD_DIGITS]) - 1 :]
-    tile_count = held_count + _count_digits(tuning.square_threads)
-    tile = _choose_tile(geometry, [*load, *store], tile_count)
-    if tile is None:
+    tile = _choose_tile(geometry, [*load, *store], held_count + _count_digits(fewest_threads))
+    if len(tile) > held_count + _count_digits(tuning.square_threads):
         return None
 
     loading = _hand(geometry, SOURCE, tile, load, store[:WORD_DIGITS], held_count)
@@ -144,14 +146,14 @@ def _count_digits(count: int) -> int:
     return count.bit_length() - 1
 
 
-def _choose_tile(geometry: Geometry, accessed: Sequence[Digit], count: int) -> list[Digit] | None:
-    """Beyond those that it must have, each digit lengthens the shorter of the sides' runs."""
+def _choose_tile(geometry: Geometry, accessed: Sequence[Digit], count: int) -> list[Digit]:
+    """Those that it must have; then up to `count`, each lengthening the shorter side's runs."""
     whole = [
         Digit(k, n) for k, x in enumerate(geometry.axes) if x.is_whole for n in range(x.digits)
     ]
     tile = [*dict.fromkeys([*accessed, *whole])]
-    if len(tile) > count:
-        return None
+    if len(tile) >= count:
+        return tile
     candidates = [
         (abs(geometry.stride(digit, side)), -side, digit)
         for side in (SOURCE, TARGET)
