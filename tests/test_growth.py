@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
+from gpu_interleave import _cache
 from gpu_interleave._cpu import picking
 from gpu_interleave._layouts import Layout
 from gpu_interleave._ops.patterns.operation import Rearrange
 from gpu_interleave._plan.plans import plan_new
+from gpu_interleave._run import checks
 
 from . import reference
 from .arrays import assert_same, noise
@@ -37,6 +39,17 @@ def test_a_plan_does_not_grow_with_its_list(pattern):
         return sum(len(move.views) for move in plan.moves)
 
     assert views(64 * 6) == views(64 * 600) < 100
+
+
+def test_a_very_long_list_is_prepared_once():
+    """If it passed the cache's bound, each call would empty the cache and start again."""
+    arrays = [np.ones((2, 2, 2), "u1")] * 40_000
+    _cache.clear()
+    with mock.patch.object(checks, "check_operands", wraps=checks.check_operands) as check:
+        for _ in range(3):
+            gi.rearrange(arrays, "b h w c -> b c h w")
+            gi.to_planar(arrays[0])
+    assert check.call_count == 2
 
 
 def mixed_list(put, count):

@@ -86,8 +86,12 @@ def prepare(plan: Plan, addresses: Sequence[int]) -> _Prepared:
     return _Prepared(program, plan.nbytes >= THREADED_BYTES, work_bytes)
 
 
-def run_prepared(prepared: _Prepared, addresses: list[int]) -> None:
-    program, threaded, work_bytes = prepared
+def bind(prepared: _Prepared, addresses: list[int]) -> tuple[_Prepared, list[int]]:
+    return prepared, addresses  # a loop takes them at each run
+
+
+def run_bound(bound: tuple[_Prepared, list[int]]) -> None:
+    (program, threaded, work_bytes), addresses = bound
     if threaded or work_bytes:
         _run_phases([[(x, addresses) for x in loops] for loops in program], threaded, work_bytes)
         return

@@ -10,7 +10,7 @@ import numpy as np
 from .. import _cache, _nvtx
 from .._plan import plans
 from .._plan.plans import PlacedPlan, Plan
-from .._types import Shape
+from .._types import HostArray, Shape
 from .family import WIDEST_ACCESS
 from .kernels import Kernel
 from .tables import AlignedPlan, Launch, jobs_by_phase, launches
@@ -26,6 +26,8 @@ class LoadedKernel(NamedTuple):
 
 
 _Prepared = list[tuple[LoadedKernel, Launch]]
+# Each launch's kernel, and the grid, block and arguments to call it with.
+_Bound = list[tuple["cupy.RawKernel", Shape, Shape, tuple[HostArray]]]
 
 
 class Queue:
@@ -53,14 +55,15 @@ class Queue:
             prepare = _prepare_cached if len(group) == 1 else _prepare  # a batch seldom comes again
             queued.append((prepare(tuning, self.device, *aligned), [x for _, x in group]))
         for prepared, addresses in queued:
-            self.run_prepared(prepared, *addresses)
+            self.run_bound(self.bind(prepared, *addresses))
 
     def prepare(self, plan: Plan, addresses: Sequence[int]) -> _Prepared:
         return _prepare_cached(
             tuning_of(self.device), self.device, (plan, *self.alignment(addresses))
         )
 
-    def run_prepared(self, prepared: _Prepared, *addresses_by_entry: list[int]) -> None:
+    def bind(self, prepared: _Prepared, *addresses_by_entry: list[int]) -> _Bound:
+        bound: _Bound = []
         for loaded, launch in prepared:
             table = b""
             for entry, bases, after_bases in launch.rows:
@@ -68,8 +71,12 @@ class Queue:
                 table += launch.bases.pack(*[addresses[k] + offset for k, offset in bases])
                 table += after_bases
             argument = np.frombuffer(table + launch.unused_rows, loaded.table_dtype)
-            grid, block = (launch.blocks,), (launch.kernel.threads,)
-            loaded.function(grid, block, (argument,), stream=self.stream)
+            bound.append((loaded.function, (launch.blocks,), (launch.kernel.threads,), (argument,)))
+        return bound
+
+    def run_bound(self, bound: _Bound) -> None:
+        for function, grid, block, arguments in bound:
+            function(grid, block, arguments, stream=self.stream)
 
 
 @functools.cache

@@ -76,10 +76,12 @@ def suspect_pairs(group: list[Operand]) -> Iterator[tuple[Operand, Operand]]:
     inputs: list[Operand] = []
     for x in sorted(group):
         outputs = [out for out in outputs if out.high > x.low]
-        yield from ((out, x) for out in outputs)
+        for out in outputs:
+            yield out, x
         if x.written:
             inputs = [source for source in inputs if source.high > x.low]
-            yield from ((x, source) for source in inputs)
+            for source in inputs:
+                yield x, source
         (outputs if x.written else inputs).append(x)
 
 

@@ -18,7 +18,7 @@ class Executor(Protocol):
     def run(self, groups: Sequence[Sequence[PlacedPlan]]) -> None:
         """The groups in order; and in each, every plan's first phase before any second one."""
 
-    # The two halves of running one plan, for a caller who keeps what lies between them.
+    # The steps of running one plan, for a caller who keeps what lies between them.
 
     def alignment(self, addresses: Sequence[int]) -> Hashable:
         """All that `prepare` and `takes_one_pass` use of the addresses."""
@@ -26,4 +26,7 @@ class Executor(Protocol):
     def prepare(self, plan: Plan, addresses: Sequence[int]) -> Any:
         """Compile all that the plan needs, earned or not."""
 
-    def run_prepared(self, prepared: Any, addresses: list[int], /) -> None: ...
+    def bind(self, prepared: Any, addresses: list[int], /) -> Any:
+        """Fill in the addresses. The result can be run any number of times, on any stream."""
+
+    def run_bound(self, bound: Any, /) -> None: ...

@@ -39,8 +39,9 @@ class PlannedEntry:
         self.types = [*map(type, operands)]
         self.descriptions = [*map(route.memory.describe, operands)]
         (self.call,) = look_up(route.memory, [example])
-        # Most callers pass the same buffers again, whose placing need not be worked out twice.
-        self.last_addresses: list[int] = []
+        # Most callers pass the same buffers again. So the last addresses are kept, with the work
+        # bound to them: as one pair, since another thread may replace it at any moment.
+        self.last: tuple[list[int], Any] = [], None
         route.with_executor(example.inputs[0], self._prepare, example)
 
     def _prepare(self, memory: Memory[Any], executor: Executor, example: Entry) -> None:
@@ -83,11 +84,13 @@ class PlannedEntry:
         out = entry.out or [memory.empty(shape, first) for shape in self.call.new_shapes]
         scratch = [memory.scratch(self.plan.scratch, first)] if self.plan.scratch else ()
         addresses = [*map(memory.address, (*entry.inputs, *out, *scratch))]
-        if addresses != self.last_addresses:
+        last_addresses, bound = self.last
+        if addresses != last_addresses:
             if self._placing(executor, entry, addresses) != self.placing:
                 return []
-            self.last_addresses = addresses
-        executor.run_prepared(self.prepared, addresses)
+            bound = executor.bind(self.prepared, addresses)
+            self.last = addresses, bound
+        executor.run_bound(bound)
         if entry.out:
             self.route.after_writing(out)
         return [out]

@@ -52,7 +52,10 @@ class PreparedCall:
         self, memory: Memory[Any], op: Op, input_count: int, operands: Sequence[Description]
     ) -> None:
         self.op, self.input_count = op, input_count
-        self.layouts = layouts = [*map(memory.layout, operands)]
+        # The arrays of a long list are mostly alike, and can share a layout.
+        distinct = {x: memory.layout(x) for x in {*operands}}
+        self.layouts = layouts = [distinct[x] for x in operands]
+        self._distinct_count = len(distinct)
         _, _, dtypes, devices = zip(*operands)
         self.device = devices[0]
         if getattr(dtypes[0], "hasobject", False):
@@ -78,8 +81,8 @@ class PreparedCall:
 
     def cached_bytes(self) -> int:
         """A generous guess at the memory that this object and its key hold, plans aside."""
-        arrays = len(self.layouts) + len(self.new_shapes)
-        return 900 + arrays * (400 + 150 * len(self.layouts[0].shape)) + self.op.cached_bytes()
+        shapes = len(self.layouts) + len(self.new_shapes) + self._distinct_count
+        return 900 + shapes * (200 + 75 * len(self.layouts[0].shape)) + self.op.cached_bytes()
 
     def formula_primitives(self) -> Primitives | None:
         """What runs this call by its formula; or None, if the call has earned a plan."""

@@ -10,6 +10,7 @@ from ..._types import Shape
 from . import kinds
 
 # Every exporter can shift these, while some have no view as another dtype.
+_MOVED_AS_BYTES = {torch.float4_e2m1fn_x2, torch.bool}
 _SHIFTABLE = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 # Not in torch 2.11.
 VMAP_VIEWS_DTYPES = torch._C._dispatch_has_kernel_for_dispatch_key(
@@ -61,7 +62,7 @@ class TorchPrimitives(Primitives):
 
     def as_bits(self, x: torch.Tensor) -> torch.Tensor:
         """Packed fp4 has no `stack`, and a copy of a bool may turn a byte above 1 into 1."""
-        if x.dtype == torch.float4_e2m1fn_x2 or (x.dtype == torch.bool and _can_view_bool(x)):
+        if x.dtype in _MOVED_AS_BYTES and (x.dtype != torch.bool or _can_view_bool(x)):
             return x.view(torch.uint8)
         return x
 

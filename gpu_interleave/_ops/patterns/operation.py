@@ -111,7 +111,8 @@ class Rearrange(Op):
         return with_lines(moves)
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
-        shapes, x, packing = [tuple(x.shape) for x in arrays], arrays[0], self._packing
+        x, packing = arrays[0], self._packing
+        shapes = [tuple(x.shape)] * len(arrays)
         factors, _, cropped = self._fit(shapes)
         if self.takes_list:
             x = xp.stack(arrays, 0, (len(arrays), *shapes[0]))
