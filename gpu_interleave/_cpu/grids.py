@@ -14,7 +14,7 @@ from .._types import Shape
 # The operand of a grid's last cursor: the running thread's own work area.
 WORK_AREA = -1
 CACHE_LINE = 64
-# Rows of this many bytes are long enough for memory's full speed, in whatever order they come.
+# Rows of more bytes than this are long enough for memory's full speed, in whatever order they come.
 LONG_ROW_BYTES = 512
 
 
@@ -84,15 +84,14 @@ class Loop(Protocol):
 
 def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
     """For a move whose sides share no memory."""
-    if move.ways > FEW_WAYS:
-        move = move.fold().simplify()
+    move = straighten(move)
     # With many ways, blocks grow so that each way is still worth its overhead.
     limit = sizes.block * max(1, move.ways // 64)
     if move.nbytes > limit and move.ways <= FEW_WAYS and not move.is_transposing:
         # One block is quickest to prepare; a larger move needs enough of them to share.
         share = move.nbytes if move.nbytes < sizes.straight_block else move.nbytes // 16
         limit = max(limit, min(sizes.straight_block, share))
-    if move.is_transposing and CACHE_LINE <= move.unit < LONG_ROW_BYTES:
+    if move.is_transposing and CACHE_LINE <= move.unit <= LONG_ROW_BYTES:
         limit = sizes.wide_unit_block
     if move.nbytes <= limit:
         block, cursors = _with_cursors(move)

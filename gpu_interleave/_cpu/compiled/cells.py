@@ -13,6 +13,7 @@ The stores then take their lanes from the runs of its target members.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from math import gcd, lcm, prod
 from typing import NamedTuple
 
@@ -24,7 +25,7 @@ from ..._plan import boxes
 from ..._plan.exchanges import Exchange
 from ..._plan.moves import Move, View
 from ..._types import Shape
-from ..grids import CACHE_LINE
+from ..grids import CACHE_LINE, LONG_ROW_BYTES
 
 # Of loads, and of stores. More would not fit in registers, and would be slow to compile.
 MOST_RUNS = 16
@@ -87,9 +88,14 @@ class _Gathering(NamedTuple):
 
 
 def fit_cell(move: Move, streaming: bool, prefetches: bool) -> FittedMove:
-    if move.unit > _WIDEST_UNIT:
+    whole_unit = []
+    if (unit := move.unit) > _WIDEST_UNIT:
         move = move.to_bytes()
-    for box in _candidate_boxes(move):
+        # A loop along so short a unit would prefetch what lies past its end, which is not read
+        # next. Measured: without that, heads of 256 bytes move 1.5 times as fast.
+        if unit <= LONG_ROW_BYTES and move.units_at_index == 1 and len(move.shape) > 1:
+            whole_unit = [(*[1] * (len(move.shape) - 1), unit)]
+    for box in chain(whole_unit, _candidate_boxes(move)):
         if fitted := _fit_box(move, box, streaming, prefetches):
             return fitted
     raise AssertionError(f"{move} has too many ways for a cell")
