@@ -115,7 +115,7 @@ def checkpoint(scale: float) -> dict[str, Any]:
             "ours": [*ours, "--tensors", "*.[qk]_proj.weight", "--axis", "0", "--span", "64"],
         }
         runs: dict[str, list[tuple[float, int]]] = {name: [] for name in commands}
-        for _ in range(min(3, timing.ROUNDS)):
+        for _ in range(timing.ROUNDS):
             for name, command in commands.items():
                 Path(target).unlink(missing_ok=True)
                 runs[name].append(_process(command, os.devnull))
