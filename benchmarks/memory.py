@@ -10,6 +10,7 @@ import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -56,7 +57,13 @@ def dask_cluster(size: int, limit: int = 512 * MIB) -> dict[str, Any]:
     length, chunk = size // 16, max(size // 8192, 1001) | 1
     sources = [da.arange(k, 2 * length, 2, chunks=chunk + 2 * k, dtype="i8") for k in (0, 1)]
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
-    with LocalCluster(n_workers=2, memory_limit=limit, **options) as cluster, Client(cluster):
+    with (
+        # Dask sets MALLOC_TRIM_THRESHOLD_ for its workers. Left set, it would make every process
+        # that we time later fault in each of its buffers anew.
+        mock.patch.dict(os.environ),
+        LocalCluster(n_workers=2, memory_limit=limit, **options) as cluster,
+        Client(cluster),
+    ):
         start = time.perf_counter()
         right = dask.compute(
             *(
