@@ -44,7 +44,8 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
 def _shifts(case: Case, side: int) -> list[int]:
     """Of each element in a byte, on the input's side or the result's."""
     shifts = [*range(0, 8, case.options["bits"])]
-    return shifts[::-1] if case.options.get("bitorder", "..")[side] == "big" else shifts
+    bitorder = case.options.get("bitorder", ("little", "little"))[side]
+    return shifts[::-1] if bitorder == "big" else shifts
 
 
 def _unpacked(xp: Any, case: Case, x: Any) -> Any:

@@ -45,9 +45,7 @@ def _unit_and_periods(op: Operation, x: FileArray, number: int) -> tuple[int, li
     """In bytes of input `number`: what stays together, and the distances at which work repeats."""
     if isinstance(op, Rearrange):
         result = Layout.dense(op.shapes([x.shape])[0], x.dtype.itemsize)
-        moves = [
-            m.simplify() for m in op.lower([Layout(x.shape, x.strides, x.dtype.itemsize)], [result])
-        ]
+        moves = [move.simplify() for move in op.lower([x.layout], [result])]
         strides = [
             stride for move in moves for view in move.sources for stride in view.strides if stride
         ]

@@ -1,6 +1,6 @@
 """`--check`: compare a result, bit for bit, with the files that a device wrote."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from math import prod
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from .._types import HostArray, Shape
 from . import pieces, results
 from .cells import CellType
 from .dumps import Region
-from .file_array import FileArray
+from .file_array import Advance, FileArray
 from .results import Operation
 from .spread import Spread
 
@@ -70,7 +70,7 @@ class Check:
     def region(self) -> Region:
         return filled_corner(self.op, len(self.inputs))
 
-    def run(self, advance: Callable[[int], object]) -> tuple[str, int]:
+    def run(self, advance: Advance) -> tuple[str, int]:
         """Returns the report and the exit status. `advance` is told of each piece's bytes."""
         tallies = {}
         for x in self.dumps:
@@ -170,9 +170,7 @@ class Check:
         return f"In {tally.name} they lie in {places}: {verdict}."
 
     def _place(self, cell: _WrongCell) -> str:
-        *tile, row, column = (
-            cell.position if len(cell.position) > 1 else (0, 0, *cell.position)[-2:]
-        )
+        *tile, row, column = (0,) * (2 - len(cell.position)) + cell.position
         if self.is_flat:
             return f"element {column}"
         place = f"row {row}, column {column}"

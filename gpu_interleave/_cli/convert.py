@@ -1,7 +1,7 @@
 """The file commands: read the inputs, and write or check the results, a portion at a time."""
 
 import argparse
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import inf, prod
@@ -17,7 +17,7 @@ from . import audio, outputs, parser, portions, replace, results, streams
 from .cells import CellType
 from .check import Check
 from .dumps import open_dumps
-from .file_array import FileArray, errors_about
+from .file_array import Advance, FileArray, errors_about
 from .files import Files, Raw, is_npy
 from .outputs import Discarded, OutputFile, OutputStream
 from .patterns import in_c_order
@@ -90,7 +90,7 @@ class _Job:
     is_flat: bool  # with `--count`, every file is read as one row
     portions: Iterable[Sequence[FileArray]]
     files: Files
-    advance: Callable[[int], object]
+    advance: Advance
 
     def write(
         self, targets: Sequence[str], replaced: Sequence[str], temporaries: Sequence[str]

@@ -17,6 +17,8 @@ from .._layouts import Layout, dense_strides
 from .._types import DType, HostArray, Shape
 
 Opener = Callable[[], contextlib.AbstractContextManager[Any]]
+# Is told how many more bytes are done.
+Advance = Callable[[int], object]
 
 
 @contextlib.contextmanager
@@ -36,19 +38,24 @@ def _name_once(path: str, message: str) -> str:
     return f"{path}: {message.removeprefix(f'{path}: ')}"
 
 
+class _OuterAxis(NamedTuple):
+    stride: int
+    length: int
+
+
 class Runs(NamedTuple):
     """The bytes of a strided view of a file, as ranges that each take one read or write."""
 
     start: int
     size: int  # of each
-    outer: list[tuple[int, int]]  # the stride and length of each axis between runs, innermost first
+    outer: list[_OuterAxis]  # from run to run, innermost first
     strides: Shape  # of the view, once the runs lie end to end
 
     @classmethod
     def of(cls, view: Layout, start: int, most_gap: int = 0) -> "Runs":
         """A run takes in gaps of up to so many bytes."""
         size, strides = view.itemsize if view.nbytes else 0, [*view.strides]
-        outer: list[tuple[int, int]] = []
+        outer: list[_OuterAxis] = []
         for axis in sorted(range(len(strides)), key=view.strides.__getitem__):
             stride, length = strides[axis], view.shape[axis]
             if length <= 1:
@@ -56,8 +63,8 @@ class Runs(NamedTuple):
             if size and not outer and stride - size <= most_gap:
                 size += stride * (length - 1)
             else:
-                strides[axis] = size * prod([count for _, count in outer])
-                outer.append((stride, length))
+                strides[axis] = size * prod([x.length for x in outer])
+                outer.append(_OuterAxis(stride, length))
         return cls(start, size, outer, tuple(strides))
 
     @classmethod
@@ -66,12 +73,14 @@ class Runs(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.size * prod([count for _, count in self.outer])
+        return self.size * prod([x.length for x in self.outer])
 
     def seek_each(self, file: Any, raw: HostArray) -> Iterator[memoryview]:
         """Seek to each in turn, and give its place in `raw`."""
-        starts = np.array([self.start] if self.size else [], np.int64)
-        for stride, length in self.outer if self.size else ():
+        if not self.size:
+            return
+        starts = np.array([self.start], np.int64)
+        for stride, length in self.outer:
             starts = np.add.outer(np.arange(length) * stride, starts).ravel()
         for index, start in enumerate(starts.tolist()):
             file.seek(start)
@@ -104,6 +113,10 @@ class FileArray:
     @property
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.shape, self.strides, self.dtype.itemsize)
 
     @property
     def is_fortran(self) -> bool:
@@ -159,4 +172,4 @@ class FileArray:
                     run = run[file.write(run) :]
 
     def _runs(self) -> Runs:
-        return Runs.of(Layout(self.shape, self.strides, self.dtype.itemsize), self.start)
+        return Runs.of(self.layout, self.start)

@@ -144,7 +144,7 @@ def takes_checkpoints(args: argparse.Namespace) -> bool:
 def offsets(args: argparse.Namespace) -> list[int | None]:
     """Of each input."""
     given: list[int | None] = args.offset or [None]
-    return given if given[1:] else given * len(inputs(args))
+    return given if len(given) > 1 else given * len(inputs(args))
 
 
 def for_items(op: Operation, args: argparse.Namespace, itemsize: int) -> Operation:

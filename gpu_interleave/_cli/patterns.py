@@ -4,7 +4,6 @@ A pattern may have no axis along which both arrays can be cut, as in `"(a b) -> 
 moves have an axis for each factor, so they always have a box that fits in memory.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +17,7 @@ from .._plan import boxes, members
 from .._plan.moves import Move, View
 from .._plan.plans import Plan, plan_move
 from . import pieces
-from .file_array import FileArray, Runs
+from .file_array import Advance, FileArray, Runs
 from .files import Files
 from .stream_inputs import holder_for
 
@@ -28,12 +27,9 @@ _MOST_GAP_BYTES = 512
 _plan_of = _cache.cached(Plan.cached_bytes)(plan_move)
 
 
-def write(
-    op: Rearrange, source: FileArray, target: FileArray, advance: Callable[[int], object]
-) -> None:
+def write(op: Rearrange, source: FileArray, target: FileArray, advance: Advance) -> None:
     """`target` can be read too. With `bits`, `source` is in C order."""
-    layouts = [Layout(x.shape, x.strides, x.dtype.itemsize) for x in (source, target)]
-    for whole in op.lower(layouts[:1], layouts[1:]):
+    for whole in op.lower([source.layout], [target.layout]):
         move = whole.simplify()
         if move.unit * move.units_at_index > pieces.PIECE_BYTES:
             move = move.to_bytes()

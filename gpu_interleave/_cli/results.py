@@ -1,11 +1,11 @@
 """The results of any operation on files: written to others, or a piece at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from .._ops.axis import AxisOp
 from .._ops.patterns.operation import Rearrange
 from . import patterns, pieces
-from .file_array import FileArray
+from .file_array import Advance, FileArray
 from .files import Files
 
 Operation = AxisOp | Rearrange
@@ -16,9 +16,8 @@ def write(
     inputs: Sequence[FileArray],
     outputs: Sequence[FileArray],
     fill: bytes | None,
-    advance: Callable[[int], object],
+    advance: Advance,
 ) -> None:
-    """`advance` is told of each piece's bytes."""
     if isinstance(op, Rearrange):
         patterns.write(op, inputs[0], outputs[0], advance)
         return

@@ -27,7 +27,7 @@ class Spread:
         if len(ranges) > _MOST_RANGES or not self._is_complete:
             return f"{noun}s between {first} and {last}"
         listed = ", ".join([f"{x[0]}-{x[-1]}" if len(x) > 1 else f"{x[0]}" for x in ranges])
-        return f"{noun}{'s' * int(last > first)} {listed}"
+        return f"{noun}s {listed}" if last > first else f"{noun} {listed}"
 
     def tail(self, length: int) -> int:
         """How many of the last indices hold them all; or 0, if that is not a fair account.

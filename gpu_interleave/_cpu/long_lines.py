@@ -98,7 +98,7 @@ class _Transposition:
         """
         block, length = self.block, self.length
         starts = [
-            (home, (plane.offset - self.areas[home].offset) // int(self._pitch(home)))
+            _Slots(home, (plane.offset - self.areas[home].offset) // int(self._pitch(home)))
             for home, plane in zip(homes, block.planes)
         ]
         final_area = np.empty((block.parts, self.slabs, block.ways), np.int64)
@@ -110,10 +110,8 @@ class _Transposition:
         for rank, way in enumerate(sorted(range(block.ways), key=starts.__getitem__)):
             home, way_start = starts[way]
             ways_in_plane = block.planes[way].strides[self.axis] // int(self._pitch(home))
-            plane_start, plane_in_slab = (
-                way_start - earlier_in_plane,
-                (rank - earlier_in_plane) * length,
-            )
+            plane_start = way_start - earlier_in_plane
+            plane_in_slab = (rank - earlier_in_plane) * length
             slab_starts = np.arange(self.slabs) * ways_in_plane * length
             final_area[..., way] = home
             final_element[..., way] = (
@@ -208,5 +206,6 @@ class _Transposition:
         is_one_run = self._pitch(upcoming.area) == self.element_bytes  # or it is not prefetched
         cursor = np.where(is_one_run, cursors[upcoming.area], self.work_area)
         offset = starts[upcoming.area] + upcoming.element * self.element_bytes
-        fields = np.broadcast_arrays(move, source, target, cursor, offset * is_one_run, int(halved))
+        offset = np.where(is_one_run, offset, 0)
+        fields = np.broadcast_arrays(move, source, target, cursor, offset, 1 if halved else 0)
         return np.stack(fields, -1, dtype=np.int64).view(STEP_DTYPE)[..., 0]

@@ -123,12 +123,14 @@ def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
         _count_digits(8 * _MOST_THREAD_BYTES),
         min(len(load), len(store)) + _count_digits(_MOST_ACCESSES),
     )
-    # A thread must load all of each word that it makes.
+    # A thread must load all of each word that it makes. Until it can hold that much, halve the
+    # wider access. Of a store, only the first word counts.
     while len({*load, *store[:WORD_DIGITS]}) > held_count:
-        if len(load) >= min(len(store), WORD_DIGITS):
-            load.pop()
+        stored_word = store[:WORD_DIGITS]
+        if len(load) >= len(stored_word):
+            load = load[:-1]
         else:
-            del store[len(store[:WORD_DIGITS]) - 1 :]
+            store = stored_word[:-1]
     tile = _choose_tile(geometry, [*load, *store], held_count + _count_digits(fewest_threads))
     if len(tile) > held_count + _count_digits(tuning.square_threads):
         return None

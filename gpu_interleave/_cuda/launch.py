@@ -25,9 +25,16 @@ class LoadedKernel(NamedTuple):
     table_dtype: np.dtype[np.void]  # CuPy passes one record by value
 
 
+class BoundLaunch(NamedTuple):
+    """A launch, with the addresses filled in."""
+
+    function: "cupy.RawKernel"
+    blocks: int
+    threads: int
+    table: HostArray
+
+
 _Prepared = list[tuple[LoadedKernel, Launch]]
-# Each launch's kernel, and the grid, block and arguments to call it with.
-_Bound = list[tuple["cupy.RawKernel", Shape, Shape, tuple[HostArray]]]
 
 
 class Queue:
@@ -62,8 +69,8 @@ class Queue:
             tuning_of(self.device), self.device, (plan, *self.alignment(addresses))
         )
 
-    def bind(self, prepared: _Prepared, *addresses_by_entry: list[int]) -> _Bound:
-        bound: _Bound = []
+    def bind(self, prepared: _Prepared, *addresses_by_entry: list[int]) -> list[BoundLaunch]:
+        bound = []
         for loaded, launch in prepared:
             table = b""
             for entry, bases, after_bases in launch.rows:
@@ -71,12 +78,14 @@ class Queue:
                 table += launch.bases.pack(*[addresses[k] + offset for k, offset in bases])
                 table += after_bases
             argument = np.frombuffer(table + launch.unused_rows, loaded.table_dtype)
-            bound.append((loaded.function, (launch.blocks,), (launch.kernel.threads,), (argument,)))
+            bound.append(
+                BoundLaunch(loaded.function, launch.blocks, launch.kernel.threads, argument)
+            )
         return bound
 
-    def run_bound(self, bound: _Bound) -> None:
-        for function, grid, block, arguments in bound:
-            function(grid, block, arguments, stream=self.stream)
+    def run_bound(self, bound: Sequence[BoundLaunch]) -> None:
+        for function, blocks, threads, table in bound:
+            function((blocks,), (threads,), (table,), stream=self.stream)
 
 
 @functools.cache

@@ -44,12 +44,14 @@ class Squares(NamedTuple):
         threads, words = 1 << len(loading.threads), 1 << (len(loading.held) - WORD_DIGITS)
         load, store = loading.access_bytes, storing.access_bytes
         shared = self.deal.passes_through_shared
-        parameters = ", ".join([f"{n:d}" for n in (threads, words, load, store, shared, *steps)])
-        resident = _RESIDENT if 4 * words // min(4, load) < 32 else _RESIDENT_WITH_MANY_LOADS
+        parameters = ", ".join(map(str, (threads, words, load, store, 1 if shared else 0, *steps)))
+        # A load of less than a word still takes a register of its own.
+        loaded_registers = 4 * words // min(4, load)
+        resident = _RESIDENT if loaded_registers < 32 else _RESIDENT_WITH_MANY_LOADS
         kernel = Kernel(
             label=(
-                f"squares_load{load}_store{store}{'_shared' * shared}_steps{bytes(steps).hex()}"
-                f"_held{4 * words}_views{len(views)}_rank{len(job.axis)}"
+                f"squares_load{load}_store{store}{'_shared' if shared else ''}"
+                f"_steps{bytes(steps).hex()}_held{4 * words}_views{len(views)}_rank{len(job.axis)}"
             ),
             files=files,
             function=f"move_squares<{parameters}>",
@@ -73,26 +75,35 @@ def _fit(placed: PlacedMove) -> Squares | None:
     sides = copy.sources, copy.targets
     if any(len({(x.strides, x.step) for x in side}) > 1 or len(side) > 2 for side in sides):
         return None
+    dealt = deal(_geometry(placed._replace(move=move), copy), placed.tuning)
+    return dealt and Squares(*sides, dealt)
+
+
+def _geometry(placed: PlacedMove, copy: Move) -> Geometry:
+    """`copy` is the move with an exchange's members as further axes, past the move's own."""
+    move, sides = placed.move, (copy.sources, copy.targets)
     source, target, rank = copy.sources[0], copy.targets[0], len(move.shape)
 
-    # First an axis for each digit of the exchange, numbered as its source has them.
+    # First an axis for each digit of the exchange, numbered as its source has them. On each side
+    # a digit either lies inside a byte, or picks a member and so has a stride.
     order = (move.exchange or _NO_EXCHANGE).sources
-    entering = dict(enumerate(source.strides[rank:], BYTE_DIGITS))
-    leaving = dict(zip(order[BYTE_DIGITS:], target.strides[rank:]))
-    axes = [Axis(2, (entering.get(k, 0), leaving.get(k, 0))) for k in range(len(order))]
+    source_strides = dict(enumerate(source.strides[rank:], BYTE_DIGITS))
+    target_strides = dict(zip(order[BYTE_DIGITS:], target.strides[rank:]))
+    axes = [
+        Axis(2, (source_strides.get(k, 0), target_strides.get(k, 0))) for k in range(len(order))
+    ]
     in_byte = [*map(Digit, range(BYTE_DIGITS))], [*map(Digit, order[:BYTE_DIGITS])]
     axes.append(Axis(move.unit, (1, 1)))
     for k, length in enumerate(move.shape):
-        axes.append(Axis(length, (source.strides[k], target.strides[k]), k in move.line))
+        axes.append(Axis(length, (source.strides[k], target.strides[k]), is_whole=k in move.line))
     # Ways and parts each pick the view on one side, and are a step on the other.
     view_axes = []
     for side, strides in zip(sides, ((0, target.step), (source.step, 0))):
         view_axes.append(len(axes) if len(side) > 1 else None)
         axes.append(Axis(len(side), strides, is_whole=True))
-    axes.append(Axis(1, (0, 0)))
+    axes.append(Axis(1, (0, 0)))  # takes the digits that a small move leaves over
     alignments = tuple([placed.alignment(side, axes=0, steps=False) for side in sides])
-    dealt = deal(Geometry(axes, in_byte, alignments, view_axes), placed.tuning)
-    return dealt and Squares(*sides, dealt)
+    return Geometry(axes, in_byte, alignments, view_axes)
 
 
 def _is_narrow_transposition(placed: PlacedMove) -> bool:

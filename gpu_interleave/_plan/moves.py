@@ -46,6 +46,10 @@ class Shift(NamedTuple):
     operands: int = 0
     nbytes: int = 0
 
+    def apply(self, view: View, times: int) -> View:
+        operand, offset = view.operand + times * self.operands, view.offset + times * self.nbytes
+        return View(operand, offset, view.strides, view.step)
+
 
 class Repeat(NamedTuple):
     """A move done so many times, with each side shifted from one time to the next.
@@ -147,19 +151,9 @@ class Move(NamedTuple):
 
     def unroll(self) -> Iterator["Move"]:
         """Each repetition as a move of its own."""
-        count, *shifts = self.repeat
-        for k in range(count):
-            sources, targets = (
-                tuple(
-                    [
-                        View(
-                            x.operand + k * by.operands, x.offset + k * by.nbytes, x.strides, x.step
-                        )
-                        for x in side
-                    ]
-                )
-                for side, by in zip((self.sources, self.targets), shifts)
-            )
+        for k in range(self.repeat.times):
+            sources = tuple([self.repeat.source.apply(view, k) for view in self.sources])
+            targets = tuple([self.repeat.target.apply(view, k) for view in self.targets])
             planes, woven = (sources, targets) if self.weaving else (targets, sources)
             yield self._replace(planes=planes, woven=woven, repeat=ONCE)
 

@@ -65,7 +65,7 @@ def suspect_pairs(group: list[Operand]) -> Iterator[tuple[Operand, Operand]]:
     Sorting by address separates most operands. Windows into one buffer lie across each other's
     bounds, but come apart by their addresses modulo its pitch. So a batch costs about n log n.
     """
-    if sum([x.written for x in group]) > _FEW:
+    if len([x for x in group if x.written]) > _FEW:
         for interval_of in _interval_rules(group):
             clusters = _clusters(group, interval_of)
             if len(clusters) > 1:

@@ -45,17 +45,16 @@ class PlannedEntry:
         route.with_executor(example.inputs[0], self._prepare, example)
 
     def _prepare(self, memory: Memory[Any], executor: Executor, example: Entry) -> None:
-        # New outputs and scratch are aligned as 0 is.
         addresses = [*map(memory.address, (*example.inputs, *example.out))]
+        # New outputs and scratch have no address yet, but will be aligned as 0 is.
         if example.out:
             (overlap,) = find_overlaps([PlacedEntry(example, self.call.footprint(), addresses)])
             self.plan = self.call.plan_into(executor, overlap, addresses)
         else:
-            self.plan, addresses = (
-                self.call.plan_new(executor),
-                addresses + [0] * len(self.call.new_shapes),
-            )
-        addresses += [0] * bool(self.plan.scratch)
+            self.plan = self.call.plan_new(executor)
+            addresses += [0] * len(self.call.new_shapes)
+        if self.plan.scratch:
+            addresses.append(0)
         self.placing = self._placing(executor, example, addresses)
         self.prepared = executor.prepare(self.plan, addresses)
 

@@ -13,11 +13,11 @@ import numpy as np
 from ... import _nvtx
 from .. import headers, parser, replace, streams
 from ..convert import progress_bar
-from ..file_array import FileArray, errors_about
+from ..file_array import Advance, FileArray
 from ..files import Files, is_npy
 from ..outputs import OutputFile
 from . import folders, shards
-from .conversion import Advance, Conversion, copy, write_bytes
+from .conversion import Conversion, copy, write_bytes
 
 _NAMES_SHOWN = 5
 _BYTE = np.dtype(np.uint8)
@@ -53,9 +53,8 @@ def run(args: argparse.Namespace) -> int:
             _list_changes(conversions.values())
         else:
             _write(outputs, args.command.replace("-", "_"), files)
-    moved, total = (
-        sum(x) for x in zip(*[(len(x.changes), len(x.tensors)) for x in conversions.values()])
-    )
+    moved = sum([len(x.changes) for x in conversions.values()])
+    total = sum([len(x.tensors) for x in conversions.values()])
     print(f"{'Would move' if args.dry_run else 'Moved'} {moved} of {total} tensors.")
     return 0
 
@@ -121,10 +120,8 @@ def _folder_outputs(
         elif index:
             outputs.append(_Output(new_path, len(index), functools.partial(write_bytes, index)))
         elif not in_place:
-            with errors_about(path):
-                opened, size = files.existing(path)
-            whole = FileArray.whole(path, opened, _BYTE, (size,))
-            outputs.append(_Output(new_path, size, functools.partial(copy, whole)))
+            whole = shards.open_bytes(path, files)
+            outputs.append(_Output(new_path, whole.nbytes, functools.partial(copy, whole)))
     return outputs
 
 

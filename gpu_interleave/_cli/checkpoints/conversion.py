@@ -9,14 +9,12 @@ import numpy as np
 from ..._ops.patterns.operation import Rearrange
 from ..._types import Shape
 from .. import results
-from ..file_array import FileArray, Runs, errors_about
+from ..file_array import Advance, FileArray, Runs, errors_about
 from ..results import Operation
 from .shards import Shard, Tensor
 
 # Small enough to be written while it is still in the cache.
 _COPY_BYTES = 1 << 20
-
-Advance = Callable[[int], object]
 
 
 class Change(NamedTuple):
@@ -41,15 +39,13 @@ class Conversion:
                     self.changes[tensor.name] = _change(tensor, op_for)
         self.tensors = shard.lay_out({name: x.new_elements for name, x in self.changes.items()})
         self.header = shard.header_for(self.tensors)
-        self.nbytes = len(self.header) + sum([x.end - x.start for x in self.tensors])
+        self.nbytes = len(self.header) + sum([x.nbytes for x in self.tensors])
 
     def growth(self) -> dict[str, int]:
         """Of the totals that an index keeps."""
         pairs = [*zip(self.tensors, self.shard.tensors)]
         return {
-            "total_size": sum(
-                [(new.end - new.start) - (old.end - old.start) for new, old in pairs]
-            ),
+            "total_size": sum([new.nbytes - old.nbytes for new, old in pairs]),
             "total_parameters": sum([prod(new.shape) - prod(old.shape) for new, old in pairs]),
         }
 
@@ -63,7 +59,7 @@ class Conversion:
                 outputs = [target.array(new, change.new_shape, change.itemsize)]
                 results.write(change.op, inputs, outputs, None, advance)
             else:
-                size = (old.end - old.start,)
+                size = (old.nbytes,)
                 copy(source.array(old, size, 1), target.array(new, size, 1), advance)
 
 

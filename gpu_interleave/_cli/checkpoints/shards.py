@@ -29,6 +29,10 @@ class Tensor(NamedTuple):
     end: int
 
     @property
+    def nbytes(self) -> int:
+        return self.end - self.start
+
+    @property
     def bits(self) -> int:
         """Of an element. The first number in a dtype's name says, as in F8_E4M3."""
         digits = re.search(r"\d+", self.dtype)
@@ -68,11 +72,18 @@ class Shard(NamedTuple):
         return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
-def read(path: str, files: Files) -> Shard:
-    """Or a refusal that names the cause."""
+def open_bytes(path: str, files: Files) -> FileArray:
+    """All of any file, whatever its name or header says."""
     with errors_about(path):
         opened, size = files.existing(path)
-        whole = FileArray.whole(path, opened, np.dtype(np.uint8), (size,))
+    return FileArray.whole(path, opened, np.dtype(np.uint8), (size,))
+
+
+def read(path: str, files: Files) -> Shard:
+    """Or a refusal that names the cause."""
+    whole = open_bytes(path, files)
+    size = whole.nbytes
+    with errors_about(path):
         first = _read(whole, 0, min(size, len(_LFS_POINTER)))
         if first == _LFS_POINTER:
             raise ValueError("is a Git LFS pointer, not the weights; fetch them with git lfs pull")
@@ -122,8 +133,10 @@ def _tensor(name: str, entry: Any) -> Tensor:
     if not is_valid:
         raise ValueError(f"{name}: lacks a valid dtype, shape or data_offsets")
     tensor = Tensor(name, dtype, tuple(shape), start, end)
-    if prod(shape) * tensor.bits != 8 * (end - start):
-        raise ValueError(f"{name}: has {end - start} bytes, which is not {dtype} of shape {shape}")
+    if prod(shape) * tensor.bits != 8 * tensor.nbytes:
+        raise ValueError(
+            f"{name}: has {tensor.nbytes} bytes, which is not {dtype} of shape {shape}"
+        )
     return tensor
 
 

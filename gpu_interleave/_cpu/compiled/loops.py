@@ -92,7 +92,10 @@ class CompiledLoop:
         operands: list[int] = []
         cursors: list[int] = []
         for first, strides, step in grid.cursors[:-1]:
-            cursors += *CursorHeader(first_address=len(operands), has_several=step != 0), *strides
+            cursors += (
+                *CursorHeader(first_address=len(operands), has_several=1 if step else 0),
+                *strides,
+            )
             operands += range(first, first + step * grid.counts[0], step) if step else [first]
         self._own_addresses = itemgetter(*operands, 0)  # which gives a tuple only for two or more
         self._call = struct.Struct(f"{len(CallHeader._fields) + len(operands) + 1}q")

@@ -9,8 +9,8 @@ from ..._plan.primitives import Primitives
 from ..._types import Shape
 from . import kinds
 
-# Every exporter can shift these, while some have no view as another dtype.
 _MOVED_AS_BYTES = {torch.float4_e2m1fn_x2, torch.bool}
+# Every exporter can shift these, while some have no view as another dtype.
 _SHIFTABLE = torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64
 # Not in torch 2.11.
 VMAP_VIEWS_DTYPES = torch._C._dispatch_has_kernel_for_dispatch_key(
