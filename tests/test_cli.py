@@ -241,3 +241,16 @@ def test_pieces_are_small_and_have_long_runs_in_either_order(run, monkeypatch, o
 def test_as_a_module(arguments, expected):
     command = [sys.executable, "-m", "gpu_interleave", *arguments.split()]
     assert expected in subprocess.check_output(command, cwd=ROOT, text=True)
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format 3.0")
+@pytest.mark.parametrize("name", ["sensor", "éééééééé", "温度传感器"])
+def test_many_fields_named_in_any_script_are_saved_as_numpy_saves_them(run, tmp_path, name):
+    """With the names escaped, the header would be too long for `np.load`."""
+    dtype = np.dtype([(f"{name}{k}", "u1") for k in range(350)])
+    x = np.arange(4 * 350).astype("u1").view(dtype)
+    np.save("x.npy", x)
+    np.save("wanted.npy", x[[0, 2, 1, 3]])
+    assert run("to-planar x.npy -o y.npy") == (0, "")
+    assert (tmp_path / "y.npy").read_bytes() == (tmp_path / "wanted.npy").read_bytes()
+    assert np.load("y.npy").dtype == dtype

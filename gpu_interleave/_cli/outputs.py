@@ -122,17 +122,22 @@ def send(outputs: Sequence[OutputStream]) -> None:
                     del sent[output]
 
 
-class _InAscii(list[Any]):
-    """A record's fields. Escaped, names in any script fit the first version of the format."""
+class _InUtf8(list[Any]):
+    """A record's fields, which come out in UTF-8 from a writer that encodes in Latin-1."""
 
     def __repr__(self) -> str:
-        return ascii([*self])
+        return super().__repr__().encode("utf-8").decode("latin-1")
 
 
 def _npy_header(dtype: DType, shape: Shape) -> bytes:
     file, descr = io.BytesIO(), np.lib.format.dtype_to_descr(dtype)
-    descr = _InAscii(descr) if isinstance(descr, list) else descr
-    np.lib.format.write_array_header_1_0(
-        file, {"descr": descr, "fortran_order": False, "shape": shape}
-    )
+    header = {"descr": descr, "fortran_order": False, "shape": shape}
+    try:
+        np.lib.format.write_array_header_1_0(file, header)
+    except UnicodeEncodeError:
+        # Such field names need format 3.0, which is 2.0 in UTF-8 and has no writer of its own.
+        # Escaping them could make the header longer than `np.load` takes.
+        np.lib.format.write_array_header_2_0(file, header | {"descr": _InUtf8(descr)})
+        file.seek(0)
+        file.write(np.lib.format.magic(3, 0))
     return file.getvalue()
