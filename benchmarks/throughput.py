@@ -34,6 +34,7 @@ _CHANGES = [
     {"held": 2},
     {"held_of_bytes": 4, "tile_resident": 576},
     *({"square_threads": t, "square_bytes": n} for t, n in ((128, 64), (256, 128), (512, 64))),
+    *({"square_rows": rows} for rows in (128, 256)),
     *({"cycle_threads": t, "cycle_items": i} for t in (256, 1024) for i in (4, 8)),
     *({"scratch_bytes": mib << 20} for mib in (8, 32)),
 ]

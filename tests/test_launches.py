@@ -51,6 +51,14 @@ def test_only_strided_data_goes_element_by_element(launches, x, options, expecte
     assert [label(made.name) for made in launches] == [expected]
 
 
+@pytest.mark.parametrize(("pitch", "tiles"), [(1040, 2 * 8), (1024, 3 * 4)])
+def test_a_tile_takes_fewer_rows_where_their_pitch_conflicts(launches, pitch, tiles):
+    """128 rows of 128 bytes, or else 64 of 256."""
+    x = noise((192, pitch))[:, :1024]
+    assert_same(as_numpy(gi.rearrange(as_cupy(x), "m k -> k m")), x.T)
+    assert [made.grid for made in launches] == [(tiles,)]
+
+
 def test_the_arrays_device_and_the_current_stream(launches, monkeypatch):
     streams = {3: SimpleNamespace(ptr=77, is_capturing=lambda: False)}
     monkeypatch.setattr(cupy.cuda, "get_current_stream", streams.get)

@@ -16,6 +16,8 @@ from .tuning import Tuning
 SOURCE, TARGET = 0, 1
 # For one thread. More would take so many registers that too few blocks run at once.
 _MOST_THREAD_BYTES, _MOST_ACCESSES = 128, 32
+# Rows that lie a multiple of this apart fall on the same few parts of L2 and memory.
+_CONFLICTING_BYTES = 512
 
 
 class Axis(NamedTuple):
@@ -41,6 +43,11 @@ class Geometry(NamedTuple):
 
     def stride(self, digit: Digit, side: int) -> int:
         return self.axes[digit.axis].strides[side] << digit.power
+
+    def conflicts(self, digit: Digit) -> bool:
+        """Whether the loads that it tells apart wait for each other."""
+        stride = self.stride(digit, SOURCE)
+        return stride != 0 and stride % _CONFLICTING_BYTES == 0
 
     def outside_bytes(self, side: int) -> list[Digit]:
         """From the least stride up. Views lie anywhere, so their digits come last."""
@@ -131,7 +138,8 @@ def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
             load = load[:-1]
         else:
             store = stored_word[:-1]
-    tile = _choose_tile(geometry, [*load, *store], held_count + _count_digits(fewest_threads))
+    tile_count = held_count + _count_digits(fewest_threads)
+    tile = _choose_tile(geometry, [*load, *store], tile_count, tuning)
     if len(tile) > held_count + _count_digits(tuning.square_threads):
         return None
 
@@ -148,7 +156,9 @@ def _count_digits(count: int) -> int:
     return count.bit_length() - 1
 
 
-def _choose_tile(geometry: Geometry, accessed: Sequence[Digit], count: int) -> list[Digit]:
+def _choose_tile(
+    geometry: Geometry, accessed: Sequence[Digit], count: int, tuning: Tuning
+) -> list[Digit]:
     """Those that it must have; then up to `count`, each lengthening the shorter side's runs."""
     whole = [
         Digit(k, n) for k, x in enumerate(geometry.axes) if x.is_whole for n in range(x.digits)
@@ -161,7 +171,11 @@ def _choose_tile(geometry: Geometry, accessed: Sequence[Digit], count: int) -> l
         for side in (SOURCE, TARGET)
         for digit in geometry.outside_bytes(side)
     ]
-    tile = [*dict.fromkeys(tile + [digit for _, _, digit in sorted(candidates)])][:count]
+    ranked = [*dict.fromkeys(tile + [digit for _, _, digit in sorted(candidates)])]
+    # Simulator: with rows that conflict, fewer and longer ones are up to three times as fast.
+    conflicting = [*filter(geometry.conflicts, ranked)]
+    put_off = [x for x in conflicting[_count_digits(tuning.square_rows) :] if x not in tile]
+    tile = ([x for x in ranked if x not in put_off] + put_off)[:count]
     # A small move leaves digits over. They go to its last axis, which has length 1.
     return tile + [Digit(len(geometry.axes) - 1, n) for n in range(count - len(tile))]
 

@@ -11,9 +11,9 @@ from .structs import divisor
 _LANE_DIGITS, _BANK_BYTES = 5, 4
 # Fewer axes are padded to so many, so that kernels are few.
 _USUAL_RANK = 3
-# Tiles above one another, in rows whose pitch is a multiple of this, fall on the same few parts of
-# L2 and memory. Simulator: going diagonally makes such a transposition 1.4 to 1.8 times as fast.
-_CONFLICTING_BYTES, _SKEW = 512, 3
+# Where rows conflict, so do tiles above one another. Simulator: going diagonally makes such a
+# transposition 1.4 to 1.8 times as fast.
+_SKEW = 3
 
 
 def pack(deal: Deal, views: int) -> Any:
@@ -38,7 +38,7 @@ def pack(deal: Deal, views: int) -> Any:
         for k in stepped
     ]
     tile_axes += [structs.SquareAxis(tiles=divisor(1))] * (_USUAL_RANK - len(tile_axes))
-    conflicts = stepped and axes[stepped[0]].strides[SOURCE] % _CONFLICTING_BYTES == 0
+    conflicts = stepped and deal.geometry.conflicts(Digit(stepped[0]))
     return structs.square_job(len(tile_axes), views)(
         first_indices=sum([start for start, count in zip(last_indices, tiles) if count == 1]),
         guards=guards,

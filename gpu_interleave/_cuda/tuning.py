@@ -22,6 +22,7 @@ class Tuning(NamedTuple):
     slices: int = 16  # simulator: in a tile
     square_threads: int = 256  # simulator; a power of two
     square_bytes: int = 64  # simulator: held by each thread, unless wide accesses take more
+    square_rows: int = 64  # simulator: the most in a tile, if their pitch makes them conflict
     cycle_line: int = 32  # simulator: longer lines of wide units follow their cycles
     cycle_threads: int = 1024  # simulator: a warp for each segment, so 512 adjacent bytes
     cycle_items: int = 2  # simulator: loads in flight for each thread
