@@ -71,7 +71,7 @@ class Check:
         return filled_corner(self.op, len(self.inputs))
 
     def run(self, advance: Advance) -> tuple[str, int]:
-        """Returns the report and the exit status. `advance` is told of each piece's bytes."""
+        """Returns the report and the exit status."""
         tallies = {}
         for x in self.dumps:
             compared = x if self.fill else x.corner_of(self.region)

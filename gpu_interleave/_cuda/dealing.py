@@ -16,7 +16,7 @@ from .tuning import Tuning
 SOURCE, TARGET = 0, 1
 # For one thread. More would take so many registers that too few blocks run at once.
 _MOST_THREAD_BYTES, _MOST_ACCESSES = 128, 32
-# Rows that lie a multiple of this apart fall on the same few parts of L2 and memory.
+# Simulator: rows that lie a multiple of this apart fall on the same few parts of L2 and memory.
 _CONFLICTING_BYTES = 512
 
 
@@ -159,25 +159,37 @@ def _count_digits(count: int) -> int:
 def _choose_tile(
     geometry: Geometry, accessed: Sequence[Digit], count: int, tuning: Tuning
 ) -> list[Digit]:
-    """Those that it must have; then up to `count`, each lengthening the shorter side's runs."""
+    """Those that it must have, and then the best of the others up to `count`."""
     whole = [
         Digit(k, n) for k, x in enumerate(geometry.axes) if x.is_whole for n in range(x.digits)
     ]
-    tile = [*dict.fromkeys([*accessed, *whole])]
-    if len(tile) >= count:
-        return tile
+    required = [*dict.fromkeys([*accessed, *whole])]
+    if len(required) >= count:
+        return required
+    others = [x for x in _shortest_runs_first(geometry) if x not in required]
+    # Simulator: with rows that conflict, fewer and longer ones are up to three times as fast. Each
+    # such digit doubles the rows, so those past the limit are taken only if nothing else is left.
+    conflicting = [x for x in required + others if geometry.conflicts(x)]
+    past_limit = conflicting[_count_digits(tuning.square_rows) :]
+    tile = (required + sorted(others, key=lambda x: x in past_limit))[:count]
+    # A small move leaves digits over. They go to its last axis, which has length 1.
+    return tile + [Digit(len(geometry.axes) - 1, n) for n in range(count - len(tile))]
+
+
+class _Candidate(NamedTuple):
+    stride: int
+    is_source: bool  # in a tie, the target's run is lengthened first
+    digit: Digit
+
+
+def _shortest_runs_first(geometry: Geometry) -> list[Digit]:
+    """In such an order that each digit lengthens the runs of the side where they are shorter."""
     candidates = [
-        (abs(geometry.stride(digit, side)), -side, digit)
+        _Candidate(abs(geometry.stride(digit, side)), side == SOURCE, digit)
         for side in (SOURCE, TARGET)
         for digit in geometry.outside_bytes(side)
     ]
-    ranked = [*dict.fromkeys(tile + [digit for _, _, digit in sorted(candidates)])]
-    # Simulator: with rows that conflict, fewer and longer ones are up to three times as fast.
-    conflicting = [*filter(geometry.conflicts, ranked)]
-    put_off = [x for x in conflicting[_count_digits(tuning.square_rows) :] if x not in tile]
-    tile = ([x for x in ranked if x not in put_off] + put_off)[:count]
-    # A small move leaves digits over. They go to its last axis, which has length 1.
-    return tile + [Digit(len(geometry.axes) - 1, n) for n in range(count - len(tile))]
+    return [*dict.fromkeys([x.digit for x in sorted(candidates)])]
 
 
 def _ascending(geometry: Geometry, side: int, digits: Sequence[Digit]) -> list[Digit]:
