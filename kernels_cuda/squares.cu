@@ -24,7 +24,7 @@ struct Step {
 
 // A place in a tile. `indices` has a field for each axis that may end inside the tile. A field
 // starts so high that it carries into the *guard* bit above it when its axis ends: with 5 of 8 rows
-// left, it starts at 3.
+// left, it starts at 3. Where the source is padded, its ends have fields too, which only loads count.
 struct Cursor {
   i64 address;
   u32 indices;
@@ -49,6 +49,7 @@ struct SquareJob {
   static constexpr int rank = Rank, views_on_side = Views / 2;
   i64 base[Views];
   u32 first_block, first_indices, guards;
+  u32 fill;  // a word of what lies past the source's ends
   u32 skew;  // for each tile along the first axis, blocks start so many further along the second
   SquareAxis axis[Rank];
   SquareSide source, target;
@@ -75,7 +76,7 @@ struct Share {
   static constexpr int access_digits = count_digits(accesses), register_digits = count_digits(Words);
   const SquareSide& side;
   const u32 guards;
-  const i64 between_views, tile_address;
+  const i64 between_views;
   Cursor first;
   u32 first_in_shared = 0;
 
@@ -83,8 +84,7 @@ struct Share {
       : side(side),
         guards(guards),
         between_views(base[J::views_on_side - 1] - base[0]),
-        tile_address(base[0] + tile.address),
-        first{tile_address, tile.indices} {
+        first{base[0] + tile.address, tile.indices} {
     int offset = 0;
 #pragma unroll
     for (int d = 0; d < thread_digits; ++d) {
@@ -124,12 +124,13 @@ struct Share {
     for_each_sum<register_digits>(first_in_shared, take_step, visit);
   }
 
-  // Past the end of an axis it loads the tile's first bytes again, so that loads need no branch.
-  __device__ __forceinline__ void load_all(u32* words) const {
+  __device__ __forceinline__ void load_all(u32* words, u32 fill) const {
     u32 narrow[accesses];
     for_each_access([&](int k, i64 address, bool is_inside) {
       u32* to = Access < 4 ? narrow + k : words + k * Access / 4;
-      load<Access>(to, is_inside ? address : tile_address);
+#pragma unroll
+      for (int at = 0; at < Access; at += 4) to[at / 4] = Access < 4 ? fill >> (32 - 8 * Access) % 32 : fill;
+      if (is_inside) load<Access>(to, address);
     });
     if constexpr (Access < 4)
 #pragma unroll
@@ -166,7 +167,7 @@ __device__ __forceinline__ void move_squares(const J& job) {
   u32 words[Words];
   const Share<Threads, Words, Load, J> source(job.source, job.base, job.guards,
                                               {source_offset, indices});
-  source.load_all(words);
+  source.load_all(words, job.fill);
   const Share<Threads, Words, Store, J> target(job.target, job.base + J::views_on_side, job.guards,
                                                {target_offset, indices});
   reorder_digits<Words, Steps...>(words);

@@ -5,6 +5,7 @@ from functools import partial
 from math import prod
 
 from .._plan import staging
+from .._plan.kinds import Picks
 from .._plan.moves import Move
 from . import long_lines
 from .grids import BlockGrid, BlockWork, Sizes, grids_of
@@ -17,14 +18,14 @@ def takes(move: Move) -> bool:
     """Whether each output of a move in one pass lies on an input, and its line suits us."""
     if {view.operand for view in move.planes} != {view.operand for view in move.woven}:
         return False
-    if move.picks is not None:
+    if isinstance(move.kind, Picks):
         return True
     # Only a weave follows cycles. Any other line must fit the work area.
     return _is_weave(move) or _line_bytes(move) <= long_lines.MOST_SLAB_BYTES
 
 
 def _is_weave(move: Move) -> bool:
-    return len(move.line) < 2 and not move.exchange
+    return len(move.line) < 2 and move.has_ways
 
 
 def _strip_bytes(move: Move) -> int:

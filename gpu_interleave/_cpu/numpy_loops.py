@@ -17,6 +17,7 @@ from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, opaque_dtype
 from .._layouts import dense_strides
 from .._plan import boxes, members
 from .._plan.exchanges import Exchange, Term
+from .._plan.kinds import Fill
 from .._plan.moves import FEW_WAYS, Move, View
 from .._plan.staging import align_scratch
 from .._types import DType, HostArray, Shape
@@ -88,8 +89,10 @@ class NumPyLoop:
         spare = View(len(grid.cursors) - 1, align_scratch(self.work_bytes), ())
         self._moves = []
         for move in map(straighten, moves):
-            if move.exchange:
-                self._moves.append(_by_exchange(move, move.exchange, spare))
+            if isinstance(move.kind, Fill):
+                self._moves.append(_by_filling(move, move.kind))
+            elif isinstance(move.kind, Exchange):
+                self._moves.append(_by_exchange(move, move.kind, spare))
                 rows = 2 * move.parts + 1
                 self.work_bytes = max(self.work_bytes, spare.offset + rows * _member_bytes(move))
             elif self._schedule is None and _has_short_rows(move):
@@ -166,11 +169,13 @@ def _by_ways(move: Move) -> list[_Assignment]:
     return assignments
 
 
+def _by_filling(move: Move, fill: Fill) -> list[_Assignment]:
+    write = partial(_write_fill, fill.byte)
+    return [replace(_copy(move.shape, move.unit, x, x), write=write) for x in move.woven]
+
+
 def _by_turns(move: Move) -> list[_Assignment]:
     """Ways that are neighbours on both sides, as those of one long turn are, move as one unit."""
-    if not move.planes:
-        write = partial(_write_fill, move.fill)
-        return [replace(_copy(move.shape, move.unit, x, x), write=write) for x in move.woven]
     adjacent = all(view.step == move.unit for view in move.woven)
     assignments, first = [], 0
     for way, plane in enumerate(move.planes):

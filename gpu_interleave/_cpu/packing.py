@@ -31,13 +31,10 @@ _SHARE_OF_ONE_RUN = 8
 
 def suits(move: Move) -> bool:
     """Whether it is one strided copy, whose two sides run different ways in short rows."""
-    if move.exchange:
-        if len(members.copies(move, move.planes, move.woven)) > 1:
-            return False
-    else:
+    if not members.as_one_copy(move):
+        return False
+    if move.has_ways:
         move = move.fold().simplify()
-        if len(move.planes) != 1 or move.parts > 1:
-            return False
     if move.unit >= CACHE_LINE or not move.is_transposing:
         return False
     lines = boxes.spanning_box(move.shape, move.strides, CACHE_LINE)
@@ -55,7 +52,7 @@ def grids_packed(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
 def _through_work_area(block: Move, work_area: int) -> BlockWork:
     (copy,) = members.copies(block, block.sources, block.targets)
     (source,), (target,) = copy.sources, copy.targets
-    if not block.exchange and _is_one_run(copy.shape, copy.unit, source):
+    if block.has_ways and _is_one_run(copy.shape, copy.unit, source):
         packed_target, used = _pack(copy, target, work_area, 0)
         moves = _copies(copy, source, packed_target, target)
         prefetching = Step(
@@ -67,7 +64,7 @@ def _through_work_area(block: Move, work_area: int) -> BlockWork:
     packed_source, used = _pack(copy, source, work_area, 0)
     packed_target, used = _pack(copy, target, work_area, align_scratch(used))
     packed = members.split(packed_source, len(block.shape))
-    copying_in = Move(True, block.shape, block.unit, block.sources, packed, exchange=block.exchange)
+    copying_in = Move(True, block.shape, block.unit, block.sources, packed, block.kind)
     return BlockWork(
         [copying_in.simplify(), *_copies(copy, packed_source, packed_target, target)], None, used
     )

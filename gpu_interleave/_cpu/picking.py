@@ -1,4 +1,4 @@
-"""A move with `picks`, by NumPy's `take`.
+"""A move of the kind `Picks`, by NumPy's `take`.
 
 That would copy all of an array that has gaps. So such a side goes through the work area a block at
 a time, as the source does in place.
@@ -12,6 +12,7 @@ import numpy as np
 from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, opaque_dtype
 from .._layouts import Layout, replace_axis
 from .._plan import boxes
+from .._plan.kinds import Picks
 from .._plan.moves import Move, View
 from .._types import HostArray
 
@@ -21,8 +22,8 @@ BLOCK_BYTES = 2 << 20
 
 class PickingLoop:
     def __init__(self, move: Move) -> None:
-        assert move.picks is not None
-        self._picks, self.nbytes, picked = move.picks, move.nbytes, len(move.shape) - 1
+        assert isinstance(move.kind, Picks)
+        self._picks, self.nbytes, picked = move.kind.sources, move.nbytes, len(move.shape) - 1
         if move.unit not in (1, 2, 4, 8):  # so that blocks can cut it
             move = move.to_bytes()
         (source,), (target,) = move.sources, move.targets
@@ -31,7 +32,7 @@ class PickingLoop:
         self._views = [
             x.with_strides(tuple([x.strides[k] for k in axes])) for x in (source, target)
         ]
-        self._dtype, self._in_place = opaque_dtype(move.unit), bool(move.line)
+        self._dtype, self._in_place = opaque_dtype(move.unit), move.in_place
 
         limit, dense = BLOCK_BYTES // move.unit, Layout.dense(self._shape, move.unit).merge_axes()
         are_dense = all(

@@ -5,6 +5,8 @@ from math import inf, prod
 
 from .. import _cache
 from .._budget import Budget
+from .._plan.exchanges import Exchange
+from .._plan.kinds import Picks
 from .._plan.moves import Move
 from .._plan.plans import Plan
 from . import grids, in_place, numpy_loops, packing
@@ -37,14 +39,14 @@ class LoopChoice:
     def __init__(self, plan: Plan, streaming: bool) -> None:
         self._plan = plan
         # What is read or written twice is in the cache the second time, and should stay there.
-        self._streaming = streaming and not plan.scratch and not any(x.line for x in plan.moves)
+        self._streaming = streaming and not plan.scratch and not any(x.in_place for x in plan.moves)
         self.final: Program | None = None  # once it can no longer change
         self._numpy: Program | None = None
         self._fitted: list[list[loops.FittedGrid]] | None = None
         self._fitting_budget = Budget()
         self._fitting_seconds = sum([_FITTING + _FITTING_PER_WAY * x.ways for x in plan.moves])
         self._numpy_seconds = self._estimate_numpy_seconds()
-        if any(move.picks is not None for move in plan.moves):  # which has no compiled form
+        if any(isinstance(move.kind, Picks) for move in plan.moves):  # which has no compiled form
             self.final = self._numpy = _charge([[*map(PickingLoop, plan.moves)]])
 
     def _estimate_numpy_seconds(self) -> float:
@@ -53,8 +55,8 @@ class LoopChoice:
             per_unit = _PER_INTEGER_UNIT if move.unit in (1, 2, 4, 8) else _PER_OTHER_UNIT
             assignments = move.units_at_index * move.repeat.times
             seconds += assignments * (_PER_ASSIGNMENT + prod(move.shape) * per_unit)
-            seconds += move.nbytes * _PER_BYTE_EXCHANGED if move.exchange else 0
-            seconds += move.nbytes * _PER_BYTE_IN_PLACE if move.line else 0
+            seconds += move.nbytes * _PER_BYTE_EXCHANGED if isinstance(move.kind, Exchange) else 0
+            seconds += move.nbytes * _PER_BYTE_IN_PLACE if move.in_place else 0
         return seconds
 
     def choose(self, entries: int) -> Program:
@@ -114,7 +116,7 @@ class LoopChoice:
 
 
 def _grids_of(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
-    if move.line:
+    if move.in_place:
         return in_place.grids_in_place(move, sizes)
     if move.nbytes > sizes.packed_block and packing.suits(move):
         return packing.grids_packed(move, sizes)

@@ -85,7 +85,7 @@ def _segments_by_job(formula: _Transposition) -> list[list[Any]]:
 
 def _fit(placed: PlacedMove) -> Cycles | None:
     move, ways = placed.move, placed.move.ways
-    if not move.line or placed.word_bytes < VECTOR_BYTES or move.unit < _LEAST_UNIT_BYTES:
+    if not move.in_place or placed.word_bytes < VECTOR_BYTES or move.unit < _LEAST_UNIT_BYTES:
         return None
     rounds = move.shape[-1] * move.parts
     shortest = placed.tuning.cycle_line if move.nbytes >= _LARGE_BYTES else _TILE_LINE_UNITS

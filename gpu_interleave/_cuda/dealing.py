@@ -1,21 +1,38 @@
-"""Which binary digits a tile of kernels_cuda/squares.cu has, and how each side deals them out."""
+"""Which binary digits a tile of kernels_cuda/squares.cu has, and how each side deals them out.
+
+Take a square of 8 by 8 nibbles, to be transposed, whose rows are 4 bytes. A bit's place in it has
+eight digits: two within its nibble (b0, b1), three for its column (c0-c2) and three for its row.
+
+    a word of the source    b0 b1 c0 c1 c2      so a load of 4 bytes covers the columns,
+    a word of the target    b0 b1 r0 r1 r2      and a store the rows
+
+To make a word of the target, one thread must hold every digit of both: here all eight, which is
+8 loads. It then swaps c0-c2 with r0-r2 in its registers, and has 8 words to store. A larger matrix
+has more digits. A thread holds a few more of them, the threads of a block take the next, and the
+rest number the tiles.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
-from math import gcd
+from math import gcd, prod
 from typing import NamedTuple
 
 from .._integers import ceil_div
 from .._plan.exchanges import BYTE_DIGITS
+from .._plan.padding import End
 from .._types import Shape
 from .digits import WORD_DIGITS
-from .family import VECTOR_BYTES
+from .family import MOST_SHARED_BYTES, VECTOR_BYTES
 from .tuning import Tuning
 
 # Pairs below have an entry for each side.
 SOURCE, TARGET = 0, 1
 # For one thread. More would take so many registers that too few blocks run at once.
 _MOST_THREAD_BYTES, _MOST_ACCESSES = 128, 32
+# A tile passes through shared memory, and its size is a power of two.
+_MOST_TILE_DIGITS = (8 * MOST_SHARED_BYTES).bit_length() - 1
+# Simulator: shorter runs lose 5 to 10 points where their ends fill only part of a sector.
+_LONG_RUN_BYTES = 128
 # Simulator: rows that lie a multiple of this apart fall on the same few parts of L2 and memory.
 _CONFLICTING_BYTES = 512
 
@@ -40,17 +57,18 @@ class Geometry(NamedTuple):
     in_byte: Sequence[Sequence[Digit]]  # on each side, lowest first
     alignments: Shape  # of each side's views
     view_axes: Sequence[int | None]  # whose index picks one of a side's two views
+    ends: Sequence[End] = ()  # of the source, if it is padded
 
     def stride(self, digit: Digit, side: int) -> int:
         return self.axes[digit.axis].strides[side] << digit.power
 
     def conflicts(self, digit: Digit) -> bool:
-        """Whether the loads that it tells apart wait for each other."""
+        """Whether two loads that differ only in this digit wait for each other."""
         stride = self.stride(digit, SOURCE)
         return stride != 0 and stride % _CONFLICTING_BYTES == 0
 
     def outside_bytes(self, side: int) -> list[Digit]:
-        """From the least stride up. Views lie anywhere, so their digits come last."""
+        """The digits that pick a byte, from the least stride up. A view's digit comes last."""
         digits = [Digit(k, n) for k, axis in enumerate(self.axes) for n in range(axis.digits)]
         return sorted(
             [x for x in digits if x not in self.in_byte[side]],
@@ -58,18 +76,27 @@ class Geometry(NamedTuple):
         )
 
     def widest_access(self, side: int) -> list[Digit]:
-        """The digits of one that is always aligned, and never partly past the end of an axis."""
+        """The digits of the widest access that is always aligned, and never partly past an end."""
         ascending = self.outside_bytes(side)
         for count in range(VECTOR_BYTES.bit_length() - 1, 0, -1):
             inside, others = ascending[:count], ascending[count:]
             alignment = gcd(self.alignments[side], *[self.stride(x, side) for x in others])
             if (
                 [self.stride(x, side) for x in inside] == [1 << k for k in range(count)]
-                and all(self.axes[x.axis].length % (2 << x.power) == 0 for x in inside)
+                and not any(self._straddles_an_end(x, side) for x in inside)
                 and alignment % (1 << count) == 0
             ):
                 return [*self.in_byte[side], *inside]
         return [*self.in_byte[side]]
+
+    def _straddles_an_end(self, digit: Digit, side: int) -> bool:
+        """Whether of two places that differ only in this digit, one may lie past an end."""
+        span = 2 << digit.power
+        for weights, length in self.ends if side == SOURCE else ():
+            pairs = weights[digit.axis] * span
+            if pairs and length % pairs:
+                return True
+        return self.axes[digit.axis].length % span != 0
 
 
 class Hand(NamedTuple):
@@ -109,7 +136,7 @@ class Deal(NamedTuple):
 
     @property
     def extents(self) -> list[int]:
-        """Of a tile."""
+        """A tile's length on each axis."""
         counts = Counter([digit.axis for digit in self.digits])
         return [1 << counts[axis] for axis in range(len(self.geometry.axes))]
 
@@ -117,30 +144,38 @@ class Deal(NamedTuple):
     def tiles_along(self) -> list[int]:
         return [ceil_div(axis.length, n) for axis, n in zip(self.geometry.axes, self.extents)]
 
+    @property
+    def busy_share(self) -> float:
+        """The share of all tiles' places that lie inside the move."""
+        lengths = [axis.length for axis in self.geometry.axes]
+        return prod(lengths) / (prod(self.extents) * prod(self.tiles_along))
+
+
+class _Accesses(NamedTuple):
+    """The digits that lie within one load, and within one store."""
+
+    load: list[Digit]
+    store: list[Digit]
+
+    @property
+    def needed(self) -> int:
+        """The digits that a thread must hold: it loads all of each word that it makes."""
+        return len({*self.load, *self.store[:WORD_DIGITS]})
+
 
 def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
-    """None, if a tile cannot hold the axes that must be whole."""
-    load, store = geometry.widest_access(SOURCE), geometry.widest_access(TARGET)
-    # Simulator: narrow loads keep a block from its barrier for longer. With twice the blocks, more
-    # of them store meanwhile, which gains 2 to 17 points. Wide loads need the longer runs more.
-    fewest_threads = tuning.square_threads // (2 if len(load) <= WORD_DIGITS else 1)
-    needed = len({*load, *store[:WORD_DIGITS]})
-    held_count = min(
-        max(needed, _count_digits(8 * tuning.square_bytes)),
-        _count_digits(8 * _MOST_THREAD_BYTES),
-        min(len(load), len(store)) + _count_digits(_MOST_ACCESSES),
-    )
-    # A thread must load all of each word that it makes. Until it can hold that much, halve the
-    # wider access. Of a store, only the first word counts.
-    while len({*load, *store[:WORD_DIGITS]}) > held_count:
-        stored_word = store[:WORD_DIGITS]
-        if len(load) >= len(stored_word):
-            load = load[:-1]
-        else:
-            store = stored_word[:-1]
-    tile_count = held_count + _count_digits(fewest_threads)
-    tile = _choose_tile(geometry, [*load, *store], tile_count, tuning)
-    if len(tile) > held_count + _count_digits(tuning.square_threads):
+    """Choose a tile, and deal out its digits. Returns None if it cannot hold the whole axes."""
+    widest = _Accesses(geometry.widest_access(SOURCE), geometry.widest_access(TARGET))
+    thread_count = _count_digits(_usual_threads(widest, tuning))
+    # Where the usual tile would have short runs it grows: first by what a thread holds.
+    for_runs = _digits_for_long_runs(geometry)
+    held_count = _count_held_digits(widest, len(for_runs) - thread_count, tuning)
+    load, store = _narrow_to_fit(widest, held_count)
+
+    most_count = min(held_count + _count_digits(tuning.square_threads), _MOST_TILE_DIGITS)
+    count = min(max(held_count + thread_count, len(for_runs)), most_count)
+    tile = _choose_tile(geometry, [*load, *store], for_runs, count, tuning)
+    if len(tile) > most_count:
         return None
 
     loading = _hand(geometry, SOURCE, tile, load, store[:WORD_DIGITS], held_count)
@@ -152,14 +187,53 @@ def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
     return Deal(geometry, loading, storing)
 
 
+def _digits_for_long_runs(geometry: Geometry) -> set[Digit]:
+    """The digits of the smallest tile whose runs are long on both sides."""
+    digits = {*geometry.in_byte[SOURCE], *geometry.in_byte[TARGET]}
+    for side in (SOURCE, TARGET):
+        strides = {x: abs(geometry.stride(x, side)) for x in geometry.outside_bytes(side)}
+        digits |= {digit for digit, stride in strides.items() if stride < _LONG_RUN_BYTES}
+    # Simulator: a source of short rows is read up to 17 points faster if a tile takes them whole,
+    # since they then form one run.
+    ascending = geometry.outside_bytes(SOURCE)
+    with_rows = digits | {x for x in ascending if x.axis == ascending[0].axis}
+    return with_rows if len(with_rows) <= _MOST_TILE_DIGITS else digits
+
+
+def _count_held_digits(widest: _Accesses, for_runs: int, tuning: Tuning) -> int:
+    """How many digits a thread holds: the most that anything asks for, within two limits."""
+    wanted = max(widest.needed, for_runs, _count_digits(8 * tuning.square_bytes))
+    by_registers = _count_digits(8 * _MOST_THREAD_BYTES)
+    by_accesses = min(len(widest.load), len(widest.store)) + _count_digits(_MOST_ACCESSES)
+    return min(wanted, by_registers, by_accesses)
+
+
+def _narrow_to_fit(accesses: _Accesses, held_count: int) -> _Accesses:
+    """Halve the wider access until a thread holds all that it needs. A store counts as a word."""
+    while accesses.needed > held_count:
+        stored_word = accesses.store[:WORD_DIGITS]
+        if len(accesses.load) >= len(stored_word):
+            accesses = accesses._replace(load=accesses.load[:-1])
+        else:
+            accesses = accesses._replace(store=stored_word[:-1])
+    return accesses
+
+
+def _usual_threads(widest: _Accesses, tuning: Tuning) -> int:
+    """The threads of a block, unless axes that must be whole take more."""
+    # Simulator: narrow loads keep a block from its barrier for longer. With twice the blocks, more
+    # of them store meanwhile, which gains 2 to 17 points. Wide loads need the longer runs more.
+    return tuning.square_threads // (2 if len(widest.load) <= WORD_DIGITS else 1)
+
+
 def _count_digits(count: int) -> int:
     return count.bit_length() - 1
 
 
 def _choose_tile(
-    geometry: Geometry, accessed: Sequence[Digit], count: int, tuning: Tuning
+    geometry: Geometry, accessed: Sequence[Digit], for_runs: set[Digit], count: int, tuning: Tuning
 ) -> list[Digit]:
-    """Those that it must have, and then the best of the others up to `count`."""
+    """A tile's digits: those that it must have, and then the best of the others up to `count`."""
     whole = [
         Digit(k, n) for k, x in enumerate(geometry.axes) if x.is_whole for n in range(x.digits)
     ]
@@ -167,6 +241,8 @@ def _choose_tile(
     if len(required) >= count:
         return required
     others = [x for x in _shortest_runs_first(geometry) if x not in required]
+    if len(for_runs) <= count:
+        others.sort(key=lambda x: x not in for_runs)
     # Simulator: with rows that conflict, fewer and longer ones are up to three times as fast. Each
     # such digit doubles the rows, so those past the limit are taken only if nothing else is left.
     conflicting = [x for x in required + others if geometry.conflicts(x)]
@@ -183,7 +259,7 @@ class _Candidate(NamedTuple):
 
 
 def _shortest_runs_first(geometry: Geometry) -> list[Digit]:
-    """In such an order that each digit lengthens the runs of the side where they are shorter."""
+    """All digits, in such an order that each lengthens the side whose runs are the shorter."""
     candidates = [
         _Candidate(abs(geometry.stride(digit, side)), side == SOURCE, digit)
         for side in (SOURCE, TARGET)

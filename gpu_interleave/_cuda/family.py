@@ -5,6 +5,7 @@ from math import gcd
 from typing import NamedTuple, Protocol
 
 from .._integers import ceil_div
+from .._plan.kinds import Copy, Kind
 from .._plan.moves import Move, View
 from .kernels import Job
 from .tuning import Tuning
@@ -13,6 +14,10 @@ from .tuning import Tuning
 VECTOR_BYTES = 16
 # No access is wider on any, so an address matters only modulo this.
 WIDEST_ACCESS = 32
+# What a kernel may declare of shared memory, on any GPU.
+MOST_SHARED_BYTES = 48 << 10
+# Times a byte, it gives a word of four such.
+IN_EVERY_BYTE = 0x01010101
 
 
 class PlacedMove(NamedTuple):
@@ -52,11 +57,11 @@ class Fit(Protocol):
 class Family(NamedTuple):
     files: tuple[str, ...]  # in kernels_cuda/, in the order that they are joined
     fit: Callable[[PlacedMove], Fit | None]
-    in_place: bool = False  # whether it is offered moves with a `line`
-    exchanges: bool = False  # and those with an exchange
+    kinds: tuple[type[Kind], ...] = (Copy,)  # of the moves that it is offered
+    in_place: bool = False  # whether it is offered those that work in place too
 
     def is_offered(self, move: Move) -> bool:
-        return (self.in_place or not move.line) and (self.exchanges or not move.exchange)
+        return isinstance(move.kind, self.kinds) and (self.in_place or not move.in_place)
 
 
 def vectors_touched(run_bytes: int, alignment: int) -> int:

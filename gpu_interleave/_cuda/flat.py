@@ -6,17 +6,24 @@ from typing import NamedTuple
 
 from .._integers import ceil_div, round_up
 from .._plan.exchanges import BYTE_DIGITS, Exchange
+from .._plan.kinds import Copy, Fill
 from .._plan.moves import Move
 from .._types import Shape
 from . import digits, structs
-from .family import VECTOR_BYTES, Family, PlacedMove, vectors_touched
+from .family import (
+    IN_EVERY_BYTE,
+    MOST_SHARED_BYTES,
+    VECTOR_BYTES,
+    Family,
+    PlacedMove,
+    vectors_touched,
+)
 from .kernels import Job, Kernel
 from .structs import divisor
 
 # In place, a thread keeps at most so many bytes in registers until its block's barrier.
 _MOST_THREAD_BYTES = 128
-# Weaving shared planes stores through shared memory, a vector for each way of each thread.
-_MOST_SHARED_BYTES = 32 << 10
+_ADDRESS_BYTES = 8
 
 
 class Flat(NamedTuple):
@@ -29,6 +36,7 @@ class Flat(NamedTuple):
     inner_items: int  # at one index of those, in one part
     items_in_way: int = 1  # of which so many are of one way
     filled_bytes: int = 0  # of a unit
+    fill_byte: int = 0
 
     def count_items(self, move: Move) -> int:
         return prod(self.outer) * _parts(move) * self.inner_items
@@ -39,10 +47,10 @@ class Flat(NamedTuple):
     def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
         move, threads, rank = placed.move, placed.tuning.threads, max(1, len(self.outer))
         # Slots that no thread reads repeat a view, so that every job has the same form.
-        planes = move.views if move.exchange else move.planes
+        planes = move.views if isinstance(move.kind, Exchange) else move.planes
         unused = (move.woven[0],) * (self.plane_slots - len(planes))
         views = move.woven[0], move.woven[-1], *planes, *unused
-        items_in_line = move.parts * self.inner_items if move.line else 1
+        items_in_line = move.parts * self.inner_items if move.in_place else 1
         items_in_block = threads * self.items_per_thread // items_in_line * items_in_line
         struct, strides = structs.flat_job(rank, self.plane_slots), structs.strides(rank)
         job = struct(
@@ -51,14 +59,14 @@ class Flat(NamedTuple):
                 [strides(step=x.step, stride=x.strides[: len(self.outer)]) for x in views]
             ),
             part_bits=_parts(move) - 1,
-            fill=move.fill * 0x01010101,
+            fill=self.fill_byte * IN_EVERY_BYTE,
             filled_bytes=self.filled_bytes,
             items_in_block=items_in_block,
             inner_items=divisor(self.inner_items),
             items_in_way=divisor(self.items_in_way),
             axis_length=tuple(map(divisor, self.outer)),
         )
-        in_place, suffix = ("true", "_inplace") if move.line else ("false", "")
+        in_place, suffix = ("true", "_inplace") if move.in_place else ("false", "")
         tuning = f"Tuning<{threads}, {self.items_per_thread}, {in_place}>"
         function = f"{self.function}<{', '.join([tuning, *(f'{n:d}' for n in self.parameters)])}>"
         kernel = Kernel(f"{self.label}{suffix}_rank{rank}", files, function, struct, threads)
@@ -66,14 +74,13 @@ class Flat(NamedTuple):
 
 
 def _parts(move: Move) -> int:
-    """That are items of their own."""
-    return 1 if move.exchange else move.parts
+    """How many of a move's woven views have items of their own."""
+    return 1 if isinstance(move.kind, Exchange) else move.parts
 
 
-def _fit_fill(placed: PlacedMove) -> Flat | None:
+def _fit_fill(placed: PlacedMove) -> Flat:
     move = placed.move
-    if move.planes:
-        return None
+    assert isinstance(move.kind, Fill)
     return Flat(
         label="fill",
         function="write_fill",
@@ -83,6 +90,7 @@ def _fit_fill(placed: PlacedMove) -> Flat | None:
         outer=move.shape,
         inner_items=vectors_touched(move.unit, placed.alignment(move.woven)),
         filled_bytes=move.unit,
+        fill_byte=move.kind.byte,
     )
 
 
@@ -101,9 +109,10 @@ def _aligned_widths(placed: PlacedMove, shares_planes: bool) -> list[_Widths]:
         return [best, _Widths(8, 16), _Widths(4, 8)]
     if ways == 4:
         return [_Widths(4, 16)]
-    # More ways take a tile, which needs no kernel for each count; but it has no shared planes.
-    fits_shared_memory = ways * tuning.threads * VECTOR_BYTES <= _MOST_SHARED_BYTES
-    return [_Widths(16, 16)] if ways == 3 or (shares_planes and fits_shared_memory) else []
+    # These are woven by way of shared memory, where each thread has a vector for each way, and an
+    # address. More ways take a tile, which needs no kernel for each count but shares no planes.
+    fits = tuning.threads * (ways * VECTOR_BYTES + _ADDRESS_BYTES) <= MOST_SHARED_BYTES
+    return [_Widths(16, 16)] if fits and (ways == 3 or shares_planes) else []
 
 
 def _fit_aligned(placed: PlacedMove) -> Flat | None:
@@ -127,7 +136,7 @@ def _fit_aligned(placed: PlacedMove) -> Flat | None:
         return None
     item_bytes, inner_items = ways * widths.way, row_bytes // widths.way
     items = ceil_div(tuning.thread_bytes, item_bytes)
-    if move.line:  # a block holds whole lines
+    if move.in_place:  # a block holds whole lines
         items_in_line, most = move.parts * inner_items, _MOST_THREAD_BYTES // item_bytes
         if items_in_line > most * tuning.threads:
             return None
@@ -147,8 +156,8 @@ def _fit_aligned(placed: PlacedMove) -> Flat | None:
 
 def _fit_words(placed: PlacedMove) -> Flat:
     move, word = placed.move, placed.word_bytes
-    if move.exchange:
-        return _exchange_words(placed, move.exchange)
+    if isinstance(move.kind, Exchange):
+        return _exchange_words(placed, move.kind)
     return Flat(
         label=f"{placed.verb}_words{word}",
         function="move_words",
@@ -182,6 +191,6 @@ def _exchange_words(placed: PlacedMove, exchange: Exchange) -> Flat:
     )
 
 
-FILL = Family(("edges.cuh", "fill.cu"), _fit_fill)
+FILL = Family(("edges.cuh", "fill.cu"), _fit_fill, kinds=(Fill,))
 ALIGNED = Family(("permute.cuh", "aligned.cu"), _fit_aligned, in_place=True)
-WORDS = Family(("digits.cuh", "words.cu"), _fit_words, exchanges=True)
+WORDS = Family(("digits.cuh", "words.cu"), _fit_words, kinds=(Copy, Exchange))

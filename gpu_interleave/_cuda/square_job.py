@@ -1,14 +1,17 @@
 """Filling in a `SquareJob`. kernels_cuda/squares.cu says what each field is."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._layouts import replace_axis
+from .._types import Shape
 from . import structs
 from .dealing import SOURCE, TARGET, Deal, Digit
 from .digits import WORD_DIGITS
+from .family import IN_EVERY_BYTE
 from .structs import divisor
 
-_LANE_DIGITS, _BANK_BYTES = 5, 4
+_LANE_DIGITS, _BANK_BYTES, _INDEX_BITS = 5, 4, 32
 # Fewer axes are padded to so many, so that kernels are few.
 _USUAL_RANK = 3
 # Where rows conflict, so do tiles above one another. Simulator: going diagonally makes such a
@@ -16,14 +19,50 @@ _USUAL_RANK = 3
 _SKEW = 3
 
 
-def pack(deal: Deal, views: int) -> Any:
+class _Field(NamedTuple):
+    """A field of a cursor's `indices`, which carries into its guard bit past an end."""
+
+    weights: Shape  # what one more on each axis adds to it
+    width: int  # in bits, without the guard
+    axis: int  # the end lies in the last tile along this one
+    left: int  # of the length, at the start of that tile
+    sides: Shape  # on which it counts
+
+
+def _fields(deal: Deal) -> list[_Field]:
+    """One for each axis that ends within a tile, and one for each end of a padded source."""
     axes, extents, tiles = deal.geometry.axes, deal.extents, deal.tiles_along
-    shifts, guards, last_indices = {}, 0, [0] * len(axes)
-    for k, (axis, extent) in enumerate(zip(axes, extents)):
-        if axis.length % extent:
-            shifts[k] = guards.bit_length()
-            guards |= extent << shifts[k]
-            last_indices[k] = -axis.length % extent << shifts[k]
+
+    def field(weights: Shape, length: int, sides: Shape) -> _Field:
+        axis = weights.index(max(weights))
+        highest = sum([weight * (extent - 1) for weight, extent in zip(weights, extents)])
+        left = length - (tiles[axis] - 1) * extents[axis] * weights[axis]
+        return _Field(weights, highest.bit_length(), axis, left, sides)
+
+    ragged = [
+        field(replace_axis((0,) * len(axes), k, 1), axis.length, (SOURCE, TARGET))
+        for k, axis in enumerate(axes)
+        if axis.length % extents[k]
+    ]
+    return ragged + [field(*end, (SOURCE,)) for end in deal.geometry.ends]
+
+
+def fields_fit(deal: Deal) -> bool:
+    """Whether `indices` has bits enough. Without pads it always has."""
+    return sum([field.width + 1 for field in _fields(deal)]) <= _INDEX_BITS
+
+
+def pack(deal: Deal, views: int, fill: int) -> Any:
+    axes, extents, tiles = deal.geometry.axes, deal.extents, deal.tiles_along
+    guards, last_indices = 0, [0] * len(axes)
+    index_steps = [[0] * len(axes) for _ in (SOURCE, TARGET)]  # for one more on each axis
+    for field in _fields(deal):
+        shift, guard = guards.bit_length(), 1 << field.width
+        guards |= guard << shift
+        last_indices[field.axis] += max(0, guard - field.left) << shift
+        for side in field.sides:
+            for axis, weight in enumerate(field.weights):
+                index_steps[side][axis] += weight << shift
 
     # Neighbouring blocks go on along the target's runs, and so complete each other's sectors.
     stepped = [k for k, count in enumerate(tiles) if count > 1]
@@ -42,18 +81,18 @@ def pack(deal: Deal, views: int) -> Any:
     return structs.square_job(len(tile_axes), views)(
         first_indices=sum([start for start, count in zip(last_indices, tiles) if count == 1]),
         guards=guards,
+        fill=fill * IN_EVERY_BYTE,
         skew=_SKEW if conflicts else 0,
         axis=tuple(tile_axes),
-        source=_pack_side(deal, SOURCE, deal.reordered, shifts),
-        target=_pack_side(deal, TARGET, deal.storing.held, shifts),
+        source=_pack_side(deal, SOURCE, deal.reordered, index_steps[SOURCE]),
+        target=_pack_side(deal, TARGET, deal.storing.held, index_steps[TARGET]),
     )
 
 
-def _pack_side(deal: Deal, side: int, registers: Sequence[Digit], shifts: dict[int, int]) -> Any:
-    """`shifts` has the place of each axis's field in a cursor's indices."""
+def _pack_side(deal: Deal, side: int, registers: Sequence[Digit], index_steps: list[int]) -> Any:
     hand, places = (deal.loading, deal.storing)[side], _places_in_shared(deal)
     stepping = hand.held[hand.access_digits :] + hand.threads
-    indices = [1 << x.power << shifts[x.axis] if x.axis in shifts else 0 for x in stepping]
+    indices = [index_steps[digit.axis] << digit.power for digit in stepping]
     offsets = [deal.geometry.stride(digit, side) for digit in stepping]
     axes, view_axis = [digit.axis for digit in stepping], deal.geometry.view_axes[side]
     return structs.SquareSide(

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 from .._plan import members
 from .._plan.exchanges import BYTE_DIGITS, Exchange
+from .._plan.kinds import Copy
 from .._plan.moves import Move, View
+from .._plan.padding import End, PaddedCopy
 from . import digits, square_job
 from .dealing import SOURCE, TARGET, Axis, Deal, Digit, Geometry, deal
 from .digits import WORD_DIGITS
@@ -14,8 +16,13 @@ from .family import VECTOR_BYTES, Family, PlacedMove
 from .kernels import Job, Kernel
 
 _NO_EXCHANGE = Exchange(tuple(range(BYTE_DIGITS)))
-# Simulator: a shorter run that is no power of two leaves so many lanes idle that a tile is faster.
-_LONG_RUN_BYTES = 64
+# An axis whose stride is less than this lies along a run, and any other leads from row to row.
+_LEAST_PITCH = 64
+# Simulator: runs of up to so many bytes, if no power of two, leave so many lanes idle that a tile
+# is faster.
+_SHORT_RUN_BYTES = 32
+# Simulator: with fewer of a padded copy's lanes at work than this, its separate moves are faster.
+_LEAST_BUSY_SHARE = 0.7
 # Simulator: threads on a multiprocessor, so 64 registers each; or 80, if 32 are loaded into.
 _RESIDENT, _RESIDENT_WITH_MANY_LOADS = 1024, 768
 
@@ -24,6 +31,7 @@ class Squares(NamedTuple):
     sources: Sequence[View]
     targets: Sequence[View]
     deal: Deal
+    fill: int = 0  # each byte of a pad
 
     def highest_count(self, move: Move) -> int:
         """A step's offset, or the number of a block."""
@@ -32,14 +40,14 @@ class Squares(NamedTuple):
         return max(*reaches, prod(self.deal.tiles_along))
 
     def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
-        _, loading, storing = self.deal
-        exchange = placed.move.exchange or _NO_EXCHANGE
+        loading, storing = self.deal.loading, self.deal.storing
+        exchange = _exchange_of(placed.move)
         inverted = [Digit(k) for k in exchange.sources if exchange.inverted >> k & 1]
         steps = digits.steps(loading.held, self.deal.reordered, inverted)
         views: tuple[View, ...] = (*self.sources, *self.targets)
         if len(views) == 3:
             views = self.sources[0], self.sources[-1], self.targets[0], self.targets[-1]
-        job = square_job.pack(self.deal, len(views))
+        job = square_job.pack(self.deal, len(views), self.fill)
 
         threads, words = 1 << len(loading.threads), 1 << (len(loading.held) - WORD_DIGITS)
         load, store = loading.access_bytes, storing.access_bytes
@@ -62,21 +70,44 @@ class Squares(NamedTuple):
         yield Job(kernel, views, prod(self.deal.tiles_along), bytes(job))
 
 
+def _exchange_of(move: Move) -> Exchange:
+    return move.kind if isinstance(move.kind, Exchange) else _NO_EXCHANGE
+
+
 def _fit(placed: PlacedMove) -> Squares | None:
     move = placed.move
-    if move.exchange:
-        copy, *others = members.copies(move, move.planes, move.woven)
-        if others:  # whose members are in different arrays, or unevenly spaced
-            return None
-    else:
+    if move.has_ways:
         copy = move = move.fold()
-        if not _is_narrow_transposition(placed._replace(move=move)):
+        if not _is_narrow_transposition(move):
             return None
+    elif found := members.as_one_copy(move):
+        copy = found
+    else:  # an exchange whose members are in different arrays, or unevenly spaced
+        return None
     sides = copy.sources, copy.targets
     if any(len({(x.strides, x.step) for x in side}) > 1 or len(side) > 2 for side in sides):
         return None
     dealt = deal(_geometry(placed._replace(move=move), copy), placed.tuning)
     return dealt and Squares(*sides, dealt)
+
+
+def fit_padded(placed: PlacedMove, copy: PaddedCopy) -> Squares | None:
+    """Squares for a padded copy, unless they would leave too many lanes idle."""
+    geometry = _geometry(placed, copy.move)
+    axes, ends = [*geometry.axes], []
+    for weights, length in copy.ends:
+        # The move's own axes come after those of a byte's digits and of the unit.
+        by_axis = {k: n for k, n in enumerate(weights, BYTE_DIGITS + 1) if n}
+        # The kernel looks for pads only in the last tile along one axis. So a tile holds all of
+        # each inner factor, and of the outermost too if the pads reach past its last index.
+        for k, weight in by_axis.items():
+            if weight < max(by_axis.values()) or weight * (axes[k].length - 1) >= length:
+                axes[k] = axes[k]._replace(is_whole=True)
+        ends.append(End(tuple([by_axis.get(k, 0) for k in range(len(axes))]), length))
+    dealt = deal(geometry._replace(axes=axes, ends=ends), placed.tuning)
+    if dealt is None or dealt.busy_share < _LEAST_BUSY_SHARE or not square_job.fields_fit(dealt):
+        return None
+    return Squares(copy.move.sources, copy.move.targets, dealt, copy.fill)
 
 
 def _geometry(placed: PlacedMove, copy: Move) -> Geometry:
@@ -86,7 +117,7 @@ def _geometry(placed: PlacedMove, copy: Move) -> Geometry:
 
     # First an axis for each digit of the exchange, numbered as its source has them. On each side
     # a digit either lies inside a byte, or picks a member and so has a stride.
-    order = (move.exchange or _NO_EXCHANGE).sources
+    order = _exchange_of(move).sources
     source_strides = dict(enumerate(source.strides[rank:], BYTE_DIGITS))
     target_strides = dict(zip(order[BYTE_DIGITS:], target.strides[rank:]))
     axes = [
@@ -95,7 +126,8 @@ def _geometry(placed: PlacedMove, copy: Move) -> Geometry:
     in_byte = [*map(Digit, range(BYTE_DIGITS))], [*map(Digit, order[:BYTE_DIGITS])]
     axes.append(Axis(move.unit, (1, 1)))
     for k, length in enumerate(move.shape):
-        axes.append(Axis(length, (source.strides[k], target.strides[k]), is_whole=k in move.line))
+        strides = source.strides[k], target.strides[k]
+        axes.append(Axis(length, strides, is_whole=move.in_place and k in move.line))
     # Ways and parts each pick the view on one side, and are a step on the other.
     view_axes = []
     for side, strides in zip(sides, ((0, target.step), (source.step, 0))):
@@ -106,21 +138,20 @@ def _geometry(placed: PlacedMove, copy: Move) -> Geometry:
     return Geometry(axes, in_byte, alignments, view_axes)
 
 
-def _is_narrow_transposition(placed: PlacedMove) -> bool:
-    move = placed.move
-    if move.unit > 2 or move.line or not move.is_transposing:
+def _is_narrow_transposition(move: Move) -> bool:
+    if move.unit > 2 or move.in_place or not move.is_transposing:
         return False
     # Simulator: the tile gathers pairs of bytes as fast, so long as its vectors are whole.
-    pitches = [n for view in move.views for n in view.strides if abs(n) >= _LONG_RUN_BYTES]
+    pitches = [n for view in move.views for n in view.strides if abs(n) >= _LEAST_PITCH]
     if move.unit == 2 and all(pitch % VECTOR_BYTES == 0 for pitch in pitches):
         return False
     runs = [
         length * move.unit
         for view in (move.sources[0], move.targets[0])
         for length, stride in zip(move.shape, view.strides)
-        if abs(stride) < _LONG_RUN_BYTES
+        if abs(stride) < _LEAST_PITCH
     ]
-    return all(run >= _LONG_RUN_BYTES or run.bit_count() == 1 for run in runs)
+    return all(run > _SHORT_RUN_BYTES or run.bit_count() == 1 for run in runs)
 
 
-SQUARES = Family(("digits.cuh", "squares.cu"), _fit, in_place=True, exchanges=True)
+SQUARES = Family(("digits.cuh", "squares.cu"), _fit, kinds=(Copy, Exchange), in_place=True)

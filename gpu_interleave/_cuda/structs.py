@@ -148,6 +148,7 @@ def square_job(rank: int, views: int) -> Struct:
         first_block=u32,
         first_indices=u32,
         guards=u32,
+        fill=u32,
         skew=u32,
         axis=SquareAxis * rank,
         source=SquareSide,

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .. import _cache
 from .._plan.plans import Plan
-from .choose import jobs
+from .choose import jobs, padded_job
 from .family import PlacedMove
 from .kernels import Job, Kernel
 from .tuning import Tuning
@@ -68,6 +68,8 @@ def _cached_bytes(phases: list[list[Job]]) -> int:
 
 @_cache.cached(_cached_bytes)
 def jobs_by_phase(tuning: Tuning, plan: Plan, *residues: int) -> list[list[Job]]:
+    if plan.padded_copy and (job := padded_job(plan.padded_copy, residues, tuning)):
+        return [[job]]
     return [
         [
             job

@@ -10,7 +10,7 @@ from .._types import Shape
 from . import structs, tile_job
 from .family import VECTOR_BYTES, Family, PlacedMove
 from .kernels import ARGUMENT_BYTES, Job, Kernel
-from .tiling import MOST_HELD_SLICES, SECTOR_BYTES, Geometry, Side, Tiling, best_tiling
+from .tiling import SECTOR_BYTES, Geometry, Side, Tiling, best_tiling
 
 # Fewer axes are padded to so many, and views to one of these counts, so that kernels are few.
 _USUAL_RANK = 4
@@ -46,7 +46,7 @@ class Tile(NamedTuple):
         struct = structs.tile_job(rank, slots)
         # A line that is spread over several slices must be loaded whole before any is stored.
         all_at_once = tiling.slice_axis in geometry.line and tiling.slice_count > 1
-        held = MOST_HELD_SLICES if all_at_once else geometry.held_slices
+        held = geometry.most_held_slices if all_at_once else geometry.held_slices
         resident_blocks = placed.tuning.tile_resident // threads
         if rank > _USUAL_RANK or all_at_once:  # which take more registers
             resident_blocks -= 1
@@ -102,7 +102,7 @@ def _fit(placed: PlacedMove) -> Tile | None:
     # Aligned units that fill sectors need no tile, unless a warp's would lie far apart.
     is_wide = placed.word_bytes == VECTOR_BYTES and move.unit >= SECTOR_BYTES
     is_scattered = placed.move.ways == 1 and move.unit < _WARP_BYTES and move.is_transposing
-    if is_wide and not is_scattered and not move.line:
+    if is_wide and not is_scattered and not move.in_place:
         return None
     word = gcd(_WIDEST_WORD, placed.word_bytes)
     axes = _axes(move, word)
@@ -124,13 +124,13 @@ def _fit(placed: PlacedMove) -> Tile | None:
 
     source = side("source", move.sources, source_strides, len(axes))
     target = side("target", move.targets, target_strides, structs.GATHER_AXES)
-    line = tuple([k for k, axis in enumerate(axes) if axis.in_line]) if move.line else ()
+    line = tuple([k for k, axis in enumerate(axes) if axis.in_line]) if move.in_place else ()
     geometry = Geometry(lengths, source, target, word, line, placed.tuning)
     # A vector for every element gains nothing, but in place nothing else would do.
     source_needs, target_needs = (
         min(VECTOR_BYTES, geometry.longest_run(x)) for x in (source, target)
     )
-    if not move.line and min(source_needs, target_needs) < VECTOR_BYTES:
+    if not move.in_place and min(source_needs, target_needs) < VECTOR_BYTES:
         return None
     tiling = best_tiling(geometry)
     if not tiling or tiling.source.nbytes < source_needs or tiling.target.nbytes < target_needs:

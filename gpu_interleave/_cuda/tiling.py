@@ -11,11 +11,14 @@ from .. import _cache
 from .._integers import ceil_div, round_up
 from .._layouts import replace_axis
 from .._types import Shape
-from .family import VECTOR_BYTES, vectors_touched
+from .family import MOST_SHARED_BYTES, VECTOR_BYTES, vectors_touched
 from .tuning import Tuning
 
 # The most slices that shared memory holds at once, and so that one line may be spread over.
-MOST_HELD_SLICES = 8
+_MOST_HELD_SLICES = 8
+# Of shared memory, for each thread: a vector in each slice, with the most padding between rows of
+# banks; and what it keeps of its edges.
+_SHARED_BYTES_IN_SLICE, _SHARED_BYTES_FOR_EDGES = 19.5, 5
 SECTOR_BYTES = 32
 # From this length, the outermost axis is rounded down to a power of two for the search. A new
 # number of rows then finds its slice in the cache.
@@ -81,8 +84,15 @@ class Geometry(NamedTuple):
     tuning: Tuning
 
     @property
+    def most_held_slices(self) -> int:
+        """How many slices fit shared memory: an even number, for double buffering."""
+        room = MOST_SHARED_BYTES / self.tuning.tile_threads - _SHARED_BYTES_FOR_EDGES
+        return min(_MOST_HELD_SLICES, int(room / _SHARED_BYTES_IN_SLICE) // 2 * 2)
+
+    @property
     def held_slices(self) -> int:
-        return self.tuning.held if self.word_bytes > 1 else self.tuning.held_of_bytes
+        wanted = self.tuning.held if self.word_bytes > 1 else self.tuning.held_of_bytes
+        return min(wanted, self.most_held_slices)
 
     def longest_run(self, side: Side) -> int:
         return self.word_bytes * prod([self.lengths[axis] for axis in side.dense_axes])
@@ -138,7 +148,7 @@ def _search(geometry: Geometry) -> Tiling | None:
     starts = [whole_line]
     for axis in line:
         share = round_up(
-            ceil_div(lengths[axis], MOST_HELD_SLICES), geometry.aligning_count(axis, 1)
+            ceil_div(lengths[axis], geometry.most_held_slices), geometry.aligning_count(axis, 1)
         )
         starts.append(replace_axis(whole_line, axis, min(share, lengths[axis])))
     return min(filter(None, [_grow(geometry, extents) for extents in starts]), default=None)
@@ -212,7 +222,7 @@ def _arrange(
 ) -> Tiling:
     """The tiles whose slices lie along `axis`, and their cost."""
     most_slices = most_slices or (
-        MOST_HELD_SLICES if axis in geometry.line else geometry.tuning.slices
+        geometry.most_held_slices if axis in geometry.line else geometry.tuning.slices
     )
     steps = tuple(map(ceil_div, geometry.lengths, extents))
     stagger = geometry.aligning_count(axis, extents[axis])

@@ -76,4 +76,4 @@ class Operands:
         shape = replace_axis(self.shape, self.axis, *lengths)
         # Where a move is all of each round, a block's elements keep their places in it.
         line = (self.axis + 1,) if len(planes) * block == pitch else (self.axis + 1, self.axis + 2)
-        return Move(self.weaving, shape, self.layouts[0].itemsize, tuple(planes), woven, line)
+        return Move(self.weaving, shape, self.layouts[0].itemsize, tuple(planes), woven, line=line)

@@ -10,6 +10,7 @@ import numpy as np
 from .._arguments import read_length, read_out
 from .._dispatch import call
 from .._layouts import Layout, replace_axis
+from .._plan.kinds import Picks
 from .._plan.moves import Move
 from .._plan.ops import Entry, Op, Range, Section
 from .._plan.primitives import Primitives, along
@@ -141,7 +142,7 @@ class _Regroup(Rounds):
             source,
             target,
         )
-        return move._replace(line=(operands.axis + 1,), picks=picks)
+        return move._replace(kind=Picks(picks), line=(operands.axis + 1,))
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
         if self.has_long_order:

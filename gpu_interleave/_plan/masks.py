@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from .._layouts import Layout
+from .kinds import Fill
 from .moves import Move, View
 from .ops import Op
 
@@ -31,7 +32,7 @@ def zeroing_moves(op: Op, layouts: Sequence[Layout], input_count: int) -> list[M
         return []
     (rows, columns), (shape, strides, itemsize) = filled, layouts[input_count]
     outputs = tuple(View(operand, 0, strides) for operand in range(input_count, len(layouts)))
-    whole = Move(True, shape, itemsize, (), outputs)
+    whole = Move(True, shape, itemsize, (), outputs, Fill())
     batch = [slice(0, length) for length in shape[:-2]]
     beside = whole.crop([*batch, slice(0, rows), slice(columns, shape[-1])])
     below = whole.crop([*batch, slice(rows, shape[-2]), slice(0, shape[-1])])

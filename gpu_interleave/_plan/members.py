@@ -32,6 +32,15 @@ def copies(move: Move, sources: Sequence[View], targets: Sequence[View]) -> list
     return [Move.copy(shape, move.unit, source, target) for source, target in zip(sources, targets)]
 
 
+def as_one_copy(move: Move) -> Move | None:
+    """A move whose ways or members are further axes, if their spacing allows that."""
+    if move.has_ways:
+        folded = move.fold()
+        return folded if folded.is_strided_copy else None
+    found = copies(move, move.planes, move.woven)
+    return found[0] if len(found) == 1 else None
+
+
 def _join_pairs(views: Sequence[View]) -> list[View] | None:
     """Each two as one, with a last axis of length 2."""
     joined = []

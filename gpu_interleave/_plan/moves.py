@@ -4,8 +4,7 @@
 A *way* picks one of the planes. A *part* picks one of the woven views: the two halves of the
 Atlas instruction, and otherwise the only one. With one of each, a move is a strided copy.
 
-With an exchange, the planes are its source bytes and the woven views its target bytes. Ways and
-parts then count elements within a byte, and so neither has a step.
+That is the plain kind of move. `kinds.py` has the others.
 """
 
 from collections import Counter
@@ -14,13 +13,10 @@ from itertools import pairwise
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from .._layouts import replace_axis
 from .._types import Shape
 from . import boxes
-from .exchanges import Exchange
+from .kinds import COPY, Copy, Kind
 
 # With more ways than this, a move is better off as one strided copy, if it can be.
 FEW_WAYS = 8
@@ -69,16 +65,14 @@ class Move(NamedTuple):
     weaving: bool  # from the planes to the woven views, or back
     shape: Shape
     unit: int  # the bytes at one index, adjacent on both sides
-    planes: tuple[View, ...]  # none at all means: write `fill` to every byte
+    planes: tuple[View, ...]
     woven: tuple[View, ...]
-    # The axes whose units, with those of all ways and parts, change places among themselves.
-    # An operation always names them. In a plan, only a move that works in place keeps them.
+    kind: Kind = COPY
+    # The axes along which units change places, with those of all ways and parts. Work in place
+    # can be cut along any other axis.
     line: Shape = ()
-    fill: int = 0
-    exchange: Exchange | None = None  # on each byte of the unit; such a move is always weaving
+    in_place: bool = False  # whether it overwrites its sources, so that each line is read first
     repeat: Repeat = ONCE  # an executor takes this off first, by `once` or `unroll`
-    # For a CPU alone, in a copy: index j of the last axis reads the source's index `picks[j]`.
-    picks: NDArray[np.intp] | None = None
 
     @classmethod
     def copy(cls, shape: Shape, unit: int, source: View, target: View) -> "Move":
@@ -93,8 +87,18 @@ class Move(NamedTuple):
         return len(self.woven)
 
     @property
+    def has_ways(self) -> bool:
+        """Whether its views are ways and parts. In any other kind, they have no step."""
+        return type(self.kind) is Copy
+
+    @property
+    def is_strided_copy(self) -> bool:
+        return self.has_ways and len(self.planes) == len(self.woven) == 1
+
+    @property
     def units_at_index(self) -> int:
-        return self.parts if self.exchange else self.ways * self.parts
+        """How many units it writes for each index."""
+        return self.ways * self.parts if self.has_ways else self.parts
 
     @property
     def nbytes(self) -> int:
@@ -128,7 +132,7 @@ class Move(NamedTuple):
 
         None, unless the last axis runs through adjacent bytes on both sides.
         """
-        if self.exchange:
+        if not self.has_ways:
             return None
         unit, ways, firsts = self.unit, self.ways, []
         expected: dict[View, int] = {}  # where the next way of a shared plane would start
@@ -184,8 +188,8 @@ class Move(NamedTuple):
             yield piece if whole is self else piece.simplify()
 
     def split_ways(self, most: int) -> Iterator["Move"]:
-        """Moves of at most so many ways each. An exchange stays whole."""
-        if self.ways <= most or self.exchange:
+        """Moves of at most so many ways each."""
+        if self.ways <= most or not self.has_ways:
             yield self
             return
         for first in range(0, self.ways, most):
@@ -209,13 +213,11 @@ class Move(NamedTuple):
         for way, plane in enumerate(self.planes):
             if plane != View(first.operand, first.offset + way * gap, first.strides, first.step):
                 return self
-        return Move(
-            self.weaving,
-            (*self.shape, self.ways),
-            self.unit,
-            (View(first.operand, first.offset, (*first.strides, gap)),),
-            (View(woven.operand, woven.offset, (*woven.strides, woven.step)),),
-            (*self.line, len(self.shape)) if self.line else (),
+        return self._replace(
+            shape=(*self.shape, self.ways),
+            planes=(View(first.operand, first.offset, (*first.strides, gap)),),
+            woven=(View(woven.operand, woven.offset, (*woven.strides, woven.step)),),
+            line=(*self.line, len(self.shape)),
         )
 
     def unfold(self, axis: int, weaving: bool) -> "Move":
@@ -232,7 +234,7 @@ class Move(NamedTuple):
 
     def find_ways(self) -> "Move":
         """A simplified copy as a weave, if a short axis is innermost on just one side."""
-        if len(self.planes) != 1 or self.parts > 1 or self.exchange or len(self.shape) < 2:
+        if not self.is_strided_copy or len(self.shape) < 2:
             return self
         (source,), (target,) = self.sources, self.targets
         if self.unit not in source.strides or self.unit not in target.strides:
@@ -245,9 +247,10 @@ class Move(NamedTuple):
         return self.unfold(axis, weaving).simplify()._replace(repeat=self.repeat)
 
     def simplify(self) -> "Move":
-        """The same move with the fewest axes (at least one), the widest unit, and no line.
+        """The same move with the fewest axes (at least one) and the widest unit.
 
-        Axes come in the order of the written side's memory, so that stores run forwards.
+        Axes come in the order of the written side's memory, so that stores run forwards. The line
+        is lost in that, so the result does not work in place.
         """
         views, target_strides = self.views, self.targets[0].strides
         shape: list[int] = []
@@ -279,10 +282,31 @@ class Move(NamedTuple):
             for x in self.woven
         ]
         return self._replace(
-            shape=tuple(shape), unit=unit, planes=tuple(planes), woven=tuple(woven), line=()
+            shape=tuple(shape),
+            unit=unit,
+            planes=tuple(planes),
+            woven=tuple(woven),
+            line=(),
+            in_place=False,
+        )
+
+    def simplify_all_but(self, axes: Shape) -> "Move":
+        """The same move with these axes last and as they are, and the others simplified."""
+        rest = self.crop([slice(0, 1 if k in axes else n) for k, n in enumerate(self.shape)])
+        rest = rest.simplify()
+
+        def with_axes(simple: View, whole: View) -> View:
+            return simple.with_strides((*simple.strides, *[whole.strides[k] for k in axes]))
+
+        return rest._replace(
+            shape=(*rest.shape, *[self.shape[axis] for axis in axes]),
+            planes=tuple(map(with_axes, rest.planes, self.planes)),
+            woven=tuple(map(with_axes, rest.woven, self.woven)),
         )
 
     def box_within(self, limit: int) -> Shape:
         """The box that writes at most `limit` bytes; or else one index, or one whole line."""
         indices = limit * prod(self.shape) // self.nbytes
-        return boxes.largest_box(self.shape, self.strides, indices, self.line)
+        return boxes.largest_box(
+            self.shape, self.strides, indices, self.line if self.in_place else ()
+        )

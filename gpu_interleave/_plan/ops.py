@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 from .._layouts import Layout
 from .._types import Array, Shape
 from .moves import Move
+from .padding import PaddedCopy
 from .primitives import Primitives
 
 # So that a traced graph can hold an operation as the name of its class and its fields.
@@ -72,7 +73,13 @@ class Op(ABC):
         """The moves that carry it out."""
 
     def lower_to_picks(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Move | None:
-        """The same as a copy whose line is read by `picks`; if that saves very many views."""
+        """The same work as one move of the kind `Picks`, if that saves very many views."""
+        return None
+
+    def lower_to_padded_copy(
+        self, inputs: Sequence[Layout], outputs: Sequence[Layout]
+    ) -> PaddedCopy | None:
+        """The same work as one copy, if it only pads one array and reorders it."""
         return None
 
     @abstractmethod

@@ -1,15 +1,17 @@
 """Plans: the moves of one entry, in phases; and how the entries of a batch share scratch."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .._layouts import Layout
 from . import staging
+from .kinds import Picks
 from .masks import used_regions, zeroing_moves
 from .moves import Move
 from .ops import Op
 from .overlap import APART, Overlap
+from .padding import PaddedCopy
 
 # Half the promised 64 MiB, which leaves room for an allocator's rounding.
 SCRATCH_BYTES = 32 << 20
@@ -22,6 +24,7 @@ class Plan:
     phases: tuple[tuple[Move, ...], ...]
     scratch: int
     nbytes: int  # written, scratch included
+    padded_copy: PaddedCopy | None = None  # which an executor may run in place of the phases
 
     @property
     def moves(self) -> list[Move]:
@@ -29,7 +32,7 @@ class Plan:
 
     def cached_bytes(self) -> int:
         """A generous guess at the memory that this object holds."""
-        picks = sum([x.picks.nbytes for x in self.moves if x.picks is not None])
+        picks = sum([x.kind.sources.nbytes for x in self.moves if isinstance(x.kind, Picks)])
         views = sum([300 + len(x.views) * (220 + 40 * len(x.shape)) for x in self.moves])
         return 400 + picks + views
 
@@ -42,9 +45,7 @@ def plan_new(op: Op, inputs: Sequence[Layout], can_pick: bool = False) -> Plan:
     """The plan that fills new, C-contiguous outputs. `can_pick` is the executor's."""
     shapes = op.shapes([layout.shape for layout in inputs])
     layouts = [*inputs, *(Layout.dense(shape, inputs[0].itemsize) for shape in shapes)]
-    if can_pick and (move := _by_picks(op, layouts, len(inputs), homes={})):
-        return _plan_of_one(move._replace(line=()))
-    return _plan([_lower(op, layouts, len(inputs)) + zeroing_moves(op, layouts, len(inputs))])
+    return _plan_apart(op, layouts, len(inputs), can_pick, zeroing_moves(op, layouts, len(inputs)))
 
 
 def plan_into(
@@ -56,11 +57,11 @@ def plan_into(
     can_pick: bool,
 ) -> Plan:
     """The plan that fills `out`, through scratch if it must: in place, a slab at a time."""
-    if can_pick and overlap == APART and (move := _by_picks(op, layouts, input_count, homes={})):
-        return _plan_of_one(move._replace(line=()))
+    if overlap == APART:
+        return _plan_apart(op, layouts, input_count, can_pick)
     moves, scratch_operand = _lower(op, layouts, input_count), len(layouts)
-    if overlap == APART or not moves:
-        return _plan([moves])
+    if not moves:
+        return _plan([])
     if overlap.in_place:
         return _plan(*staging.by_slabs(moves, overlap.in_place, scratch_operand, slab_bytes))
     return _plan(*staging.all_at_once(moves, scratch_operand))
@@ -82,6 +83,21 @@ def plan_one_pass(
 def plan_move(move: Move) -> Plan:
     """For one whose sides share no memory."""
     return _plan([[move]])
+
+
+def _plan_apart(
+    op: Op,
+    layouts: Sequence[Layout],
+    input_count: int,
+    can_pick: bool,
+    zeroing: Sequence[Move] = (),
+) -> Plan:
+    """The plan for outputs that share no memory with the inputs."""
+    if can_pick and (move := _by_picks(op, layouts, input_count, homes={})):
+        return _plan_of_one(move._replace(in_place=False))
+    plan = _plan([[*_lower(op, layouts, input_count), *zeroing]])
+    padded_copy = op.lower_to_padded_copy(layouts[:input_count], layouts[input_count:])
+    return replace(plan, padded_copy=padded_copy) if padded_copy else plan
 
 
 def _lower(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:

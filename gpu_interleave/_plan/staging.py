@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .._arguments import MAX_WAYS
 from .._integers import round_up
 from . import boxes, members
+from .exchanges import Exchange
 from .moves import Move, Repeat, Shift, View
 from .overlap import SameCells
 
@@ -22,26 +23,21 @@ class Staged(NamedTuple):
 
 
 def one_pass(move: Move, homes: dict[int, int]) -> Move:
-    """The move simplified, with its line last. `homes` maps each output to the input there."""
-    one_per_line = [slice(0, 1 if axis in move.line else n) for axis, n in enumerate(move.shape)]
-    batch = move.crop(one_per_line).simplify()
+    """The move in place, simplified and with its line last.
 
-    def with_line(simple: View, whole: View) -> View:
-        strides = *simple.strides, *(whole.strides[axis] for axis in move.line)
-        return simple._replace(operand=homes.get(simple.operand, simple.operand), strides=strides)
-
-    shape = *batch.shape, *(move.shape[axis] for axis in move.line)
-    planes = tuple(map(with_line, batch.planes, move.planes))
-    woven = tuple(map(with_line, batch.woven, move.woven))
-    line = tuple(range(len(batch.shape), len(shape)))
-    return _transposition_as_weave(
-        batch._replace(shape=shape, planes=planes, woven=woven, line=line)
+    `homes` maps each output to the input that it lies on.
+    """
+    simple = move.simplify_all_but(move.line)
+    at_home = simple.map_views(
+        lambda x: x._replace(operand=homes.get(x.operand, x.operand)), simple.shape, simple.unit
     )
+    line = tuple(range(len(simple.shape) - len(move.line), len(simple.shape)))
+    return _transposition_as_weave(at_home._replace(line=line, in_place=True))
 
 
 def _transposition_as_weave(move: Move) -> Move:
     """Where a copy swaps two neighbouring axes of its line, the shorter one is a set of ways."""
-    if len(move.views) != 2 or len(move.line) != 2 or move.exchange:
+    if not move.is_strided_copy or len(move.line) != 2:
         return move
     (source,), (target,) = move.sources, move.targets
     ways, rounds = sorted(move.line, key=lambda axis: move.shape[axis])
@@ -53,7 +49,7 @@ def _transposition_as_weave(move: Move) -> Move:
             and (planes.strides[rounds], planes.strides[ways])
             == (pitch, pitch * move.shape[rounds])
         ):
-            return move.unfold(ways, weaving)._replace(line=move.line[:1])
+            return move.unfold(ways, weaving)._replace(line=move.line[:1], in_place=True)
     return move
 
 
@@ -70,7 +66,7 @@ def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
             [_with_axis(x, repeat._replace(source=in_scratch)) for x in writing],
         ]
     # Scratch holds the woven side in that side's own memory order, so the copy runs straight.
-    if move.exchange:
+    if isinstance(move.kind, Exchange):
         packed = members.pack_like(move, move.woven, scratch, offset)
         return [[move._replace(woven=packed)], members.copies(move, packed, move.woven)]
     lengths = (*move.shape, move.ways)

@@ -7,7 +7,7 @@ from .._plan.plans import PlacedPlan, Plan
 
 
 class Executor(Protocol):
-    CAN_PICK: bool  # whether it takes a move with `picks`
+    CAN_PICK: bool  # whether it takes moves of the kind `Picks`
 
     def slab_bytes(self) -> int:
         """The most scratch that work in place should use at a time."""

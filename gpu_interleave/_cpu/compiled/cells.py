@@ -23,6 +23,7 @@ from numpy.typing import NDArray
 from ... import _cache
 from ..._plan import boxes
 from ..._plan.exchanges import Exchange
+from ..._plan.kinds import Kind
 from ..._plan.moves import Move, View
 from ..._types import Shape
 from ..grids import CACHE_LINE, LONG_ROW_BYTES
@@ -45,8 +46,7 @@ class Cell(NamedTuple):
     loads: Shape  # the length of each run; with none, `fill` is stored
     stores: tuple[Shape, ...]  # for each run, the loaded lanes that it takes
     continues: tuple[bool, ...]  # for each run, whether the next cell's starts where it ends
-    fill: int = 0
-    exchange: Exchange | None = None
+    kind: Kind
     members: tuple[Shape, ...] = ()  # for each source member, the loaded lanes that it takes
 
     @property
@@ -138,10 +138,10 @@ def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> Fitte
             tuple([View(x.operand, x.offset - origins[x.operand], x.strides) for x in side])
             for side in (sources, targets)
         )
-        found = _gather(next(sides), next(sides), box, move.unit, lane_bytes, inner, move.exchange)
+        found = _gather(next(sides), next(sides), box, move.unit, lane_bytes, inner, move.kind)
         if not found:
             return None
-        cells.append(found.cell._replace(fill=move.fill))
+        cells.append(found.cell)
         for (operand, offset, strides, _), _ in found.loads + found.stores:
             runs.append(
                 View(operand, origins[operand] + offset, tuple([strides[k] for k in looped]))
@@ -154,7 +154,7 @@ def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> Fitte
 
 def _views_in_cell(move: Move, parts: range) -> tuple[list[View], list[View]]:
     """The source and the target of each part and way."""
-    if move.exchange:
+    if not move.has_ways:
         return [*move.planes], [*move.woven]
     woven = [move.woven[part].advance(way) for part in parts for way in range(move.ways)]
     planes = [plane.advance(part) for part in parts for plane in move.planes]
@@ -169,7 +169,7 @@ def _gather(
     unit: int,
     lane_bytes: int,
     inner_axis: int,
-    exchange: Exchange | None,
+    kind: Kind,
 ) -> _Gathering | None:
     """Which loaded lane each stored one is."""
     loads, loaded_lanes = _find_runs(sources, box, unit, lane_bytes, _MOST_GAP_BYTES)
@@ -181,7 +181,7 @@ def _gather(
     ):
         return None
     taken, members = np.zeros(len(stored_lanes), np.int64), []
-    if exchange:
+    if isinstance(kind, Exchange):
         members = [tuple(lanes.tolist()) for lanes in np.split(loaded_lanes, len(sources))]
         taken[stored_lanes] = np.arange(len(stored_lanes))
     elif sources:
@@ -192,7 +192,7 @@ def _gather(
         for run in loads + stores
     ]
     taken_by_run = tuple([tuple(lanes.tolist()) for lanes in np.split(taken, store_ends)])
-    cell = Cell(load_lengths, taken_by_run, tuple(continues), 0, exchange, tuple(members))
+    cell = Cell(load_lengths, taken_by_run, tuple(continues), kind, tuple(members))
     return _Gathering(cell, loads, stores)
 
 

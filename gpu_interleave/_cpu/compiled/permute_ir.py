@@ -7,6 +7,7 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ..._plan.exchanges import Exchange, Term
+from ..._plan.kinds import Fill
 from .builder import Builder, Value
 from .cells import Cell
 from .shuffles import Network, vectors_of_run
@@ -24,13 +25,13 @@ def stored_vectors(
     b: Builder, cell: Cell, loaded: Sequence[Value], lanes: Lanes
 ) -> list[list[Value]]:
     """The vectors of each stored run."""
-    if not cell.loads:
+    if isinstance(cell.kind, Fill):
         runs = [vectors_of_run(len(taken), lanes.in_vector) for taken in cell.stores]
-        return [[_repeat(cell.fill, lanes.vector_type(x.width)) for x in run] for run in runs]
-    if not cell.exchange:
+        return [[_repeat(cell.kind.byte, lanes.vector_type(x.width)) for x in run] for run in runs]
+    if not isinstance(cell.kind, Exchange):
         return _shuffle(b, Network.cheapest(cell, lanes.in_vector), loaded)
     before, after = _networks_round_exchange(cell, lanes.in_vector)
-    members = _exchange(b, cell.exchange, _shuffle(b, before, loaded))
+    members = _exchange(b, cell.kind, _shuffle(b, before, loaded))
     return _shuffle(b, after, [vector for run in members for vector in run])
 
 

@@ -10,8 +10,9 @@ from operator import mul
 from typing import NamedTuple
 
 from ..._layouts import Layout
-from ..._plan.exchanges import Exchange
+from ..._plan.kinds import COPY, Kind
 from ..._plan.moves import ONCE, Move, Repeat, Shift, View
+from ..._plan.padding import End, PaddedCopy
 from ..._types import Shape
 from .factors import Factors
 from .reading import Groups
@@ -89,15 +90,14 @@ class Side:
 
 
 class Mover(NamedTuple):
-    """What is done to a box. With no source, it is filled."""
+    """Makes the moves of boxes."""
 
-    source: Side | None
+    source: Side | None  # a fill has none
     target: Side
     unit: int
-    exchange: Exchange | None = None
+    kind: Kind
     entering: Shape = ()  # the factors that pick an exchange's source bytes
     leaving: Shape = ()  # and its target bytes
-    fill: int = 0
 
     def moves(self, box: Box) -> Iterator[Move]:
         axes = [_Axis(factor, len(taken)) for factor, taken in enumerate(box) if len(taken) > 1]
@@ -153,14 +153,14 @@ class Mover(NamedTuple):
             step = side.shift(ways[0]).nbytes if ways else 0
             views.append(tuple([side.view(origin, block.axes, step) for origin in origins]))
         if self.source is None:
-            return Move(True, shape, self.unit, (), views[0], fill=self.fill)
+            return Move(True, shape, self.unit, (), views[0], self.kind)
         if ways and self.target.list_factors:
             return Move(False, shape, self.unit, views[1], views[0])
-        return Move(True, shape, self.unit, views[0], views[1], exchange=self.exchange)
+        return Move(True, shape, self.unit, views[0], views[1], self.kind)
 
     def _ways(self, listed: Sequence[_Axis]) -> list[_Axis]:
         """The axis of a list to weave along, if there is one."""
-        if self.source is None or self.exchange:
+        if self.source is None or self.kind != COPY:
             return []
         whole = self.target if self.source.list_factors else self.source
         distances = {abs(whole.shift(axis).nbytes): axis for axis in listed if axis.length > 1}
@@ -185,28 +185,64 @@ def _split(block: _Block, number: int, period: int) -> Iterator[_Block]:
         yield with_axis(axis._replace(length=rest)).shift(axis, periods * period)
 
 
+def padded_copy(factors: Factors, source: Layout, target: Layout, fill: int) -> PaddedCopy:
+    """The factors of padded axes are the copy's last axes. Those before them are simplified."""
+    padded = [
+        (group, length)
+        for group, length, full in zip(factors.inputs, source.shape, factors.shape(factors.inputs))
+        if length < full
+    ]
+    in_pads = [factor for group, _ in padded for factor in group if factors.lengths[factor] > 1]
+    whole = Move.copy(
+        tuple(factors.lengths),
+        source.itemsize,
+        View(0, 0, factors.strides(factors.inputs, source.strides)),
+        View(1, 0, factors.strides(factors.outputs, target.strides)),
+    )
+    move = whole.simplify_all_but(tuple(in_pads))
+    unpadded_axes = (0,) * (len(move.shape) - len(in_pads))
+    ends = []
+    for group, length in padded:
+        weights = factors.strides([group], (1,))
+        ends.append(End((*unpadded_axes, *[weights[factor] for factor in in_pads]), length))
+    return PaddedCopy(move, tuple(ends), fill)
+
+
 def with_lines(moves: Sequence[Move]) -> list[Move]:
-    """For work in place. An axis is outside the line if it is the same in every view of all."""
+    """The moves of one call, each with its `line`, so that they can work in place.
+
+    An axis *stays put* if it has the same length and stride in every view of every move. What lies
+    under one of its indices is then read from, and written to, the same bytes. All other axes are
+    the line. With `"e m k -> e k m"` on a shape of (2, 3, 4):
+
+        axis      e   m   k
+        source   12   4   1      e stays put,
+        target   12   1   3      and the line is m and k
+    """
     if len(moves) == 1:
         moves = [moves[0].simplify().to_bytes()]  # so that slabs can cut a wide unit
-    # A fill, or a second input, means that the cells read are not those that are written.
-    is_permutation = all(
-        move.repeat == ONCE and {x.operand for x in move.sources} == {0} for move in moves
-    )
-    batch = []
-    for axis in range(min([len(move.shape) for move in moves], default=0) if is_permutation else 0):
-        if len({(move.shape[axis], x.strides[axis]) for move in moves for x in move.views}) == 1:
-            batch.append(axis)
+    staying = _axes_that_stay_put(moves)
     lined = []
     for move in moves:
-        if move.exchange and len(batch) == len(move.shape):  # whose own bytes are then the line
+        if not move.has_ways and len(staying) == len(move.shape):
+            # An exchange's members still change places, so the line is a new axis of length 1.
             move = move.map_views(
                 lambda x: x.with_strides((*x.strides, 0)), (*move.shape, 1), move.unit
             )
-        lined.append(
-            move._replace(line=tuple([k for k in range(len(move.shape)) if k not in batch]))
-        )
+        line = [axis for axis in range(len(move.shape)) if axis not in staying]
+        lined.append(move._replace(line=tuple(line)))
     return lined
+
+
+def _axes_that_stay_put(moves: Sequence[Move]) -> list[int]:
+    # With a fill or a second input, the bytes that are read are not those that are written.
+    if not all(x.repeat == ONCE and {view.operand for view in x.sources} == {0} for x in moves):
+        return []
+    staying = []
+    for axis in range(min([len(move.shape) for move in moves], default=0)):
+        if len({(x.shape[axis], view.strides[axis]) for x in moves for view in x.views}) == 1:
+            staying.append(axis)
+    return staying
 
 
 def _dot(index: Shape, weights: Shape) -> int:

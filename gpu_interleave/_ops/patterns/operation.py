@@ -7,13 +7,15 @@ from operator import index
 from typing import NamedTuple
 
 from ..._layouts import Layout
+from ..._plan.kinds import COPY, Fill
 from ..._plan.moves import Move
 from ..._plan.ops import Cut, Op, Range, Section
+from ..._plan.padding import PaddedCopy
 from ..._plan.primitives import Primitives, along
 from ..._types import Array, Shape
 from . import regions
 from .factors import Factors, apply_pattern
-from .lowering import Mover, Side, with_lines
+from .lowering import Mover, Side, padded_copy, with_lines
 from .packing import Digits, Packing
 from .reading import Lengths, read_pattern
 
@@ -100,8 +102,8 @@ class Rearrange(Op):
             exchange, unit = packing.exchange(digits), max(1, packing.bits // 8)
         source = Side(factors, factors.inputs, inputs, 0, self.bits or 0)
         target = Side(factors, factors.outputs, outputs, len(inputs), self.bits or 0)
-        copier = Mover(source, target, unit, exchange, digits.entering, digits.leaving)
-        filler = Mover(None, target, unit, fill=self.fill)
+        copier = Mover(source, target, unit, exchange or COPY, digits.entering, digits.leaving)
+        filler = Mover(None, target, unit, Fill(self.fill))
         copied, filled = regions.find_regions(factors, unpadded, cropped)
         moves: list[Move] = []
         for box in regions.first_in_bytes(copied, digits.source + digits.target):
@@ -109,6 +111,17 @@ class Rearrange(Op):
         for box in regions.first_in_bytes(filled, digits.target):
             moves += filler.moves(box)
         return with_lines(moves)
+
+    def lower_to_padded_copy(
+        self, inputs: Sequence[Layout], outputs: Sequence[Layout]
+    ) -> PaddedCopy | None:
+        if not self.pad or self.bits or self.takes_list or self.list_length:
+            return None
+        factors, unpadded, cropped = self._fit([inputs[0].shape])
+        is_padded = unpadded != factors.shape(factors.inputs)
+        if not (is_padded and inputs[0].nbytes) or cropped != factors.shape(factors.outputs):
+            return None
+        return padded_copy(factors, inputs[0], outputs[0], self.fill)
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
         x, packing = arrays[0], self._packing
