@@ -20,9 +20,9 @@ from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 
 from . import cliffs, first_calls, memory, overhead, peers, report, throughput, timing
-from .cases import HEADLINES, all_cases, cpu_cases
+from .cases import GPU_CASE_BYTES, HEADLINES, all_cases, cpu_cases
 from .memory import MIB
-from .verification import WRONG
+from .verification import FAILED, WRONG, recording_failure
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -43,8 +43,9 @@ def main(argv: list[str] | None = None) -> None:
     if not args.report:
         commit = subprocess.getoutput("git describe --always --dirty 2>/dev/null")
         about = {"versions": info.versions(), "commit": args.commit or commit or "unknown"}
-        about |= {"kernels": report.kernels_digest(), "wrong": WRONG}
+        about |= {"kernels": report.kernels_digest(), "wrong": WRONG, "failed": FAILED}
         WRONG.clear()
+        FAILED.clear()
         for results in [_counts()] if args.counts else _timings(args):
             name = re.sub(r"\W+", "-", results["device"]).strip("-")
             name += "-sweep" if args.sweep else ""
@@ -52,11 +53,12 @@ def main(argv: list[str] | None = None) -> None:
             path.write_text(report.to_json(results | about))
         if not args.counts:
             print(*report.verdicts(results), sep="\n")
-        if not (args.output or partly or WRONG):
+        if not (args.output or partly or WRONG or FAILED):
             path = path.replace(path.with_suffix(".json"))
         print(f"Wrote {path}")
-        if WRONG:
-            raise SystemExit("Wrong results from " + "; ".join(WRONG))
+        faults = {"Wrong results from": WRONG, "Failures in": FAILED}
+        if told := [f"{what} {'; '.join(names)}" for what, names in faults.items() if names]:
+            raise SystemExit("\n".join(told))
     if not (args.output or partly):
         report.update_docs()
 
@@ -79,7 +81,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         timing.level_allocator()
     # A case and its peers hold up to 16 times its input; the largest has no peers but CuPy.
     free = throughput.gpu_memory(xp)[0] if on_gpu else sys.maxsize
-    usual = (512 if on_gpu else 128) * MIB
+    usual = GPU_CASE_BYTES if on_gpu else 128 * MIB
     size = int(args.mib * MIB) if args.mib else min(usual, free // 24 // MIB * MIB)
 
     def wanted(text: str) -> bool:
@@ -88,7 +90,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     offered = [*all_cases(), *(() if on_gpu else cpu_cases())]
     cases = [case for case in offered if wanted(case.title)]
     if args.sweep:
-        cases = [c for c in cases if c.group != "sizes" and (c.group != "aligned" or c.headline)]
+        cases = [case for case in cases if case.is_swept]
     scale = min(1, size / usual) if args.mib else 1
     cases = [case for case in cases if (case.size or 0) * scale <= free // 12]
     sizes = [int(case.size * scale) if case.size else size for case in cases]
@@ -104,9 +106,14 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     results |= {"threads": threads.count(), "input_bytes": size, "sweep": args.sweep}
     results |= {"skipped": skipped, "cases": rows}
 
-    measured = (
-        throughput.measure(xp, c, pool, n, args.sweep, skipped) for c, n in zip(cases, sizes)
-    )
+    def each_case() -> Iterator[dict[str, Any] | None]:
+        for case, nbytes in zip(cases, sizes):
+            row = None
+            with recording_failure(case.title):
+                row = throughput.measure(xp, case, pool, nbytes, args.sweep, skipped)
+            yield row
+
+    measured = each_case()
     if not on_gpu:
         others = {
             "peers": peers.measure(pool, scale, threads.count(), skipped),
@@ -124,11 +131,13 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     # NumPy has one thread, so ours has too, unless a case gives more to all.
     with mock.patch.dict(os.environ, GPU_INTERLEAVE_THREADS="1"):
         for row in measured:
-            rows.append(row)
-            print(report.line(row), flush=True)
+            if row:
+                rows.append(row)
+                print(report.line(row), flush=True)
             yield results
             if on_gpu:
-                _free_pools(xp)
+                with recording_failure("freeing memory"):  # a faulty kernel spoils the context
+                    _free_pools(xp)
     if args.sweep:
         return
     if wanted("memory"):

@@ -7,6 +7,8 @@ from typing import Any
 
 Shape = tuple[int, ...]
 BOTH = ("interleave", "deinterleave")
+# Of input, on a GPU that has room for it.
+GPU_CASE_BYTES = 512 << 20
 
 # One of each kind. They are timed first, so that a run cut short has them, and beside compilers.
 HEADLINES = (
@@ -22,6 +24,7 @@ HEADLINES = (
     "patterns: rearrange, fp8 transposed",
     "repack: repack, AWQ to GPTQ",
     "repack: repack, fp4 transposed",
+    "repack: repack, padded scales",
     "repack in words: repack, AWQ's order",
     "orders: unweave, YUYV",
     "jobs: to_interleaved, gate and up",
@@ -57,6 +60,11 @@ class Case:
     @property
     def headline(self) -> bool:
         return self.title in HEADLINES
+
+    @property
+    def is_swept(self) -> bool:
+        """Whether the sweep tries each tuning on it."""
+        return self.group != "sizes" and (self.group != "aligned" or self.headline)
 
 
 def _rope(q: Any) -> Any:

@@ -66,9 +66,11 @@ def verdicts(results: Results) -> Iterator[str]:
     """For a terminal: how a run stands against each target."""
     cases = results["cases"]
     if results["sweep"]:
-        for name in cases[0]["times"] if cases else ():
-            shares = [_figure(case, name) / _figure(case, "copy out") for case in cases]
-            yield f"{name}: {statistics.geometric_mean(shares):.3f} of a copy"
+        for name in dict.fromkeys([name for case in cases for name in case["times"]]):
+            timed = [case for case in cases if name in case["times"]]
+            shares = [_figure(case, name) / _figure(case, "copy out") for case in timed]
+            mean = statistics.geometric_mean(shares)
+            yield f"{name}: {mean:.3f} of a copy, on {len(timed)} of {len(cases)} cases"
         return
     for comparison in targets.GPU if results["gpu"] else targets.CPU:
         if comparison.peer in results["skipped"]:

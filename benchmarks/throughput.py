@@ -20,7 +20,7 @@ from . import idioms
 from .cases import Case
 from .packers import load_file
 from .timing import Work, in_turn
-from .verification import verify
+from .verification import recording_failure, verify
 
 # Changes to the card's own tuning: one at a time, and then the pairs most likely to interact.
 _CHANGES = [
@@ -102,7 +102,10 @@ def measure(
             works["stack"] = partial(idioms.stacked, xp, case, arrays)
     else:
         works = _in_namespace(xp, case, arrays, outs)
-    contenders = {name: checked(name, work) for name, work in works.items()}
+    contenders = {}
+    for name, work in works.items():
+        with recording_failure(f"{case.title}: {name}"):
+            contenders[name] = checked(name, work)
     for name, make in ({} if sweep else _peers(xp, case, arrays, outs)).items():
         try:
             contenders[name] = checked(name, make())

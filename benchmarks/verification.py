@@ -1,10 +1,23 @@
-"""Wrong results. Each is recorded, so that one does not cost the rest of a run its figures."""
+"""Wrong results and failures. Each is recorded, so that it does not cost the rest of a run."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-# The contenders of this run that gave one.
+# The contenders of this run that gave a wrong result.
 WRONG: list[str] = []
+# The cases and the choices of tuning that raised, each with its cause.
+FAILED: dict[str, str] = {}
+
+
+@contextlib.contextmanager
+def recording_failure(name: str) -> Iterator[None]:
+    """Record an exception from the block, and go on after it."""
+    try:
+        yield
+    except Exception as error:
+        FAILED[name] = f"{type(error).__name__}: {error}"[:2000]
+        print(f"FAILED: {name}: {FAILED[name]}", flush=True)
 
 
 def verify(xp: Any, name: str, results: Sequence[Any], expected: Sequence[Any]) -> None:

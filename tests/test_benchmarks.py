@@ -85,6 +85,30 @@ def test_the_sweep_tries_every_tuning(tmp_path):
     assert all(f"\n{name}: " in printed for name in throughput.SWEEP)
 
 
+def test_the_sweep_goes_on_after_a_choice_and_a_case_that_fail(tmp_path, monkeypatch):
+    from .pretend_gpu import pretend_gpu
+
+    def inputs(case, *arguments, real=throughput.inputs):
+        if case.function == "deinterleave":
+            raise MemoryError("no room")
+        return real(case, *arguments)
+
+    monkeypatch.setattr(throughput, "SWEEP", {"bad": {"threads": 2048}, "defaults": {}})
+    monkeypatch.setattr(throughput, "inputs", inputs)
+    monkeypatch.setattr(timing, "ROUNDS", 2)
+    monkeypatch.setattr(timing, "SAMPLE_SECONDS", 0)
+    only, path = "^aligned: .*2-byte, rows of 4096|^ways: unweave, 4 ways, 1", tmp_path / "run.json"
+    with pretend_gpu(), pytest.raises(SystemExit, match=r"Failures in aligned: interleave.*: bad"):
+        main(["--sweep", "--mib", "0.05", "--only", only, "--output", str(path)])
+    results = json.loads(path.read_text())
+    assert [[*case["times"]] for case in results["cases"]] == [["defaults", "copy out"]] * 2
+    assert [cause.partition("\n")[0] for cause in results["failed"].values()] == [
+        "AssertionError: CUDA refuses a block of 2048",
+        "MemoryError: no room",
+        "AssertionError: CUDA refuses a block of 2048",
+    ]
+
+
 def test_the_page_says_whether_figures_are_of_todays_kernels(tmp_path, page, monkeypatch):
     results = {"device": "A card", "gpu": True, "sweep": False, "input_bytes": 1, "cases": []}
     results |= {"commit": "0000000", "kernels": report.kernels_digest()}

@@ -4,18 +4,22 @@ import ctypes
 import re
 import subprocess
 
+import cupy
+import numpy as np
 import pytest
 
 import gpu_interleave as gi
+from benchmarks import throughput
+from benchmarks.cases import GPU_CASE_BYTES, all_cases
 from benchmarks.throughput import SWEEP
 from gpu_interleave._cuda import kernels, launch, structs
 from gpu_interleave._cuda.tuning import TUNINGS, Tuning
 
 from .arrays import assert_same, noise
 from .backends import CudaOnHost
-from .cuda_on_host import HEADER, as_cupy, as_numpy
+from .cuda_on_host import HEADER, as_cupy, as_numpy, cuda_on_host
 from .every_kernel import ALIGNED, LABELS, label, list_launches
-from .machine_code import cubin, disassemble, resources
+from .machine_code import disassemble, resources
 from .reference import to_planar
 
 pytest.importorskip("cuda.core")
@@ -91,7 +95,7 @@ def test_each_field_of_a_job_lies_where_the_compiler_has_it(rank):
 
 
 @pytest.mark.parametrize("change", [*SWEEP, "other cards"])
-def test_every_tuning_compiles_and_gives_the_same_results(launches, monkeypatch, change):
+def test_every_tuning_gives_the_same_results(launches, monkeypatch, change):
     tuning = TUNINGS[90]._replace(**SWEEP[change]) if change in SWEEP else Tuning()
     monkeypatch.setattr(launch, "tuning_of", lambda device: tuning)
     for width in (128, 66):
@@ -103,5 +107,38 @@ def test_every_tuning_compiles_and_gives_the_same_results(launches, monkeypatch,
     CudaOnHost().check("repack", [noise((300, 144))], pattern="m k -> k m", bits=4)
     threads = {tuning.square_threads, tuning.threads, tuning.tile_threads, tuning.cycle_threads}
     assert {made.block[0] for made in launches} == threads
-    for made in launches:
-        assert cubin(made.source, "sm_100").startswith(b"\x7fELF")
+
+
+def sources_at_the_sweeps_size(tuning):
+    """The arrays are never touched, so they take no memory."""
+    pool = np.empty(GPU_CASE_BYTES + (40 << 20), "u1")
+    with (
+        cuda_on_host(dry=True, tuning=tuning._replace(multiprocessors=132)) as launches,
+        cupy.cuda.using_allocator(lambda size: as_cupy(np.empty(size, "u1")).data),
+    ):
+        for case in all_cases():
+            if case.is_swept:
+                arrays = [
+                    *map(
+                        as_cupy, throughput.inputs(case, aligned(pool), case.size or GPU_CASE_BYTES)
+                    )
+                ]
+                throughput.ours(case, arrays, arrays if case.in_place else None)
+    return {made.source for made in launches}
+
+
+def aligned(pool):
+    return pool[-pool.ctypes.data % 256 :]
+
+
+# Beyond the sweep: the largest blocks that CUDA has.
+LARGEST = {"threads": 1024, "tile_threads": 1024, "square_threads": 1024, "square_bytes": 128}
+
+
+def test_every_tuning_compiles_at_the_sweeps_own_size():
+    compiled = set()
+    for change in (*SWEEP.values(), LARGEST | {"tile_resident": 1024, "held": 8}):
+        new = sources_at_the_sweeps_size(TUNINGS[90]._replace(**change)) - compiled
+        assert all(usage["SHARED"] <= 49 << 10 for usage in resources(new).values()), change
+        compiled |= new
+    assert any("move_squares<256, 32," in source for source in compiled)  # the largest tile
