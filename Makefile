@@ -24,7 +24,7 @@ WITH_OTHER_TORCH := ".[tools,torch-tools]" "torch==$(TORCH)"
 # The tests load one file of each, which needs only torch. AutoAWQ itself would pin an old torch.
 PACKERS := autoawq==0.2.7 compressed-tensors==0.21.0
 
-.PHONY: demo test lint bench gpu-check gpu-report
+.PHONY: demo test lint barriers bench gpu-check gpu-report
 
 demo: $(FOR_DEMO)
 	$(RUN) -m gpu_interleave demo
@@ -36,6 +36,9 @@ lint: $(FOR_DEV)
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
+
+barriers: $(FOR_DEV)
+	$(RUN) -m tests.barriers
 
 bench: $(FOR_DEV)
 	$(RUN) -m benchmarks $(ARGS)

@@ -67,6 +67,7 @@ def paths_taken(kernel, job):
         taken["a gather over several axes"] = fields.gather_reciprocal[0]
     if name.startswith("squares"):
         taken["a ragged edge"] = fields.guards
+        taken["pads"] = fields.fill
         taken["skewed blocks"] = fields.skew and fields.axis[1].tiles.by > 1
         for side in (fields.source, fields.target):
             taken["a second view"] = taken.get("a second view") or side.view_digit >= 0
@@ -86,6 +87,7 @@ PATHS = {
     *product(_LOOPING_TILES, ["a later trip", "staggered tiles"]),
     *product([name for name in LABELS if name.startswith("squares")], ["a ragged edge"]),
     *product(["squares_load16_store16_shared"], ["skewed blocks", "a second view"]),
+    *product([f"squares_load{n}_store{n}_shared" for n in (1, 2, 4, 8, 16)], ["pads"]),
     *product(["cycles"], ["a later trip", "a second view"]),
 }
 
@@ -129,6 +131,8 @@ def _cases(multiprocessors):
             yield name, 1, {"axis": 0, "order": order}, (1032, 9), 16, 0, "in place"
         for (options, _), target in product(SHARED, (0, "in place")):
             yield name, 1, options, (90, 384), 1, 0, target
+        # A thread has two items, which pass through shared memory in turn.
+        yield name, 1, {"ways": 3}, (3, 3 * 16 * 400), 1, 0, "in place"
         yield name, 1, {"ways": 30}, (2, 2100), 2, 2, 0
     # A tile has more than a few slices only once there is work for every multiprocessor. Each of
     # these matrices is one slice, and is aligned unlike the next, so their tiles are staggered.
@@ -141,6 +145,11 @@ def _cases(multiprocessors):
         yield "repack", 1, {"pattern": "m k -> k m", "bits": 4}, (2 * shape[0], shape[1]), 1, 0, 0
         options = {"pattern": "k -> k", "bits": 4, "bitorder": ("big", "little")}
         yield "repack", 1, options, (17_008 + width,), 1, 0, "in place"
+        options = {"pattern": "m (k c) -> k c m", "c": 32, "pad": True, "fill": 0x7F}
+        yield "repack", 1, options, (112 + width * 3 % 16, 224 + width), 1, 0, 0
+    # Both sides deal the same digits to the threads, which still overwrite each other's bytes.
+    options = {"pattern": "g (a b c d) -> g (a c d b)", "bits": 4, "a": 4, "b": 4, "c": 3, "d": 8}
+    yield "repack", 1, options, (64, 192), 1, 0, "in place"
     yield "rearrange", 1, {"pattern": "m k -> k m"}, (256, 512), 1, 0, 0
     yield "rearrange", 2, {"pattern": "n m k -> k (m n)", "listed": True}, (80, 80), 1, 0, 0
     for offset in (0, 2, 1):
@@ -151,12 +160,13 @@ def _cases(multiprocessors):
         options = {"pattern": "n r (c d) -> d r (c n)", "bits": 8 // members, "d": members}
         options |= {"listed": True, "bitorder": ("big", "little")}
         yield "repack", members, options, (3, 701), word, 0, 0
-    yield "repack", 1, {"pattern": "r c -> r c", "c": 77, "pad": True, "fill": -1}, (90, 6), 1, 0, 3
+    yield "repack", 1, {**_PADDED_ROWS, "bits": 8}, (90, 6), 1, 0, 3
     for unit in (1, 2, 4, 8):  # a single round, which has no runs for a tile
         yield "weave", 9, {}, (300, 1), unit, 0, "gaps"
         yield "unweave", 1, {"ways": 9}, (300, 9), unit, 0, "gaps"
 
 
+_PADDED_ROWS = {"pattern": "r c -> r c", "c": 77, "pad": True, "fill": -1}
 _ROWS = [(1, 66), (1, 200), (2, 20), (2, 22), (4, 6)]
 
 
@@ -238,19 +248,27 @@ def list_launches(checked_calls=None, tuning=TUNING):
     return launches
 
 
-def calls_for_this_device(family=None):
-    """All, or those that reach a family."""
+def _calls_that_launch(is_wanted):
     tuning = launch.tuning_of(0)
-    return [
-        checked_call
-        for checked_call in _checked_calls(tuning.multiprocessors)
-        if family is None or any(family in x.name for x in list_launches([checked_call], tuning))
-    ]
+    calls = _checked_calls(tuning.multiprocessors)
+    return [x for x in calls if any(map(is_wanted, list_launches([x], tuning)))]
 
 
-def run_all(make=noise):
-    """Make each call on the host, and yield what it returns."""
-    for checked_call in calls_for_this_device():
+def calls_for_family(family):
+    """The calls that reach a family, on the device at hand."""
+    return _calls_that_launch(lambda made: family in made.name)
+
+
+def calls_using(file):
+    """The calls whose kernels are built from a file of kernels_cuda/."""
+    text = (kernels.DIRECTORY / file).read_text()
+    return _calls_that_launch(lambda made: text in made.source)
+
+
+def run_all(make=noise, file=None):
+    """Make each call on the host, or each that uses a file, and yield what it returns."""
+    every_call = _checked_calls(launch.tuning_of(0).multiprocessors)
+    for checked_call in calls_using(file) if file else every_call:
         yield checked_call(make, as_cupy, as_numpy)
 
 
@@ -269,9 +287,10 @@ def _poisoned(shape, dtype, seed, offset):
 _never_freed = []
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        kernels.DIRECTORY = Path(sys.argv[1])
+    changed = Path(sys.argv[1]) if sys.argv[1:] else None  # a file, in a copy of the kernels
+    if changed:
+        kernels.DIRECTORY = changed.parent
     with cuda_on_host(SANITIZE) as made:
-        for _ in run_all(_poisoned):
+        for _ in run_all(_poisoned, changed and changed.name):
             pass
     print(*{x.name for x in made})

@@ -17,7 +17,7 @@ from .cuda_on_host import TRACE, TUNING, cuda_on_host
 from .every_kernel import (
     LABELS,
     PATHS,
-    calls_for_this_device,
+    calls_for_family,
     label,
     list_launches,
     recording_paths,
@@ -60,7 +60,7 @@ def plant(tmp_path, monkeypatch):
         path.write_text(path.read_text().replace(right, wrong))
         monkeypatch.setattr(kernels, "DIRECTORY", path.parent)
         monkeypatch.setattr(kernels, "_read", kernels._read.__wrapped__)
-        return path.parent
+        return path
 
     return planted
 
@@ -83,38 +83,25 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
 @pytest.mark.parametrize(
     ("file", "right", "wrong", "report"),
     [
-        ("tile.cu", "slot);\n      __syncthreads();", "slot);", "items differ"),
-        ("tile.cu", "writer\n  __syncthreads();", "writer\n", "items differ"),
-        ("cycles.cu", "__syncthreads();", "", "items differ"),
-        ("common.cuh", "__syncthreads();", "{}", "items differ"),
         ("cycles.cu", "__syncthreads();", "if (left) __syncthreads();", "missed a barrier"),
         ("tile.cu", "Shared<Held * SliceBytes>", "Shared<SliceBytes>", "outside its shared"),
         ("tile.cu", "(first_slice + Held, slot)", "(first_slice, slot)", "items differ"),
         ("tile.cu", "? stagger : 0", "? 0 * stagger : 0", "items differ"),
-        ("squares.cu", "words[k]; });\n    __syncthreads();", "words[k]; });", "items differ"),
+        ("squares.cu", "__syncthreads();  // in place", "// in place", "items differ"),
     ],
-    ids=[
-        "tile filled",
-        "tile misalignments",
-        "cycles",
-        "lines",
-        "some threads",
-        "overrun",
-        "later trip",
-        "stagger",
-        "squares",
-    ],
+    ids=["some threads", "overrun", "later trip", "stagger", "a barrier"],
 )
 def test_a_planted_fault_between_threads_is_caught(plant, falling, file, right, wrong, report):
+    """`make barriers` takes out every barrier in this way."""
     plant(file, right, wrong)
     with cuda_on_host(falling=falling), pytest.raises(AssertionError, match=report):
-        list(run_all())
+        list(run_all(file=file))
 
 
 @pytest.mark.backends("gpu", "cuda_on_host")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_kernel_gives_the_right_result(backend, family):
-    calls = calls_for_this_device(family)
+    calls = calls_for_family(family)
     with recording_paths() as taken:
         for checked_call in calls:
             checked_call(noise, backend.put, backend.get)
