@@ -1,6 +1,5 @@
 """Interleave, rearrange and repack arrays where they are: with CUDA kernels, or on the CPU."""
 
-from . import _startup  # noqa: F401  # isort: skip  (it must come before NumPy)
 from . import ascend
 from ._namespace import get_namespace
 from ._ops.batch import batch, deinterleave_batch, interleave_batch

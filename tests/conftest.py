@@ -89,7 +89,9 @@ def cupy():
 def run(tmp_path, monkeypatch, capsys):
     """Run a command in an empty directory, in tiny pieces; give its exit status and its errors."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", 100)
+    monkeypatch.setattr("gpu_interleave._files.engine.BUFFER_BYTES", 100)
+    monkeypatch.setattr("gpu_interleave._files.engine.MOST_GAP_BYTES", 16)
+    monkeypatch.setattr("gpu_interleave._files.engine.COPY_BYTES", 7)
 
     def command(line):
         from gpu_interleave._cli import main

@@ -32,6 +32,8 @@ ALIGNED = {
     *(f"{verb}4_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4)),
     *(f"{verb}3_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4, 8)),
 }
+# Squares whose loads and stores differ in width. Only one call reaches each.
+UNEVEN = {"squares_load2_store4_shared", "squares_load4_store16"}
 LABELS = {
     *ALIGNED,
     *(f"{label}_inplace" for label in ALIGNED),
@@ -46,6 +48,7 @@ LABELS = {
     *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8, 16)),
     *(f"exchange{members}_words{word}" for members in (2, 4, 8) for word in (1, 2, 4, 8, 16)),
     *(f"squares_load{n}_store{n}{end}" for n in (1, 2, 4, 8, 16) for end in ("", "_shared")),
+    *UNEVEN,
     "cycles",
     "fill",
 }
@@ -82,10 +85,10 @@ def paths_taken(kernel, job):
 _TILES = {name for name in LABELS if name.startswith("tile")}
 _LOOPING_TILES = {name for name in _TILES if not name.startswith("tile8")}
 PATHS = {
-    *product(LABELS, ["a later block"]),
+    *product(LABELS - UNEVEN, ["a later block"]),
     *product(_TILES, ["an unaligned source", "a gather over several axes"]),
     *product(_LOOPING_TILES, ["a later trip", "staggered tiles"]),
-    *product([name for name in LABELS if name.startswith("squares")], ["a ragged edge"]),
+    *product([name for name in LABELS - UNEVEN if "squares" in name], ["a ragged edge"]),
     *product(["squares_load16_store16_shared"], ["skewed blocks", "a second view"]),
     *product([f"squares_load{n}_store{n}_shared" for n in (1, 2, 4, 8, 16)], ["pads"]),
     *product(["cycles"], ["a later trip", "a second view"]),

@@ -7,7 +7,8 @@ import wave
 import numpy as np
 import pytest
 
-from gpu_interleave._cli import file_array, pieces
+from gpu_interleave._files import engine
+from gpu_interleave._files.runs import Runs
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -32,10 +33,10 @@ from .process import ROOT, contents, shell
     ],
 )
 @pytest.mark.parametrize(("dtype", "order"), [("<i2", "C"), (">f8", "F")])
-@pytest.mark.parametrize(("piece", "least"), [(1, 1), (40, 8), (100, 64), (1 << 20, 4096)])
-def test_npy_files(run, monkeypatch, line, count, options, dtype, order, piece, least):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", piece)
-    monkeypatch.setattr(pieces, "RUN_BYTES", least)
+@pytest.mark.parametrize(("piece", "gap"), [(1, 0), (40, 8), (100, 64), (1 << 20, 4096)])
+def test_npy_files(run, monkeypatch, line, count, options, dtype, order, piece, gap):
+    monkeypatch.setattr(engine, "BUFFER_BYTES", piece)
+    monkeypatch.setattr(engine, "MOST_GAP_BYTES", gap)
     inputs = several(count, (4, 24), dtype)
     for name, x in zip("abc", inputs):
         np.save(name, np.asarray(x, order=order))
@@ -103,7 +104,9 @@ def test_an_output_may_name_an_input_through_a_link(run, tmp_path):
         ("raw -o old new --dtype i2 --offset 1", "its 9 bytes after --offset 1 are not"),
         ("raw -o old new --dtype u1 --offset -1", "not a count of bytes"),
         ("raw -o old new --dtype S24_LE", "pass one such as uint8, int16"),
-        ("raw -o old new --dtype S24_LE", "pass one such as uint8, int16"),
+        ("raw -o old new --dtype u1 --dtype u1", "--dtype: is given more than once"),
+        ("raw -o old new --dtype u1 --axis 0 --ax=-1", "--axis: is given more than once"),
+        ("raw -o old new -o a b --dtype u1", "--output: is given more than once"),
         ("good.bak -o old new --dtype u1", "good.bak: starts as a .npy file does"),
     ],
 )
@@ -167,7 +170,8 @@ def test_the_samples_of_a_wav_file_whatever_its_name(run, tmp_path):
         ("s24le s24be int24 S24_3LE", "V3"),
         ("s8 I8 ri8", "i1"),
         ("<u8 uint64 u64", "<u8"),
-        ("f8 f64 DOUBLE", "<f8"),
+        ("<f8 f64 DOUBLE", "<f8"),
+        ("fp8 F8", "V1"),
     ],
 )
 def test_spellings_of_a_dtype(run, tmp_path, names, stored):
@@ -182,15 +186,17 @@ def test_spellings_of_a_dtype(run, tmp_path, names, stored):
     [
         ("u8", "uint8 or uint64"),
         ("i8", "int8 or int64"),
+        ("f8", "fp8 or float64"),
         ("f16", "float16 or float128"),
+        ("U8", "uint8 or V32"),
         ("S16", "int16 or V16"),
+        ("u8_t", "uint8 or uint64"),
     ],
 )
-def test_a_width_that_numpy_counts_in_bytes_keeps_its_meaning_and_warns(run, tmp_path, name, both):
+def test_a_width_that_could_count_bits_or_bytes_is_refused_with_both(run, tmp_path, name, both):
     (tmp_path / "x").write_bytes(bytes(64))
     status, error = run(f"to-planar x -o y.npy --dtype {name}")
-    assert status == 0 and np.load("y.npy").dtype == np.dtype(name)
-    assert error.startswith("gpu-interleave: warning: ") and error.endswith(f"pass {both}\n")
+    assert status == 2 and f"pass {both} " in error and [*contents(tmp_path)] == ["x"]
 
 
 def test_a_header_from_python_2_gets_one_line(run, tmp_path):
@@ -198,7 +204,7 @@ def test_a_header_from_python_2_gets_one_line(run, tmp_path):
     (tmp_path / "x.npy").write_bytes(
         (tmp_path / "x.npy").read_bytes().replace(b"(6,), } ", b"(6L,), }")
     )
-    status, error = run("to-planar x.npy --o y.npy")
+    status, error = run("to-planar x.npy -o y.npy")
     assert status == 0 and np.load("y.npy").tolist() == [0, 2, 4, 1, 3, 5]
     assert error.startswith("gpu-interleave: warning: x.npy: ") and error.count("\n") == 1
 
@@ -218,18 +224,16 @@ def test_more_files_than_may_be_open(tmp_path):
 @pytest.mark.parametrize("shape", [(4096, 4096), (1 << 21, 8), (8, 1 << 21), (256, 256, 256)])
 @pytest.mark.parametrize("axis", [0, -1])
 def test_pieces_are_small_and_have_long_runs_in_either_order(run, monkeypatch, order, shape, axis):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 18)
-    monkeypatch.setattr(pieces, "RUN_BYTES", 1 << 10)
+    monkeypatch.setattr(engine, "BUFFER_BYTES", 1 << 18)
     np.save("x.npy", np.zeros(shape, "u1", order))
-    sizes, runs = [], file_array.Runs.seek_each
+    sizes, places = [], Runs.places
 
-    def watched(self, file, raw):
-        assert raw.nbytes <= (2 if order == "F" else 1 / 4) * 2**20
-        for run in runs(self, file, raw):
-            sizes.append(len(run))
-            yield run
+    def watched(self, memory):
+        assert memory.nbytes <= 1 << 20
+        sizes.extend([self.size] * (self.nbytes // self.size))
+        return places(self, memory)
 
-    monkeypatch.setattr(file_array.Runs, "seek_each", watched)
+    monkeypatch.setattr(Runs, "places", watched)
     assert run(f"to-planar x.npy -o y.npy --axis {axis}") == (0, "")
     assert sum(sizes) == 2 << 24 and np.mean(sizes) >= 256
 

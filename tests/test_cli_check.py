@@ -24,7 +24,7 @@ def dumps(run):
 
 @pytest.mark.parametrize("piece", [1, 100, 1 << 20])
 def test_the_count_and_the_first_cell(run, dumps, tmp_path, monkeypatch, piece):
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", piece)
+    monkeypatch.setattr("gpu_interleave._files.engine.BUFFER_BYTES", piece)
     d0, d1 = dumps
     d0.tofile("d0"), d1.tofile("d1")
     before = contents(tmp_path)
@@ -125,7 +125,7 @@ def test_cells_are_shown_as_numbers(run, dtype, right, wrong, shown):
 def test_a_usual_mistake_is_named_if_it_is_exactly_that(
     run, monkeypatch, name, mistake, kernel, piece
 ):
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", piece)
+    monkeypatch.setattr("gpu_interleave._files.engine.BUFFER_BYTES", piece)
     a, b = several(2, (5, 4, 16), "<u2")
     d0, d1 = (x.copy() for x in kernel(getattr(reference, name), a, b))
     a.tofile("a"), b.tofile("b"), d0.tofile("d0"), d1.tofile("d1")
@@ -139,7 +139,7 @@ def test_a_usual_mistake_is_named_if_it_is_exactly_that(
 
 @pytest.mark.parametrize("piece", [1, 100, 1 << 20])
 def test_fill_is_written_and_a_write_past_the_region_is_caught(run, dumps, monkeypatch, piece):
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", piece)
+    monkeypatch.setattr("gpu_interleave._files.engine.BUFFER_BYTES", piece)
     line = f"{LINE} --fill 0x7e01"
     assert run(line.replace("--check", "-o")) == (0, "")
     for name, x in zip(("d0", "d1"), dumps):
@@ -172,7 +172,7 @@ def test_count(run, shape, command, first, second):
     assert run(line) == (0, "") and Path("x").read_bytes() == first.replace(b".", b"\0")
     assert run(f"{line} --fill 46") == (0, "")
     assert (Path("x").read_bytes(), Path("y").read_bytes()) == (first, second)
-    line = line.replace("-o", "--c")
+    line = line.replace("-o", "--check")
     Path("x").write_bytes(first.rstrip(b"."))  # a dump of only the counted elements
     Path("y").write_bytes(second[:-1] + b"!")
     assert run(line) == (0, "") and run(f"{line} --fill 0x2e") == (1, "")
@@ -258,7 +258,7 @@ def test_it_says_where_the_wrong_cells_lie(run, dumps, wrong, report):
 
 
 def test_the_tail_of_a_long_row(run, monkeypatch):
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", 1 << 16)
+    monkeypatch.setattr("gpu_interleave._files.engine.BUFFER_BYTES", 1 << 16)
     np.zeros(400_000, "u1").tofile("x"), np.repeat(np.uint8([0, 1]), [300_000, 100_000]).tofile("y")
     assert run("to-planar x --check y --dtype u1") == (1, "")
     assert "between 300000 and 399999: only the tail, the last 100000 of 400000" in run.printed

@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-
-from gpu_interleave._cli.checkpoints import conversion
+from gpu_interleave._files import engine
+from gpu_interleave.checkpoints import _conversion as conversion
 
 from . import reference
 from .arrays import assert_same, noise
+from .process import shell
 
 torch, safetensors = pytest.importorskip("torch"), pytest.importorskip("safetensors")
 from safetensors.numpy import load_file, save_file  # noqa: E402
@@ -57,7 +58,11 @@ def tree(folder="."):
     return {str(x): x.is_file() and x.read_bytes() for x in Path(folder).rglob("*")}
 
 
-def test_chosen_tensors_move_and_all_else_is_kept(run, checkpoint):
+@pytest.mark.parametrize("together", [1, 7, 150, 1 << 20])
+def test_chosen_tensors_move_and_all_else_is_kept(run, checkpoint, monkeypatch, together):
+    """In pieces smaller than any tensor, and with small tensors read together."""
+    monkeypatch.setattr(engine, "BUFFER_BYTES", 8)
+    monkeypatch.setattr(engine, "COPY_BYTES", together)
     assert run(f"to-interleaved in.safetensors -o out.safetensors {ROTARY}") == (0, "")
     assert run.printed == "Moved 2 of 6 tensors.\n"
     names = "0.q_proj.weight", "0.k_proj.weight"
@@ -144,7 +149,10 @@ def entry(start, end):
         (made({"a": {"shape": [1]}}), "a: lacks a valid dtype"),
         (made(b"{nope"), "not JSON"),
         (made([]), "not a JSON object"),
-        ((10**8 + 1).to_bytes(8, "little") + b"{}", "past the limit of 100000000"),
+        ((10**8 + 1).to_bytes(8, "little") + b"{}", "past the limit of 41943040"),
+        (made({"a": entry(0, 4) | {"shape": [9] * 10**5}}, b"abcd"), "a: has 100000 axes, past"),
+        (made({"a" * 10**6: entry(0, 4) | {"shape": [9]}}, b"abcd"), "has 4 bytes"),
+        (made(b"[" + b"[]," * (1 << 21)), "too many values"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "git lfs pull"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -155,7 +163,7 @@ def test_a_damaged_file_is_refused_with_the_cause(run, data, message):
     Path("x.safetensors").write_bytes(data)
     status, error = run("to-planar x.safetensors -o y.safetensors --tensors '*'")
     assert status == 1 and re.search(f"x.safetensors: .*{message}", error)
-    assert os.listdir() == ["x.safetensors"]
+    assert os.listdir() == ["x.safetensors"] and len(error) < 400
 
 
 @pytest.mark.parametrize(
@@ -176,6 +184,8 @@ def test_a_damaged_file_is_refused_with_the_cause(run, data, message):
         ("-o out.npy --tensors '*.weight'", 1, "name a .safetensors file"),
         ("-o - --tensors '*.weight'", 1, "name a .safetensors file"),
         ("-o out --tensors '*.weight' --offset 8", 2, "takes no"),
+        ("-o out --tensors '*.weight' --leave '*.bias'", 1, r"--leave '\*.bias' matches none"),
+        ("-o out --leave '*.weight'", 2, "--leave makes exceptions to --tensors"),
     ],
 )
 def test_a_bad_command_writes_nothing(run, checkpoint, arguments, status, message):
@@ -188,24 +198,85 @@ def test_with_an_offset_it_is_still_raw_bytes(run, checkpoint):
     assert Path("raw").read_bytes() == checkpoint[8:]
 
 
-def test_a_sibling_that_stays_gets_a_warning(run):
-    names = "a.q.weight", "a.q.bias", "a.q.weight.absmax", "a.v.weight", "b.qweight", "b.qzeros"
-    save_file({name: noise(4) for name in names}, "x.safetensors")
-    status, error = run("to-planar x.safetensors -o y --tensors a.q.weight --tensors '*.qweight'")
-    assert status == 0 and error.endswith(": a.q.bias, a.q.weight.absmax, b.qzeros\n")
-    assert run("to-planar x.safetensors -o y --tensors 'a.q.*'") == (0, "")
+def saved(path, shapes):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    save_file({name: noise(shape) for name, shape in shapes.items()}, path)
+
+
+@pytest.mark.parametrize(
+    ("chosen", "siblings", "unrelated"),
+    [
+        ("a.q.weight", "a.q.bias a.q.weight.absmax a.q.weight_scale", "a.v.weight a.v.bias"),
+        ("a.qweight", "a.qzeros a.scales a.g_idx", "b.qweight b.qzeros"),
+        ("e.up_proj_blocks", "e.up_proj_scales e.up_proj_bias", "e.down_proj_scales"),
+        ("a.q_proj.weight", "a.q_norm.weight a.q_norm.bias", "a.v_proj.weight a.k_norm.weight"),
+        ("w[0]", "w[0]_scale", "w0_scale"),
+    ],
+)
+@pytest.mark.parametrize("flag", ["--tensors", "--leave"])
+def test_siblings_are_refused_with_flags_that_work(run, chosen, siblings, unrelated, flag):
+    names = f"{chosen} {siblings} {unrelated}".split()
+    saved("x.safetensors", dict.fromkeys(names, 6))
+    line = f"to-planar x.safetensors -o y --tensors '{chosen.replace('[', '[[]')}'"
+    status, error = run(line)
+    assert status == 1 and not Path("y").exists()
+    assert run(f"{line} --dry-run") == (1, error) and run.printed.startswith(chosen)
+    assert run(" ".join([line, *re.findall(rf"{flag} \S+", error)])) == (0, "")
+    moved = [chosen, *(siblings.split() if flag == "--tensors" else ())]
+    before, after = load_file("x.safetensors"), load_file("y")
+    for name in names:
+        assert_same(after[name], before[name][[0, 2, 4, 1, 3, 5] if name in moved else ...])
+
+
+def test_every_kind_of_sibling_is_counted(run):
+    kinds = "qweight", "bias", "g_idx", "qzeros", "scales"
+    saved("x.safetensors", {f"{k}.proj.{kind}": 4 for k in range(30) for kind in kinds})
+    error = run("to-planar x.safetensors -o y --tensors '*.qweight' --leave '0.proj.g_idx'")[1]
+    assert all(f"*.{kind} (30)" in error for kind in ("bias", "qzeros", "scales"))
+
+
+@pytest.mark.parametrize(
+    ("command", "obstacles"),
+    [
+        ("rearrange {} 'm k -> k m'", "scale"),
+        ("repack {} 'm k -> k m' --bits 4", "scale"),
+        ("rearrange {} '(a b) k -> k (b a)' a=2", "bias scale weight"),
+        ("to-planar {} --axis 0", "bias scale weight"),
+    ],
+)
+def test_siblings_that_cannot_be_out_of_step_get_no_word(run, command, obstacles):
+    shapes = {"q_proj.weight": (4, 4), "q_proj.bias": 4, "q_norm.weight": 4, "q_proj.scale": 4}
+    saved("x.safetensors", shapes | {"q_proj.input_factor": 1})
+    line = f"{command.format('x.safetensors')} -o y --tensors q_proj.weight"
+    assert sorted(re.findall(r"\.(\w+) \(1\)", run(line)[1])) == obstacles.split()
+
+
+def test_leave_wins_over_tensors(run, checkpoint):
+    line = "to-planar in.safetensors -o out --axis 0 --tensors '*.weight' --leave '0.[qd]*'"
+    assert (run(line), run.printed) == ((0, ""), "Moved 1 of 6 tensors.\n")
+    assert_holds("out", {"0.k_proj.weight": TENSORS["0.k_proj.weight"][[0, 2, 1, 3]]})
+
+
+@pytest.mark.parametrize("output", [">/dev/full", ">&-", "| true", ">/dev/full 2>&1"])
+def test_a_report_that_cannot_be_printed_does_not_invite_a_retry(tmp_path, checkpoint, output):
+    done = shell(
+        f"gi rearrange in.safetensors {TRANSPOSE} -o in.safetensors {output}; exit $PIPESTATUS",
+        tmp_path,
+    )
+    assert done.returncode == 0
+    assert_holds("in.safetensors", {"0.down_proj.weight": TENSORS["0.down_proj.weight"].T})
 
 
 @pytest.fixture
 def model(run):
-    """As the Hub's cache has it: links to blobs."""
+    """Links to blobs, as git-annex has them."""
     shards = {"1.safetensors": [*TENSORS][:3], "2.safetensors": [*TENSORS][3:]}
     for folder in ("blobs", "model/.git", "model/extra"):
         os.makedirs(folder)
     for shard, names in shards.items():
         save_file({name: TENSORS[name] for name in names}, f"blobs/{shard}")
     index = {
-        "metadata": {"total_size": sum(x.nbytes for x in TENSORS.values())},
+        "metadata": {"total_size": 294, "total_parameters": 138},
         "weight_map": {name: shard for shard, names in shards.items() for name in names},
     }
     Path("blobs/model.safetensors.index.json").write_text(json.dumps(index, indent=2) + "\n")
@@ -223,7 +294,7 @@ def test_a_folder(run, model, output):
     index = json.loads(Path(output, "model.safetensors.index.json").read_text())
     found = {x: load_file(f"{output}/{shard}")[x] for x, shard in index["weight_map"].items()}
     assert found["0.down_proj.weight"].shape == (6, 12)
-    assert index["metadata"]["total_size"] == sum(x.nbytes for x in found.values())
+    assert index["metadata"] == {"total_size": 306, "total_parameters": 150}
     assert_same(found["norm.größe"], TENSORS["norm.größe"])
     for name in (".gitattributes", "config.json", "extra/vectors.npy"):
         assert Path(output, name).read_text() == name
@@ -237,10 +308,116 @@ def test_a_link_is_replaced_and_its_blob_is_not(run, model):
     assert load_file("model/1.safetensors")["0.down_proj.weight"].shape == (10, 6)
 
 
-def test_other_weights_a_full_output_and_a_missing_shard(run, model):
-    Path("model/pytorch_model.bin").write_bytes(b"x")
+def test_totals_count_bytes_and_elements_apart(run, model):
+    line = "repack model 'm k -> m k' --crop 2,6 --tensors '*.[qk]_proj.weight' -o out"
+    assert run(line) == (0, "")
+    index = json.loads(Path("out/model.safetensors.index.json").read_text())
+    assert index["metadata"] == {"total_size": 294 - 72 - 48, "total_parameters": 138 - 36 - 12}
+
+
+COPIES = "consolidated.safetensors", "pytorch_model.bin"
+
+
+@pytest.fixture
+def copies(model):
+    """Of the weights, under other names; and a second model, which nothing chooses."""
+    saved("model/consolidated.safetensors", {"w2": 4})
+    saved("model/vae/model.safetensors", {"conv": 4})
+    for name in ("pytorch_model.bin", "training_args.bin", "vae/model.bin"):
+        Path("model", name).write_text(name)
+
+
+@pytest.mark.parametrize("leave", ["", "--leave '*_model.bin'"])
+def test_unconverted_copies_of_the_weights_are_left_out(run, copies, leave):
+    left_out = COPIES[:1] if leave else COPIES
+    for dry in ("--dry-run", ""):
+        assert run(f"rearrange model {TRANSPOSE} -o out {leave} {dry}") == (0, "")
+        assert tuple(re.findall(r"(?:Left|Would leave) out ([\w.]+)", run.printed)) == left_out
+    missing = {x[6:] for x in tree("model")} - {x[4:] for x in tree("out")}
+    assert missing == {".git", ".git/HEAD", *left_out}
+
+
+def test_in_place_they_are_refused(run, copies):
+    before, line = tree(), f"rearrange model {TRANSPOSE} -o model"
+    status, error = run(line)
+    assert status == 1 and run(f"{line} --dry-run") == (1, error) and tree() == before
+    assert run(f"{line} {error.partition(' add ')[2]}") == (0, "")
+    assert [x for x in before if tree()[x] != before[x]] == ["model/1.safetensors"]
+
+
+def test_an_index_names_its_set(run, model):
+    saved("model/other.safetensors", {"0.down_proj.weight": (2, 4)})
+    assert run(f"rearrange model {TRANSPOSE} -o out --leave '*.index.json'") == (0, "")
+    assert_same(load_file("out/1.safetensors")["0.down_proj.weight"], TENSORS["0.down_proj.weight"])
+    assert load_file("out/other.safetensors")["0.down_proj.weight"].shape == (4, 2)
+
+
+def test_nothing_is_written_into_the_hubs_cache(run):
+    saved("hub/models--a--b/blobs/0123", TENSORS_BY_SHAPE)
+    os.makedirs(snapshot := "hub/models--a--b/snapshots/abcd")
+    os.symlink("../../blobs/0123", file := f"{snapshot}/model.safetensors")
+    os.symlink(snapshot, "linked")
+    before = tree()
+    for source, output in ((snapshot,) * 2, (file,) * 2, ("linked",) * 2, (file, f"{snapshot}/y")):
+        status, error = run(f"rearrange {source} {TRANSPOSE} -o {output}")
+        assert status == 1 and "Hub's cache" in error and tree() == before
+    assert "Hub's cache" in run(f"to-planar {file} -o {file[:-12]} --dtype u1 --offset 0")[1]
+    assert run(f"rearrange {snapshot} {TRANSPOSE} -o out") == (0, "")
+
+
+TENSORS_BY_SHAPE = {"0.down_proj.weight": (2, 4)}
+
+
+def test_in_place_stays_within_the_folder(run, model):
+    saved("another/model.safetensors", TENSORS_BY_SHAPE)
+    os.symlink("../another", "model/encoder")
+    before, line = tree("another"), f"rearrange model {TRANSPOSE} -o model"
+    status, error = run(line)
+    assert status == 1 and "encoder/model.safetensors: lies outside model" in error
+    assert run(f"{line} --leave 'encoder/*'") == (0, "") and tree("another") == before
+
+
+@pytest.mark.parametrize("to", [".", "..", "../..", "loop"])
+def test_a_loop_of_links_is_named(run, model, to):
+    os.symlink(to, "model/extra/loop")
     status, error = run(f"rearrange model {TRANSPOSE} -o out")
-    assert status == 0 and error.endswith("not converted: pytorch_model.bin\n")
+    assert status == 1 and re.search("model/extra/loop: .*(loop|levels of symbolic)", error)
+
+
+def test_modes_are_kept_from_the_first_byte(run, model, monkeypatch):
+    modes = {".": 0o700, ".env": 0o600, "extra": 0o750, "run.sh": 0o755, "1.safetensors": 0o640}
+    for name in (".env", "run.sh"):
+        Path("model", name).write_text(name)
+    for name, mode in modes.items():
+        os.chmod(f"model/{name}", mode)
+    seen = set()
+    monkeypatch.setattr(
+        "tqdm.tqdm.update",
+        lambda *_: seen.update([x.stat().st_mode & 0o777 for x in Path().glob(".gpu-*")]),
+    )
+    assert run(f"rearrange model {TRANSPOSE} -o out") == (0, "") and seen == {0o700}
+    assert {name: os.stat(f"out/{name}").st_mode & 0o777 for name in modes} == modes
+
+
+@pytest.mark.parametrize("output", ["out", "model"])
+def test_a_folder_as_people_have_it(run, model, output):
+    index = {"metadata": {"total_size": 8}, "weight_map": {"0.down_proj.weight": "v.safetensors"}}
+    absent = {"weight_map": {"w": "model.bf16-00001-of-00001.safetensors"}}
+    saved("model/v.safetensors", {"0.down_proj.weight": (2, 3)})
+    Path("model/model.safetensors.fp16.index.json").write_text(json.dumps(index))
+    Path("model/model.safetensors.index.bf16.json").write_text(json.dumps(absent))
+    os.mkdir("out")
+    for name in ("._1.safetensors", "._model.safetensors.index.json", "._x.bin"):
+        Path("model", name).write_bytes(b"\0\5\26\7")
+    for folder in ("model", "out"):
+        Path(folder, ".gpu-interleave-0123456789abcdef.tmp").write_text("half")
+    assert (run(f"repack model {PAD} -o {output}"), run.printed[:5]) == ((0, ""), "Moved")
+    new = json.loads(Path(output, "model.safetensors.fp16.index.json").read_text())
+    assert new["metadata"] == {"total_size": 10}
+
+
+def test_a_full_output_and_a_missing_shard(run, model):
+    assert run(f"rearrange model {TRANSPOSE} -o out") == (0, "")
     assert "out: already holds files" in run(f"rearrange model {TRANSPOSE} -o out")[1]
     assert "--tensors GLOB" in run("rearrange model 'm k -> k m' -o out")[1]
     os.remove("model/2.safetensors")
@@ -273,7 +450,8 @@ def test_a_failure_leaves_a_folder_whole(run, model, monkeypatch, output, ending
 def test_a_real_model_whole_and_in_shards(run, monkeypatch, model_file):
     from safetensors.torch import load_file as load_tensors
 
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", 8 << 20)
+    monkeypatch.setattr(engine, "BUFFER_BYTES", 8 << 20)
+    monkeypatch.setattr(engine, "COPY_BYTES", 1 << 20)
     rotary = ROTARY.replace("span 4", "span 64")
     assert run(f"to-interleaved {model_file} -o paired.safetensors {rotary}") == (0, "")
     assert run.printed == "Moved 60 of 272 tensors.\n"

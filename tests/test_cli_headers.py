@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from .process import shell
+from .process import contents, shell
 
 SAMPLES = b"L0R0L1R1"
 
@@ -44,14 +44,21 @@ def test_the_refusal_names_the_offset_and_a_shorter_one_is_an_error(run, name, d
 
 @pytest.mark.parametrize("command", ["unweave {} -o - r", "deinterleave {} --count 4 -o - r"])
 @pytest.mark.parametrize("source", ["x", "-"])
-def test_bytes_after_the_samples_get_a_warning(tmp_path, command, source):
-    (tmp_path / "x").write_bytes(wav(after=b"LIST\0\0\0\0"))
+def test_tags_after_the_samples_are_left_out(tmp_path, command, source):
+    (tmp_path / "x").write_bytes(wav(after=b"LIST\4\0\0\0INFO"))
     line = f"cat x | gi {command.format(source)} --dtype s16le --offset"
     done = shell(f"{line} 80", tmp_path)
-    assert done.returncode == 0 and done.stdout.startswith(b"L0L1")
-    assert re.fullmatch(rb".*warning: .* 8 byte\(s\) after its samples.*head -c 88\n", done.stderr)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"L0L1", b"")
     done = shell(f"{line} 44", tmp_path)
     assert (done.returncode, done.stdout) == (1, b"") and b"starts at byte 80" in done.stderr
+
+
+@pytest.mark.parametrize("source", ["x", "-"])
+def test_samples_past_the_headers_size_are_not_dropped(tmp_path, source):
+    (tmp_path / "x").write_bytes(wav(after=b"\x01\xfe" * 500))
+    done = shell(f"cat x | gi unweave {source} -o l r --dtype s16le --offset 80", tmp_path)
+    assert done.returncode == 1 and b"goes on after byte 88" in done.stderr
+    assert not (tmp_path / "l").exists()
 
 
 def test_scipys_wav_files(run):
@@ -61,7 +68,7 @@ def test_scipys_wav_files(run):
     for path in paths:
         status, error = run(f"to-planar {path} -o x --dtype uint8 --ways 1")
         assert status == 1
-        if found := re.search(r"--offset (\d+)", error):
+        if found := re.search(r"header with --offset (\d+)", error):
             offsets.append(int(found[1]))
             assert path.read_bytes().index(b"data") + 8 == offsets[-1]
     assert len(offsets) >= len(paths) - 2 and len(set(offsets)) > 2  # two are damaged on purpose
@@ -98,35 +105,54 @@ BYTES = bytes(range(72))
 
 
 @pytest.mark.parametrize(
-    ("data", "command", "warning"),
+    ("data", "command", "refusal"),
     [
-        (pcm(BYTES, 2, 3), "unweave x -o a b --dtype int16", "samples of 24 bits.*s24le"),
+        (pcm(BYTES, 2, 3), "unweave x -o a b --dtype int16", "samples of 24 bits.*--dtype s24le"),
+        (pcm(BYTES, 2, 3), "unweave x -o a b --dtype uint8", "pieces of 1 byte.*--dtype s24le"),
         (pcm(BYTES, 2, 3), "unweave x -o a b --dtype uint8 --block 3", ""),
-        (pcm(BYTES, 6), "unweave x -o a b --dtype int16", "6 channels"),
-        (pcm(BYTES, 6), "deinterleave x -o a b --dtype int16", "6 channels"),
+        (pcm(BYTES, 2, 1), "unweave x -o a b --dtype int16", "hold several; pass --dtype uint8"),
+        (pcm(BYTES, 2), "unweave x -o a b --dtype int32", "hold several"),
+        (pcm(BYTES, 2), "to-planar x -o a --dtype int32", "hold several"),
+        (pcm(BYTES, 6), "weave x x -o a --dtype int32 --block 3", "hold several"),
+        (pcm(BYTES, 6), "unweave x -o a b --dtype int16", "6 channel"),
+        (pcm(BYTES, 6), "deinterleave x -o a b --dtype int16", "6 channel"),
         (pcm(BYTES, 6), "unweave x -o a b --dtype int16 --block 2,4", ""),
         (pcm(BYTES, 6), "unweave x -o a b --dtype int16 --shape -1,6 --axis 0", ""),
-        (pcm(BYTES, 2), "weave x x -o a --dtype int16", "2 channels"),
+        (pcm(BYTES, 2), "weave x x -o a --dtype int16", "2 channel.*--dtype s16le, with --block 2"),
         (pcm(BYTES, 2), "weave x x -o a --dtype int32", ""),
-        (pcm(BYTES, 6), "rearrange x '(t c) -> c t' c=2 -o a --dtype int16", "6 channels"),
+        (pcm(BYTES, 6), "rearrange x '(t c) -> c t' c=2 -o a --dtype int16", "6 channel"),
         (pcm(BYTES, 6, 3), "rearrange x '(t c s) -> c t s' c=6 s=3 -o a --dtype uint8", ""),
-        (pcm(BYTES, magic=b"RIFX"), "unweave x -o a.npy b.npy --dtype int16", "big-endian"),
+        (pcm(BYTES, magic=b"RIFX"), "unweave x -o a.npy b.npy --dtype int16", "big-endian.*s16be"),
         (pcm(BYTES, magic=b"RIFX"), "unweave x -o a.npy b.npy --dtype s16be", ""),
         (pcm(BYTES, magic=b"RIFX"), "unweave x -o a b --dtype int16", ""),
-        (pcm(BYTES, size=80), "unweave x -o a b --dtype int16", "cut short: it ends 8 byte"),
         (pcm(BYTES).replace(b"data", b"junk"), "unweave x -o a b --dtype int16", "no data chunk"),
         (pcm(BYTES, size=0x7FFFF000), "unweave x -o a b --dtype int16", ""),
         (pcm(BYTES, 2, 3, size=0x7FFFEFFC), "unweave x -o a b --dtype s24le", ""),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_what_a_wav_header_contradicts_is_a_warning(run, data, command, warning):
+def test_what_a_wav_header_contradicts_is_refused(run, tmp_path, data, command, refusal):
     Path("x").write_bytes(data)
     status, error = run(f"{command} --offset 44")
-    assert status == 0
-    assert re.fullmatch(f"gpu-interleave: warning: x: .*{warning}.*\n" if warning else "", error)
+    assert re.fullmatch(f"gpu-interleave: error: x: .*{refusal}.*\n" if refusal else "", error)
+    assert status == bool(refusal) == (len(contents(tmp_path)) == 1)
     Path("x").write_bytes(data + bytes(28))  # so that all of it is whole rounds
     assert run(f"{command} --offset 0") == (0, "")
+
+
+def test_an_offset_within_the_samples_keeps_to_frames(run):
+    Path("x").write_bytes(pcm(b"L0R0L1R1"))
+    assert "--offset 46 would cut one" in run("unweave x -o l r --dtype int16 --offset 46")[1]
+    assert run("unweave x -o l r --dtype int16 --offset 48") == (0, "")
+    assert Path("r").read_bytes() == b"R1"
+
+
+@pytest.mark.parametrize("command", ["unweave x", "unweave -", "deinterleave - --count 4"])
+def test_a_file_that_is_cut_short_gives_its_whole_frames_and_says_so(tmp_path, command):
+    (tmp_path / "x").write_bytes(pcm(b"L0R0L1R1L2R", size=96))
+    done = shell(f"cat x | gi {command} -o - r --dtype int16 --offset 44", tmp_path)
+    assert (done.returncode, done.stdout) == (0, b"L0L1")
+    assert re.fullmatch(rb".*warning: .: is cut short: it ends 85 byte.*\n", done.stderr)
 
 
 @pytest.mark.parametrize("source", ["x", "-"])
@@ -138,17 +164,16 @@ def test_the_pad_byte_after_an_odd_size_is_no_sample(tmp_path, source, command):
     assert done.stdout == (b"AaX" if "unweave" in command else b"AaXBbYCcZ")
 
 
-def test_a_stream_gets_the_warnings_too(tmp_path):
-    done = shell(
-        "gi unweave - -o a b --dtype int16 --offset 44", tmp_path, input=pcm(BYTES, 6, size=96)
-    )
-    assert done.returncode == 0 and b"6 channels" in done.stderr and b"cut short" in done.stderr
+def test_a_stream_is_refused_too(tmp_path):
+    done = shell("gi unweave - -o - b --dtype int16 --offset 44", tmp_path, input=pcm(BYTES, 6))
+    assert (done.returncode, done.stdout) == (1, b"") and b"6 channel" in done.stderr
 
 
 def test_bw64_is_rf64(run):
     Path("x").write_bytes(b"BW64" + wav(b"RF64", 0xFFFFFFFF, after=b"tags")[4:])
     assert run("unweave x -o l r --dtype s16le")[1].endswith("--offset 80\n")
-    assert "4 byte(s) after its samples" in run("unweave x -o l r --dtype s16le --offset 80")[1]
+    assert run("unweave x -o l r --dtype s16le --offset 80") == (0, "")
+    assert Path("r").read_bytes() == b"R0R1"
 
 
 def test_an_offset_for_each_input(run):
@@ -160,9 +185,10 @@ def test_an_offset_for_each_input(run):
     assert status == 2 and "one for each" in error
 
 
-@pytest.mark.parametrize("name", ["x.csv", "x.TXT", "x.hex"])
-def test_text_as_raw_input_is_a_warning(run, name):
+@pytest.mark.parametrize("name", ["x.csv", "x.tsv", "x.TXT", "x.hex"])
+def test_text_is_not_read_as_bytes_unless_it_is_said_to_be_raw(run, name):
     Path(name).write_text("1,2\n")
     status, error = run(f"to-planar {name} -o y --dtype uint8")
-    assert status == 0 and "is text" in error and Path("y").read_text() == "12,\n"
-    assert run(f"to-planar {name} -o y --d uint8 --offset 0") == (0, "")
+    assert status == 1 and "is text" in error and not Path("y").exists()
+    assert run(f"to-planar {name} -o y --dtype uint8 --offset 0") == (0, "")
+    assert Path("y").read_text() == "12,\n"

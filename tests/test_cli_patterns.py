@@ -32,7 +32,7 @@ def line_for(pattern, options):
 def test_every_job_is_written_and_checked(run, monkeypatch, job, order):
     shape, dtype, pattern, options = (JOBS | MORE)[job]
     x, line = noise(shape, dtype), line_for(pattern, options)
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", max(40, x.nbytes // 40))
+    monkeypatch.setattr("gpu_interleave._files.engine.BUFFER_BYTES", max(40, x.nbytes // 40))
     np.save("x.npy", np.asarray(x, order=order))
     (wanted,) = reference.repack(x, pattern=pattern, **options)
     assert run(f"{line} -o y.npy") == (0, "")
@@ -96,7 +96,7 @@ def test_refusals(run, tmp_path, arguments, status, message):
     "arguments", ["'(a b) -> (b a)' a=9216 --bits 4", "'(m k) -> m k' k=90 --pad --crop 500000,89"]
 )
 def test_memory_does_not_grow_with_the_file(run, monkeypatch, arguments):
-    monkeypatch.setattr("gpu_interleave._cli.pieces.PIECE_BYTES", 1 << 19)
+    monkeypatch.setattr("gpu_interleave._files.engine.BUFFER_BYTES", 1 << 19)
     monkeypatch.setenv("GPU_INTERLEAVE_NO_JIT", "1")
     np.ones(9216 * 5000, "u1").tofile("x")
     tracemalloc.start()

@@ -3,12 +3,13 @@
 import errno
 import os
 import signal
-import subprocess
-import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
+from gpu_interleave._files.replace import replacing
 
 from .process import ROOT, contents, python
 
@@ -49,12 +50,65 @@ def test_a_full_disk_or_signals_leave_old_files_whole(
     assert contents(tmp_path) == {"x": bytes(range(256))}
 
 
-def test_ctrl_c_between_renames_waits_for_them_all(run, tmp_path, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGRTMIN])
+def test_a_signal_between_renames_does_not_undo_their_success(run, tmp_path, monkeypatch, number):
     (tmp_path / "x").write_bytes(b"abcd")
     replace = os.replace
-    monkeypatch.setattr(os, "replace", lambda *a: (replace(*a), signal.raise_signal(signal.SIGINT)))
-    assert run("deinterleave x -o x y --dtype u1")[0] == 130
+    monkeypatch.setattr(os, "replace", lambda *a: (replace(*a), signal.raise_signal(number)))
+    assert run("deinterleave x -o x y --dtype u1") == (0, "")
     assert contents(tmp_path) == {"x": b"ac", "y": b"bd"}
+
+
+def test_a_signal_while_python_exits_does_not_either(tmp_path):
+    (tmp_path / "x").write_bytes(b"AaBb")
+    code = """
+    import atexit, os, signal
+    from gpu_interleave._cli import main
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        atexit.register(os.kill, os.getpid(), number)
+    sys.argv[1:] = "to-planar x -o x --dtype u1".split()
+    sys.exit(main())
+    """
+    assert python(code, tmp_path, PYTHONPATH=str(ROOT)) == ""
+    assert contents(tmp_path) == {"x": b"ABab"}
+
+
+REPLACING = """
+    import os, signal
+    from gpu_interleave._files.replace import replacing
+    real = os.replace
+    os.replace = lambda *names: (real(*names), signal.raise_signal(signal.{}))
+    with replacing(["a", "b"]) as temporaries:
+        for path in temporaries:
+            with open(path, "w") as file:
+                file.write("new")
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_library_call_finishes_its_renames_before_a_signal_ends_it(tmp_path, name):
+    for old in "ab":
+        (tmp_path / old).write_text("old")
+    with pytest.raises(AssertionError, match="KeyboardInterrupt" if name == "SIGINT" else "-15"):
+        python(REPLACING.format(name), tmp_path, PYTHONPATH=str(ROOT))
+    assert contents(tmp_path) == {"a": b"new", "b": b"new"}
+
+
+@pytest.mark.parametrize("failing", range(3))
+def test_any_exception_on_any_thread_replaces_all_or_none(tmp_path, monkeypatch, failing):
+    paths = [str(tmp_path / name) for name in "ab"]
+    for path in paths:
+        Path(path).write_text("old")
+    replace, calls = os.replace, iter(range(99))
+    monkeypatch.setattr(os, "replace", lambda *a: 1 / 0 if next(calls) == failing else replace(*a))
+
+    def work():
+        with replacing(paths):
+            pass
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(ZeroDivisionError):
+        pool.submit(work).result()
+    assert contents(tmp_path) == {"a": b"old", "b": b"old"}
 
 
 @pytest.mark.parametrize("failing", range(6))
@@ -126,6 +180,7 @@ def test_a_replaced_file_keeps_its_owner_and_group_where_that_is_allowed(run):
         assert "warning: a: loses its group (1003)" in as_user(
             folder, "to-planar a -o a --dtype u1"
         )
+        assert rights(a) == (1001, 1001, 0o600)  # the new group gains nothing
 
 
 def test_a_hard_link_keeps_the_old_data(run, tmp_path):
@@ -150,19 +205,6 @@ def test_an_input_that_changes_during_the_run(run, tmp_path, monkeypatch, count,
     status, error = run(f"unweave x -o {' '.join(map(str, range(count)))} --dtype u1")
     assert status == 1 and message in error and error.count("\n") == 1
     assert set(contents(tmp_path)) <= {"x", "y"}
-
-
-@pytest.mark.parametrize(
-    "start", [["-m", "gpu_interleave"], ["-B", "-mgpu_interleave"], ["gpu-interleave"]]
-)
-def test_ctrl_c_at_start_up_prints_no_traceback(tmp_path, start):
-    (tmp_path / "numpy.py").write_text("import signal; signal.raise_signal(signal.SIGINT)")
-    (tmp_path / "gpu-interleave").write_text("from gpu_interleave._cli import main")
-    settings = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
-    done = subprocess.run(
-        [sys.executable, *start, "info"], cwd=tmp_path, env=settings, capture_output=True
-    )
-    assert (done.returncode, done.stderr) == (130, b"gpu-interleave: interrupted\n")
 
 
 def test_another_program_keeps_its_own_ctrl_c():

@@ -11,7 +11,7 @@ from tempfile import TemporaryFile
 import numpy as np
 import pytest
 
-from gpu_interleave._cli import pieces, streams
+from gpu_interleave._files import engine, streams
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -59,7 +59,7 @@ def piped(run, monkeypatch):
     ],
 )
 def test_results(piped, monkeypatch, line, shape, options, source, piece):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", piece)
+    monkeypatch.setattr(engine, "BUFFER_BYTES", piece)
     monkeypatch.setattr(streams, "TRANSFER_BYTES", 7)
     inputs = several(1 + (" b " in line), shape, "i2")
     for name, x in zip("ab", inputs):
@@ -102,7 +102,7 @@ def test_a_bad_stream_leaves_old_files_whole(piped, tmp_path, line, data, messag
 
 
 def test_a_long_stream_needs_neither_memory_nor_a_temporary_file(piped, tmp_path, monkeypatch):
-    monkeypatch.setattr(pieces, "PIECE_BYTES", 1 << 18)
+    monkeypatch.setattr(engine, "BUFFER_BYTES", 1 << 18)
     monkeypatch.setattr(tempfile, "TemporaryFile", None)
     chunk = noise(1 << 16).tobytes()
     tracemalloc.start()

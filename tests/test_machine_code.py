@@ -118,11 +118,8 @@ def sources_at_the_sweeps_size(tuning):
     ):
         for case in all_cases():
             if case.is_swept:
-                arrays = [
-                    *map(
-                        as_cupy, throughput.inputs(case, aligned(pool), case.size or GPU_CASE_BYTES)
-                    )
-                ]
+                inputs = throughput.inputs(case, aligned(pool), case.size or GPU_CASE_BYTES)
+                arrays = [*map(as_cupy, inputs)]
                 throughput.ours(case, arrays, arrays if case.in_place else None)
     return {made.source for made in launches}
 
@@ -139,6 +136,8 @@ def test_every_tuning_compiles_at_the_sweeps_own_size():
     compiled = set()
     for change in (*SWEEP.values(), LARGEST | {"tile_resident": 1024, "held": 8}):
         new = sources_at_the_sweeps_size(TUNINGS[90]._replace(**change)) - compiled
-        assert all(usage["SHARED"] <= 49 << 10 for usage in resources(new).values()), change
+        # They are compiled together, where no two may have one name.
+        named = [x.replace("(const __grid_c", f"_{k}(const __grid_c") for k, x in enumerate(new)]
+        assert all(usage["SHARED"] <= 49 << 10 for usage in resources(named).values()), change
         compiled |= new
     assert any("move_squares<256, 32," in source for source in compiled)  # the largest tile

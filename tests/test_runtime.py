@@ -29,10 +29,11 @@ def test_a_few_small_calls_load_no_library_and_start_no_thread():
     assert python(code) == "set() 0\n"
 
 
-@pytest.mark.parametrize("switch", ["GPU_INTERLEAVE_NO_JIT", "GPU_INTERLEAVE_NO_NUMBA"])
-def test_the_environment_caps_threads_and_forces_numpy(switch):
+def test_the_environment_caps_threads_and_forces_numpy():
     code = "    before = threads(); large(); print('llvmlite' in sys.modules, threads() - before)"
-    assert python(LARGE + code, GPU_INTERLEAVE_THREADS="1", **{switch: "1"}) == "False 0\n"
+    assert (
+        python(LARGE + code, GPU_INTERLEAVE_THREADS="1", GPU_INTERLEAVE_NO_JIT="1") == "False 0\n"
+    )
 
 
 def test_the_extra_is_llvmlite_alone_and_is_not_missed():

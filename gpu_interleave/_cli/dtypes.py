@@ -2,19 +2,21 @@
 
 import argparse
 import re
-import warnings
 
 import numpy as np
 
 from .._arguments import numpy_dtype_name
+from .._files.items import ByteOrder, ItemType
 from .._types import DType
-from .cells import ByteOrder, CellType
 
-# NumPy counts these in bytes or characters; most who type them mean bits, as in the second name.
+# NumPy counts these in bytes or characters, but most who type them mean bits. Each has a name for
+# both readings.
 _TRAPS = {
-    **{"u8": "uint8", "i8": "int8", "f16": "float16"},
-    **{"U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64"},
-    **{"S8": "int8", "S16": "int16", "S24": "s24le", "S32": "int32", "S64": "int64"},
+    **{"u8": ("uint8", "uint64"), "i8": ("int8", "int64")},
+    **{"f8": ("fp8", "float64"), "f16": ("float16", "float128")},
+    **{f"U{n}": (f"uint{n}", f"V{4 * n}") for n in (8, 16, 32, 64)},
+    **{f"S{n}": (f"int{n}", f"V{n}") for n in (8, 16, 32, 64)},
+    "S24": ("s24le", "V24"),
 }
 # As in Rust, FFmpeg, ALSA, SigMF and safetensors. ALSA's S24_LE has four bytes, and s24le three.
 _IN_BITS = re.compile(
@@ -23,20 +25,18 @@ _IN_BITS = re.compile(
 )
 
 
-def parse(text: str) -> CellType:
-    dtype = _numpy(numpy_dtype_name(text))
-    if dtype is not None and text in _TRAPS:
-        named = f"a string of {dtype.itemsize} bytes" if dtype.kind in "SU" else dtype.name
-        warnings.warn(
-            f"--dtype {text} is {named}, as in NumPy, and not {_TRAPS[text]}; "
-            f"pass {_TRAPS[text]} or {f'V{dtype.itemsize}' if dtype.kind in 'SU' else named}",
-            stacklevel=1,
+def parse(text: str) -> ItemType:
+    if readings := _TRAPS.get(numpy_dtype_name(text)):
+        in_bits, as_numpy = readings
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is {in_bits} if it counts bits, but {as_numpy} to NumPy, which does not; "
+            f"pass {in_bits} or {as_numpy}"
         )
-    if dtype is not None:
-        return CellType(dtype)
+    if (dtype := _numpy(numpy_dtype_name(text))) is not None:
+        return ItemType(dtype)
     name = numpy_dtype_name(text.lower())
-    if cell_type := _read_width_in_bits(name):
-        return cell_type
+    if item_type := _read_width_in_bits(name):
+        return item_type
     if name.startswith("c") and (component := _read_width_in_bits(name[1:])):
         one = component.dtype.name if component.dtype.isnative else component.dtype.str
         raise argparse.ArgumentTypeError(
@@ -60,19 +60,19 @@ def _numpy(name: str) -> DType | None:
     return dtype if dtype.itemsize and not dtype.hasobject and not dtype.shape else None
 
 
-def _read_width_in_bits(name: str) -> CellType | None:
+def _read_width_in_bits(name: str) -> ItemType | None:
     if found := _IN_BITS.fullmatch(name):
         kind, size = found["kind"][0].replace("s", "i"), int(found["bits"]) // 8
         # .npy has no name for these.
         order: ByteOrder = "big" if found["order"] == "b" else "little"
         if (kind, size) == ("b", 2):
-            return CellType(np.dtype("V2"), "bfloat", order)
+            return ItemType(np.dtype("V2"), "bfloat", order)
         if size == 3 and kind in "iu":
-            return CellType(np.dtype("V3"), "int" if kind == "i" else "uint", order)
+            return ItemType(np.dtype("V3"), "int" if kind == "i" else "uint", order)
         if (kind, size) == ("f", 1):
-            return CellType(np.dtype("V1"))
+            return ItemType(np.dtype("V1"))
         mark = {"l": "<", "b": ">", None: "="}[found["order"]]
         dtype = None if kind == "b" else _numpy(f"{mark}{kind}{size}")
     else:
         dtype = _numpy(name) if re.fullmatch(r"complex\d+|double|bool", name) else None
-    return None if dtype is None else CellType(dtype)
+    return None if dtype is None else ItemType(dtype)

@@ -4,11 +4,10 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from .._startup import leave
+from .._signals import ENDING
 
-_NAMES = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU"
-# These end a process too, but a profiler or a runtime may have a use for them.
-_RARE_NAMES = "SIGVTALRM", "SIGPROF", "SIGPOLL", "SIGPWR", "SIGSTKFLT"
+# The others that end a process are left to any profiler or runtime that has a use for them.
+_ALWAYS_OURS = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU"
 
 
 class Ended(BaseException):
@@ -16,46 +15,38 @@ class Ended(BaseException):
         self.number = number
 
 
-_first = 0  # the signal that came, if any
-_waiting = False
+class Outcome:
+    """Whether anything can still change how the program ends."""
 
+    is_signalled = False
+    is_done = False  # the outputs are in place, so a failure would invite a second conversion
 
-def _handle(number: int, _: object) -> None:
-    global _first
-    if not _first:
-        _first = number
-        if not _waiting:
+    def set_done(self) -> None:
+        self.is_done = True
+
+    def _handle(self, number: int, _: object) -> None:
+        if not (self.is_signalled or self.is_done):
+            self.is_signalled = True
             raise Ended(number)
 
+    @contextlib.contextmanager
+    def catching_signals(self, until_exit: bool) -> Iterator[None]:
+        """Leave alone those that are ignored, as under `nohup`.
 
-@contextlib.contextmanager
-def caught() -> Iterator[None]:
-    """Later signals are ignored; so are those that already were, as under `nohup`."""
-    global _first
-    _first = 0
-    numbers = [number for number in signal.Signals if number.name in _NAMES]
-    rare = [getattr(signal, name) for name in _RARE_NAMES if hasattr(signal, name)]
-    rare += range(getattr(signal, "SIGRTMIN", 1), getattr(signal, "SIGRTMAX", 0) + 1)
-    numbers += [number for number in rare if signal.getsignal(number) is signal.SIG_DFL]
-    before = {number: signal.getsignal(number) for number in numbers}
-    ours = {n: handler for n, handler in before.items() if handler not in (signal.SIG_IGN, None)}
-    try:
-        for number in ours:
-            signal.signal(number, _handle)
-        yield
-    finally:
-        for number, handler in ours.items():
-            signal.signal(number, signal.SIG_IGN if _first and handler is leave else handler)
-
-
-@contextlib.contextmanager
-def put_off() -> Iterator[None]:
-    """A signal that comes during the block takes effect after it."""
-    global _waiting
-    earlier, _waiting = _first, True
-    try:
-        yield
-    finally:
-        _waiting = False
-    if _first != earlier:
-        raise Ended(_first)
+        With `until_exit`, an outcome that is settled stays so while Python shuts down.
+        """
+        always = [number for number in signal.Signals if number.name in _ALWAYS_OURS]
+        before = {
+            number: handler
+            for number in ENDING
+            if (handler := signal.getsignal(number)) is signal.SIG_DFL
+            or (number in always and callable(handler))
+        }
+        try:
+            for number in before:
+                signal.signal(number, self._handle)
+            yield
+        finally:
+            is_settled = until_exit and (self.is_signalled or self.is_done)
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_IGN if is_settled else handler)

@@ -26,14 +26,19 @@ def used_regions(op: Op, layouts: Sequence[Layout], input_count: int) -> list[La
 
 
 def zeroing_moves(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:
-    """For the cells of new outputs that lie outside the valid region."""
+    """The moves that clear the cells of new outputs outside the valid region."""
     filled = filled_corner(op, input_count)
     if filled is None:
         return []
-    (rows, columns), (shape, strides, itemsize) = filled, layouts[input_count]
+    shape, strides, itemsize = layouts[input_count]
     outputs = tuple(View(operand, 0, strides) for operand in range(input_count, len(layouts)))
-    whole = Move(True, shape, itemsize, (), outputs, Fill())
-    batch = [slice(0, length) for length in shape[:-2]]
-    beside = whole.crop([*batch, slice(0, rows), slice(columns, shape[-1])])
-    below = whole.crop([*batch, slice(rows, shape[-2]), slice(0, shape[-1])])
+    return outside_corner(Move(True, shape, itemsize, (), outputs, Fill()), filled)
+
+
+def outside_corner(whole: Move, corner: tuple[int, int]) -> list[Move]:
+    """The shares of a move over whole tiles that lie beside their corner, and below it."""
+    (rows, columns), (*_, height, width) = corner, whole.shape
+    batch = [slice(0, length) for length in whole.shape[:-2]]
+    beside = whole.crop([*batch, slice(0, rows), slice(columns, width)])
+    below = whole.crop([*batch, slice(rows, height), slice(0, width)])
     return [move for move in (beside, below) if move.nbytes]

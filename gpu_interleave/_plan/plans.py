@@ -59,7 +59,7 @@ def plan_into(
     """The plan that fills `out`, through scratch if it must: in place, a slab at a time."""
     if overlap == APART:
         return _plan_apart(op, layouts, input_count, can_pick)
-    moves, scratch_operand = _lower(op, layouts, input_count), len(layouts)
+    moves, scratch_operand = lower(op, layouts, input_count), len(layouts)
     if not moves:
         return _plan([])
     if overlap.in_place:
@@ -74,15 +74,15 @@ def plan_one_pass(
     homes = {input_count + pair.output: pair.input for pair in overlap.in_place}
     if can_pick and (move := _by_picks(op, layouts, input_count, homes)):
         return _plan_of_one(move)
-    moves = _lower(op, layouts, input_count)
+    moves = lower(op, layouts, input_count)
     if len(moves) != 1 or moves[0].repeat.times > 1:
         return None
     return _plan_of_one(staging.one_pass(moves[0], homes))
 
 
-def plan_move(move: Move) -> Plan:
-    """For one whose sides share no memory."""
-    return _plan([[move]])
+def plan_moves(*moves: Move) -> Plan:
+    """The plan of moves whose sources and targets share no memory."""
+    return _plan([[*moves]])
 
 
 def _plan_apart(
@@ -95,12 +95,13 @@ def _plan_apart(
     """The plan for outputs that share no memory with the inputs."""
     if can_pick and (move := _by_picks(op, layouts, input_count, homes={})):
         return _plan_of_one(move._replace(in_place=False))
-    plan = _plan([[*_lower(op, layouts, input_count), *zeroing]])
+    plan = _plan([[*lower(op, layouts, input_count), *zeroing]])
     padded_copy = op.lower_to_padded_copy(layouts[:input_count], layouts[input_count:])
     return replace(plan, padded_copy=padded_copy) if padded_copy else plan
 
 
-def _lower(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:
+def lower(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:
+    """The moves of a call on these inputs and outputs. None is empty."""
     regions = used_regions(op, layouts, input_count)
     return [move for move in op.lower(regions[:input_count], regions[input_count:]) if move.nbytes]
 

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 from ... import _cache
 from ..._plan import boxes
 from ..._plan.exchanges import Exchange
-from ..._plan.kinds import Kind
+from ..._plan.kinds import COPY, Kind
 from ..._plan.moves import Move, View
 from ..._types import Shape
 from ..grids import CACHE_LINE, LONG_ROW_BYTES
@@ -46,7 +46,7 @@ class Cell(NamedTuple):
     loads: Shape  # the length of each run; with none, `fill` is stored
     stores: tuple[Shape, ...]  # for each run, the loaded lanes that it takes
     continues: tuple[bool, ...]  # for each run, whether the next cell's starts where it ends
-    kind: Kind
+    kind: Kind = COPY
     members: tuple[Shape, ...] = ()  # for each source member, the loaded lanes that it takes
 
     @property

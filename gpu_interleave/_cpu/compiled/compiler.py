@@ -18,7 +18,7 @@ from .cells import LoopForm
 MOST_LOOPS = 512
 # LLVM ends the process when it runs out of memory, so this much address space is tried first.
 _LOADING_BYTES, _COMPILING_BYTES = 320 << 20, 32 << 20
-_SWITCHES = "GPU_INTERLEAVE_NO_JIT", "GPU_INTERLEAVE_NO_NUMBA"
+_SWITCH = "GPU_INTERLEAVE_NO_JIT"
 
 
 class UnavailableError(Exception):
@@ -70,7 +70,7 @@ _loops: dict[bytes, int] = {}
 
 
 def is_enabled() -> bool:
-    return not _has_failed and all(os.environ.get(name, "") in ("", "0") for name in _SWITCHES)
+    return not _has_failed and os.environ.get(_SWITCH, "") in ("", "0")
 
 
 def seconds_to_compile(form: LoopForm) -> float:
@@ -95,7 +95,7 @@ def loop_address(form: LoopForm) -> int:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
             warn(
                 f"NumPy's slower loops are used, because llvmlite failed ({cause}); raise any "
-                f"limit on memory, or reinstall the [cpu] extra, or set {_SWITCHES[0]}=1",
+                f"limit on memory, or reinstall the [cpu] extra, or set {_SWITCH}=1",
                 RuntimeWarning,
             )
         if _digest(form) not in _loops:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from math import gcd, inf, lcm
+from math import gcd, inf, lcm, prod
 from operator import index
 from typing import NamedTuple
 
@@ -195,6 +195,26 @@ class Rearrange(Op):
         pattern, lengths = factors.spell(cut_factors)
         op = replace(self, pattern=pattern, lengths=lengths, crop=tuple(crop) or None)
         yield Section(op, sources, targets, cuts)
+
+    def rows_in_any_length(self, rank: int) -> int | None:
+        """A length of axis 0 that is cut as any other is; if that decides only its outer factor."""
+        given = dict(self.lengths)
+        if not (recipe := read_pattern(self.pattern, tuple(given), rank)):
+            return None
+        names = [recipe[0][factor] for factor in recipe[1][0]]
+        names = [name for name in names if given.get(name) != 1]
+        if not names or names[0]:  # the inferred factor has no name
+            return None
+        # Two periods, each of whole items however narrow the elements are.
+        return 2 * 8 * max(1, self.itemsize) * prod([given[name] for name in names[1:]])
+
+    def is_pure_transpose(self, rank: int) -> bool:
+        """Whether axes of an input of this rank only change places, each with its order kept."""
+        recipe = read_pattern(self.pattern, tuple(dict(self.lengths)), rank)
+        if not recipe or self.pad or self.crop or self.bitorder[0] != self.bitorder[1]:
+            return False
+        _, inputs, outputs = recipe
+        return {tuple(group) for group in inputs if group} == {tuple(x) for x in outputs if x}
 
     def _in_items(self, periods: Shape, are_last: Sequence[bool]) -> Shape:
         """The least multiple of these periods that is whole items on both sides."""

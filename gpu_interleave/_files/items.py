@@ -1,4 +1,4 @@
-"""One element of a file as people read and type it: its bits, and their number."""
+"""One item of a file as people read and type it: its bits, and their number."""
 
 import sys
 from typing import Literal, NamedTuple
@@ -10,7 +10,7 @@ from .._types import DType
 ByteOrder = Literal["big", "little"]
 
 
-class CellType(NamedTuple):
+class ItemType(NamedTuple):
     dtype: DType
     # What `--dtype` said of a type that .npy has no name for, and that `dtype` holds as bytes.
     kind: Literal["bfloat", "int", "uint", None] = None
@@ -21,7 +21,7 @@ class CellType(NamedTuple):
         return self.order or byte_order(self.dtype) or sys.byteorder
 
     def from_bits(self, bits: int) -> bytes:
-        """For `--fill`. A negative number is in two's complement."""
+        """The item that `--fill` names. A negative number is in two's complement."""
         size = self.dtype.itemsize
         try:
             return bits.to_bytes(size, self.byte_order, signed=bits < 0)
@@ -31,31 +31,31 @@ class CellType(NamedTuple):
                 f"cell, as in 0x{'a5' * min(size, 8)}"
             ) from None
 
-    def bits(self, cell: bytes) -> str:
-        return f"0x{int.from_bytes(cell, self.byte_order):0{2 * len(cell)}x}"
+    def bits(self, item: bytes) -> str:
+        return f"0x{int.from_bytes(item, self.byte_order):0{2 * len(item)}x}"
 
-    def describe(self, cell: bytes) -> str:
-        """As "1.5 (0x3e00)"; or the bits alone, where they stand for no number."""
+    def describe(self, item: bytes) -> str:
+        """Show an item as "1.5 (0x3e00)"; or by its bits alone, if they stand for no number."""
         number: object
         if self.kind == "bfloat":  # which is the upper half of a float32
-            number = np.uint32(int.from_bytes(cell, self.byte_order) << 16).view(np.float32)
+            number = np.uint32(int.from_bytes(item, self.byte_order) << 16).view(np.float32)
         elif self.kind:
-            number = int.from_bytes(cell, self.byte_order, signed=self.kind == "int")
+            number = int.from_bytes(item, self.byte_order, signed=self.kind == "int")
         elif self.dtype.kind in "biufc" or self.dtype.names:
-            number = np.frombuffer(cell, self.dtype)[0]
+            number = np.frombuffer(item, self.dtype)[0]
         else:
-            return self.bits(cell)
-        return f"{number!s} ({self.bits(cell)})"
+            return self.bits(item)
+        return f"{number!s} ({self.bits(item)})"
 
 
 def byte_order(dtype: DType) -> ByteOrder | None:
-    """None for single bytes, opaque bytes and records."""
+    """The byte order of a number. Single bytes, opaque bytes and records have none."""
     orders: dict[str, ByteOrder] = {"<": "little", ">": "big", "=": sys.byteorder}
     return orders.get(dtype.byteorder)
 
 
 def have_one_byte_order(a: DType, b: DType) -> bool:
-    """For dtypes of one size. Records are compared wherever both have a number of several bytes."""
+    """Whether dtypes of one size agree, wherever both have a number of several bytes."""
     if not (a.names or b.names):
         return (byte_order(a) or sys.byteorder) == (byte_order(b) or sys.byteorder)
     pairs = zip(_order_of_each_byte(a), _order_of_each_byte(b))

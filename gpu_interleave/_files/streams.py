@@ -41,7 +41,7 @@ def identity(path: str, writing: bool) -> Identity:
 
 
 def open_stream(path: str, writing: bool, stack: contextlib.ExitStack) -> int:
-    """Returns a descriptor that lasts as long as `stack`."""
+    """Return a descriptor that lasts as long as `stack`."""
     link = _descriptor_link(path)
     if path == STANDARD:
         descriptor = _standard_descriptor(writing)
@@ -61,7 +61,7 @@ def open_stream(path: str, writing: bool, stack: contextlib.ExitStack) -> int:
 
 
 def wait_for(descriptors: Sequence[int], writing: bool, seconds: float | None = None) -> list[int]:
-    """Those that are ready."""
+    """Wait until some of the descriptors are ready, and return those."""
     if os.name != "posix":  # where `select` takes only sockets
         return list(descriptors)
     if writing:

@@ -15,13 +15,13 @@ class Spread:
         self._is_complete = True
 
     def add(self, indices: NDArray[Any]) -> None:
-        """They are ascending."""
+        """Note more indices, which are ascending."""
         if len(indices) + len(self._indices) > _MOST_KEPT:
             indices, self._is_complete = indices[:: max(1, len(indices) - 1)], False
         self._indices = np.union1d(self._indices, indices)
 
     def describe(self, noun: str) -> str:
-        """As "rows 0-3, 8"."""
+        """Say where they lie, as in "rows 0-3, 8"."""
         first, last = self._indices[[0, -1]]
         ranges = np.split(self._indices, np.flatnonzero(np.diff(self._indices) > 1) + 1)
         if len(ranges) > _MOST_RANGES or not self._is_complete:

@@ -1,17 +1,19 @@
 """Reading streams, a portion at a time or whole. Several are read together, as each has data."""
 
 import contextlib
-import io
 import os
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from math import inf, prod
 from typing import IO, TypeVar
 
-from . import headers, pieces, streams
-from .file_array import FileArray, errors_about
-from .files import Files, Raw
+from . import headers, streams
+from .arrays import FileArray, already_open
+from .errors import errors_about
+from .handles import Handles
+from .holders import holder_for
+from .raw import Raw
+from .wav import TAIL_BYTES, Samples
 
 S = TypeVar("S", bound="Stream")
 
@@ -19,22 +21,17 @@ S = TypeVar("S", bound="Stream")
 _PATIENCE_SECONDS = 0.05
 
 
-def holder_for(size: float) -> IO[bytes]:
-    """What is too large for memory waits on disk, in a file with no name."""
-    return io.BytesIO() if size <= 2 * pieces.PIECE_BYTES else tempfile.TemporaryFile()
-
-
 class Stream:
     """An open stream, and what has come from it but is not yet used."""
 
-    def __init__(self, name: str, files: Files) -> None:
+    def __init__(self, name: str, handles: Handles) -> None:
         self.name, self.held, self.received, self.has_ended = name, holder_for(0), 0, False
         with errors_about(name):
-            self.descriptor = streams.open_stream(name, False, files)
-        files.callback(lambda: self.held.close())
+            self.descriptor = streams.open_stream(name, False, handles)
+        handles.callback(lambda: self.held.close())
 
     def receive(self, most: float) -> None:
-        """One read, from a stream that is ready."""
+        """Read once, from a stream that is ready."""
         with errors_about(self.name):
             count = self.held.write(
                 os.read(self.descriptor, int(min(most, streams.TRANSFER_BYTES)))
@@ -43,7 +40,7 @@ class Stream:
         self.has_ended = not count
 
     def keep_from(self, start: int, capacity: float) -> IO[bytes]:
-        """Go on in a new holder. Returns the old one, which the caller closes."""
+        """Go on in a new holder. Return the old one, which the caller closes."""
         with errors_about(self.name):
             old, self.held = self.held, holder_for(capacity)
             old.seek(start)
@@ -51,7 +48,7 @@ class Stream:
         return old
 
 
-def spool(limits: Mapping[Stream, float], files: Files) -> None:
+def spool(limits: Mapping[Stream, float], handles: Handles) -> None:
     """Read each to its end, or to just past its limit, into a file that stands in for it."""
     for stream in limits:
         stream.keep_from(0, inf).close()
@@ -60,7 +57,7 @@ def spool(limits: Mapping[Stream, float], files: Files) -> None:
             stream.receive(inf)
     for stream in limits:
         with errors_about(stream.name):
-            files.add_spooled(stream.name, stream.held)
+            handles.add_spooled(stream.name, stream.held)
 
 
 def _ready(waiting: Sequence[S], seconds: float | None = None) -> list[S]:
@@ -71,23 +68,26 @@ def _ready(waiting: Sequence[S], seconds: float | None = None) -> list[S]:
 class RawStream(Stream):
     """An input that the options describe."""
 
-    def __init__(self, name: str, raw: Raw, files: Files) -> None:
+    def __init__(self, name: str, raw: Raw, handles: Handles) -> None:
         with errors_about(name):
             self.dtype, self.shape = raw.dtype_and_shape()
-        super().__init__(name, files)
+        super().__init__(name, handles)
         self.raw, self.row_bytes = raw, prod(self.shape[1:]) * self.dtype.itemsize
-        self._header: headers.Header | None = None
-        self._headers = files.headers
+        self.samples: Samples | None = None  # once the header is checked, if it is a WAV file's
+        self._tail = b""  # the first bytes after those samples
 
     def receive(self, most: float) -> None:
-        """A WAV file's pad byte is dropped, if it turns out to be the last."""
-        super().receive(most)
-        if self._header and self._header.pad_byte == self.received - 1 and not self.has_ended:
-            _ready([self])
-            super().receive(1)
-            if self.has_ended:
-                self.received -= 1
-                self.held.truncate(self.held.seek(-1, os.SEEK_END))
+        """Read once. What follows a WAV file's samples is read too, but is not held."""
+        if not (self.samples and self.samples.end):
+            super().receive(most)
+        elif self.received < self.samples.end:
+            super().receive(min(most, self.samples.end - self.received))
+        else:
+            with errors_about(self.name):
+                data = os.read(self.descriptor, streams.TRANSFER_BYTES)
+                self._tail, self.has_ended = (self._tail + data)[:TAIL_BYTES], not data
+                if self.has_ended or len(self._tail) == TAIL_BYTES:
+                    self.samples.check_tail(self._tail)
 
     @property
     def most_bytes(self) -> float:
@@ -97,8 +97,9 @@ class RawStream(Stream):
 
     def check_header(self) -> None:
         with errors_about(self.name):
-            self._header = headers.check_header(self.name, self.raw.offset, self._peek)
-        self._headers[self.name] = self._header
+            self.samples = headers.check_header(self.name, self.raw.offset, self._peek)
+            if self.samples:
+                self.samples.check_items(self.dtype.itemsize)
 
     def skip_header(self) -> None:
         left = self.raw.offset or 0
@@ -107,8 +108,12 @@ class RawStream(Stream):
             left -= count
 
     def check_ending(self, period_bytes: int) -> None:
-        headers.warn_of_ending(self.name, self._header, self.received)
-        self._header, total = None, self.received - (self.raw.offset or 0)
+        """Refuse a stream that has ended within a period. Part of a frame is dropped first."""
+        if self.samples:
+            spare = self.received - self.samples.end_of_frames(self.name, self.received)
+            self.held.truncate(self.held.seek(max(0, self.held.tell() - spare)))
+            self.samples, self.received = None, self.received - spare
+        total = self.received - (self.raw.offset or 0)
         with errors_about(self.name):
             if total <= 0:
                 self.raw.fit(0)
@@ -119,9 +124,9 @@ class RawStream(Stream):
                 )
 
     def take_rows(self, rows: int, capacity: int, stack: contextlib.ExitStack) -> FileArray:
-        """They last as long as `stack`."""
+        """The first rows that are held, which last as long as `stack`."""
         file = stack.enter_context(self.keep_from(rows * self.row_bytes, capacity))
-        return FileArray.in_open_file(self.name, file, self.dtype, (rows, *self.shape[1:]))
+        return FileArray.dense(self.name, already_open(file), self.dtype, (rows, *self.shape[1:]))
 
     def _peek(self, start: int, count: int) -> bytes:
         while (missing := start + count - self.held.tell()) > 0 and not self.has_ended:
@@ -134,7 +139,7 @@ class RawStream(Stream):
 
 
 def gather(period_bytes: Mapping[RawStream, int], most_periods: int) -> int:
-    """Wait for data. Returns the whole periods that every stream holds: 0 only if one has ended."""
+    """Wait for data. Return the whole periods that every stream holds: 0 only if one has ended."""
     deadline = time.monotonic() + _PATIENCE_SECONDS
 
     def missing(stream: RawStream, periods: int) -> int:

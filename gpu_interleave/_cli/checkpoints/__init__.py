@@ -1,1 +1,0 @@
-"""`--tensors`: safetensors files, and the folders of models."""

@@ -1,0 +1,1 @@
+"""`--check`: a result, compared bit for bit with the *dumps* that a device wrote."""
