@@ -1,6 +1,7 @@
 """Interleave, rearrange and repack arrays where they are: with CUDA kernels, or on the CPU."""
 
 from . import ascend
+from ._find import find_pattern
 from ._namespace import get_namespace
 from ._ops.batch import batch, deinterleave_batch, interleave_batch
 from ._ops.pair import deinterleave, interleave
@@ -16,6 +17,7 @@ __all__ = [
     "batch",
     "deinterleave",
     "deinterleave_batch",
+    "find_pattern",
     "get_namespace",
     "interleave",
     "interleave_batch",

@@ -8,7 +8,6 @@ from ._dynamo import hide_from_dynamo, is_dynamo_active
 from ._libraries.protocols import host
 from ._libraries.recognition import Library, find_library
 from ._plan.ops import Entry
-from ._plan.primitives import itemsize
 from ._run import profile
 from ._run.checks import operand_error
 from ._types import Results
@@ -26,12 +25,12 @@ def call_batch(entries: Sequence[Entry]) -> Results:
     return _run(entries, f"{entries[0].op.name}_batch") if entries else []
 
 
-def itemsize_of(entry: Entry) -> int:
-    """Of its first input, which may be no library's array yet."""
+def first_array(entry: Entry) -> Any:
+    """An entry's first input, as a library's array."""
     first = entry.inputs[0]
     if not hasattr(first, "dtype") or not (is_dynamo_active() or find_library(first)):
         first = hide_from_dynamo(adopt_operands)([Entry(entry.op, [first])])[1][0].inputs[0]
-    return itemsize(first)
+    return first
 
 
 def _run(entries: Sequence[Entry], name: str) -> Results:
@@ -63,10 +62,13 @@ def _run_mixed(given: Sequence[Entry], name: str) -> Results:
     if library.NAME == "CuPy":
         from ._libraries.protocols import device
 
-        for before, after in zip(given, entries):
-            for x, array in zip((*before.inputs, *before.out), (*after.inputs, *after.out)):
-                if x is not array:
-                    device.order_streams(x, array.data.device_id, ours_first=True)
+        adopted = [
+            x
+            for before, after in zip(given, entries)
+            for x, array in zip((*before.inputs, *before.out), (*after.inputs, *after.out))
+            if x is not array
+        ]
+        device.hand_back(adopted, entries[0].inputs[0].data.device_id)
     return [entry.out or arrays for entry, arrays in zip(given, results)]
 
 

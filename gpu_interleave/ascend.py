@@ -18,7 +18,6 @@ from ._arguments import (
     read_integer,
     read_valid,
     type_of,
-    warn,
     with_article,
 )
 from ._dispatch import adopt_operands, call
@@ -122,11 +121,11 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
     model: Any = np.empty(0) if like is None else like
     memory, for_torch = _memory("like", model), hasattr(model, "new_empty")
     if isinstance(dtype, str) and dtype == "float" and not for_torch:  # torch's is the vendor's
-        warn(
-            "dtype='float' is float64 here, but float32 to the vendor; name one of those",
-            UserWarning,
+        raise ValueError(
+            "dtype='float' is float32 to the vendor, but float64 to NumPy; "
+            "pass 'float32' or 'float64'"
         )
-    elif isinstance(dtype, str):
+    if isinstance(dtype, str):
         dtype = numpy_dtype_name(dtype)
     made: A
     if for_torch:

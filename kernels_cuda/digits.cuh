@@ -55,11 +55,17 @@ __device__ __forceinline__ void swap_digits(u32* words) {
 }
 
 // A step is two hexadecimal digits: 0x25 swaps digits 2 and 5, and 0x22 inverts digit 2.
-template <int Words, int Step = -1, int... Later>
-__device__ __forceinline__ void reorder_digits(u32* words) {
-  if constexpr (Step >= 0) {
-    if constexpr (Step / 16 == Step % 16) invert_digit<Words, Step % 16>(words);
-    else swap_digits<Words, Step / 16, Step % 16>(words);
-    reorder_digits<Words, Later...>(words);
-  }
+template <int Words, int Step>
+__device__ __forceinline__ void take_step(u32* words) {
+  if constexpr (Step / 16 == Step % 16) invert_digit<Words, Step % 16>(words);
+  else swap_digits<Words, Step / 16, Step % 16>(words);
 }
+
+// A list of steps, as one argument of a template.
+template <int... Steps>
+struct Reordering {
+  template <int Words>
+  static __device__ __forceinline__ void apply(u32* words) {
+    (take_step<Words, Steps>(words), ...);
+  }
+};

@@ -13,6 +13,10 @@
 // whole words of the target, so only words pass through shared memory. Where both sides deal the
 // same digits to the threads, nothing does. All is loaded before anything is stored, so a tile that
 // holds whole lines can be moved in place.
+//
+// Where elements change their width, the wider side has *spare* digits, which are no part of the
+// tile. A thread moves a source's to the top of its registers' numbers, and drops those registers.
+// For a target it adds registers of zeros, just before it stores.
 
 constexpr int MostDigits = 15;  // 5 that number a thread's accesses or registers, and 10 its own
 
@@ -69,10 +73,20 @@ __device__ __forceinline__ void for_each_sum(Sum sum, Take take_step, Visit visi
   }
 }
 
-// A thread's share of one side: `Words` registers, which it reaches `Access` bytes at a time.
-template <int Threads, int Words, int Access, class J>
+// One side's accesses: their width, the registers that they fill, and how those are reordered.
+template <int Bytes, int Registers, class Steps>
+struct Accesses {
+  static constexpr int bytes = Bytes, registers = Registers;
+  static __device__ __forceinline__ void reorder(u32* words) {
+    Steps::template apply<Registers>(words);
+  }
+};
+
+// A thread's share of one side, of which `Words` registers belong to the tile.
+template <int Threads, int Words, class Side, class J>
 struct Share {
-  static constexpr int accesses = 4 * Words / Access, thread_digits = count_digits(Threads);
+  static constexpr int Access = Side::bytes, accesses = 4 * Side::registers / Access;
+  static constexpr int thread_digits = count_digits(Threads);
   static constexpr int access_digits = count_digits(accesses), register_digits = count_digits(Words);
   const SquareSide& side;
   const u32 guards;
@@ -126,10 +140,11 @@ struct Share {
 
   __device__ __forceinline__ void load_all(u32* words, u32 fill) const {
     u32 narrow[accesses];
+    if constexpr (Access < 4) fill >>= 32 - 8 * Access;
     for_each_access([&](int k, i64 address, bool is_inside) {
       u32* to = Access < 4 ? narrow + k : words + k * Access / 4;
 #pragma unroll
-      for (int at = 0; at < Access; at += 4) to[at / 4] = Access < 4 ? fill >> (32 - 8 * Access) % 32 : fill;
+      for (int at = 0; at < Access; at += 4) to[at / 4] = fill;
       if (is_inside) load<Access>(to, address);
     });
     if constexpr (Access < 4)
@@ -149,7 +164,7 @@ struct Share {
   }
 };
 
-template <int Threads, int Words, int Load, int Store, bool ThroughShared, int... Steps, class J>
+template <int Threads, int Words, class Loads, class Stores, bool ThroughShared, class J>
 __device__ __forceinline__ void move_squares(const J& job) {
   u32 block = blockIdx.x - job.first_block, indices = job.first_indices, tile = 0;
   i64 source_offset = 0, target_offset = 0;
@@ -164,13 +179,13 @@ __device__ __forceinline__ void move_squares(const J& job) {
     indices += tile + 1 == axis.tiles.by ? axis.last_indices : 0;
   }
 
-  u32 words[Words];
-  const Share<Threads, Words, Load, J> source(job.source, job.base, job.guards,
-                                              {source_offset, indices});
+  u32 words[Loads::registers > Stores::registers ? Loads::registers : Stores::registers] = {};
+  const Share<Threads, Words, Loads, J> source(job.source, job.base, job.guards,
+                                               {source_offset, indices});
   source.load_all(words, job.fill);
-  const Share<Threads, Words, Store, J> target(job.target, job.base + J::views_on_side, job.guards,
-                                               {target_offset, indices});
-  reorder_digits<Words, Steps...>(words);
+  const Share<Threads, Words, Stores, J> target(job.target, job.base + J::views_on_side, job.guards,
+                                                {target_offset, indices});
+  Loads::reorder(words);
   if constexpr (ThroughShared) {
     __shared__ Shared<4 * Words * Threads> shared;
     source.for_each_in_shared([&](int k, u32 at) { shared.template at<u32>(at) = words[k]; });
@@ -179,5 +194,6 @@ __device__ __forceinline__ void move_squares(const J& job) {
   } else {
     __syncthreads();  // in place, another thread may have yet to load what this one overwrites
   }
+  Stores::reorder(words);
   target.store_all(words);
 }

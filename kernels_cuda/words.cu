@@ -20,26 +20,27 @@ __device__ __forceinline__ void move_words(const J& job) {
     if (Tune::item(job, i) < job.items) store<Word>(to[i], words[i]);
 }
 
-// The same for an exchange, in any layout. The first `Members` planes of the job are its sources,
-// and the next its targets. An item is one word of each, in registers of its own.
-template <class Tune, int Word, int Members, int... Steps, class J>
+// The same for an exchange, in any layout. The first planes of the job are its sources, and the
+// next its targets. An item is one word of each, in registers of its own. Where there are more
+// targets than sources, the missing ones are zeros.
+template <class Tune, int Word, int Sources, int Targets, int... Steps, class J>
 __device__ __forceinline__ void exchange_words(const J& job) {
-  constexpr int Registers = (Word + 3) / 4;
-  u32 words[Tune::items][Members * Registers];
+  constexpr int Registers = (Word + 3) / 4, Members = Sources > Targets ? Sources : Targets;
+  u32 words[Tune::items][Members * Registers] = {};
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     const Place<J> place(job, min(Tune::item(job, i), job.items - 1));
 #pragma unroll
-    for (int m = 0; m < Members; ++m)
+    for (int m = 0; m < Sources; ++m)
       load<Word>(words[i] + m * Registers, place.plane(m) + i64(place.position) * Word);
   }
 #pragma unroll
   for (int i = 0; i < Tune::items; ++i) {
     if (Tune::item(job, i) >= job.items) return;
     const Place<J> place(job, Tune::item(job, i));
-    reorder_digits<Members * Registers, Steps...>(words[i]);
+    Reordering<Steps...>::template apply<Members * Registers>(words[i]);
 #pragma unroll
-    for (int m = 0; m < Members; ++m)
-      store<Word>(place.plane(Members + m) + i64(place.position) * Word, words[i] + m * Registers);
+    for (int m = 0; m < Targets; ++m)
+      store<Word>(place.plane(Sources + m) + i64(place.position) * Word, words[i] + m * Registers);
   }
 }

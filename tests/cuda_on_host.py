@@ -1,7 +1,7 @@
 """The CUDA path with no GPU: real CuPy arrays over host memory, and the kernels built by g++.
 
-Only device choice, stream look-up and the launch are replaced. This proves results and memory
-safety; it says nothing of speed, streams or graph capture.
+Only device choice, stream look-up, transfers and the launch are replaced. This proves results and
+memory safety; it says nothing of speed, streams or graph capture.
 """
 
 import contextlib
@@ -35,7 +35,6 @@ TUNING = TUNINGS[90]._replace(multiprocessors=1)
 
 _ACCESS = np.dtype([(name, "i8") for name in ("thread", "site", "store", "address", "bytes")])
 HEADER = Path(__file__).with_suffix(".h").read_text()
-_STREAM = SimpleNamespace(ptr=0, is_capturing=lambda: False)
 _current = threading.local()
 
 
@@ -53,6 +52,7 @@ class Launch(NamedTuple):
 class Launches(list):
     def __init__(self):
         self.waits = []  # (the launches before, the stream that waits, the one that it waits for)
+        self.host_waits = []  # the launches before each
         self.capturing = set()  # the streams that claim to be under capture
 
 
@@ -78,12 +78,15 @@ def cuda_on_host(flags=(), falling=False, dry=False, tuning=TUNING):
     """
     launches = Launches()
     kernel = functools.partial(_DryKernel if dry else _Kernel, launches, flags, falling)
+    stream = SimpleNamespace(ptr=0, is_capturing=lambda: False)
+    stream.synchronize = lambda: launches.host_waits.append(len(launches))
     allocator = cupy.cuda.get_allocator()
     cupy.cuda.set_allocator(_allocate)
     try:
         with (
             mock.patch.object(cupy, "RawKernel", kernel),
-            mock.patch.object(cupy.cuda, "get_current_stream", lambda device=None: _STREAM),
+            mock.patch.object(cupy.cuda, "get_current_stream", lambda device=None: stream),
+            mock.patch.multiple(cupy, asarray=_to_device, asnumpy=lambda x: as_numpy(x).copy()),
             mock.patch.multiple(cupy.cuda.runtime, getDevice=_get_device, setDevice=_set_device),
             mock.patch.multiple(cupy.cuda.runtime, **_events(launches)),
             mock.patch.object(device, "has_context", lambda index: True),
@@ -112,6 +115,12 @@ def as_numpy(x):
     interface = {"shape": x.shape, "strides": x.strides, "typestr": f"|V{x.itemsize}"}
     interface |= {"data": (x.data.ptr, False), "version": 3}
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=x)).view(x.dtype)
+
+
+def _to_device(x, *arguments, real=cupy.asarray, **options):
+    if isinstance(x, np.ndarray) and not (arguments or options):
+        return as_cupy(x.copy(), _get_device())
+    return real(x, *arguments, **options)
 
 
 def _allocate(size):

@@ -1,6 +1,7 @@
 """Python in a process of its own."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -50,6 +51,14 @@ def shell(script, cwd, **options):
     return subprocess.run(
         ["bash", "-c", define + script], cwd=cwd, capture_output=True, timeout=300, **options
     )
+
+
+def recipe(page, name):
+    """A function in the docs, as a user would copy it."""
+    blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+    names = {}
+    exec(next(block for block in blocks if f"def {name}" in block), names)
+    return names[name]
 
 
 def contents(directory):

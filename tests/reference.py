@@ -120,17 +120,22 @@ def positions_after(shape, pattern, pad=False, crop=None, **lengths):
     """For each element of the result, its position in an input of this shape; or PAD."""
     positions = np.arange(prod(shape)).reshape(shape)
     if pad and shape:
-        margins = [(0, n - m) for n, m in zip(_padded_shape(shape, pattern, lengths), shape)]
+        padded = _padded_shape(shape, pattern, lengths) if pad is True else pad
+        margins = [(0, 0 if n == -1 else n - m) for n, m in zip(padded, shape)]
         positions = np.pad(positions, margins, constant_values=PAD)
     moved = np.asarray(einops.rearrange(positions, pattern, **lengths))
     return moved if crop is None else moved[(*map(slice, crop), ...)]
 
 
-def repack(*arrays, pattern, listed=False, bits=None, bitorder="little", fill=0, **options):
+def repack(*arrays, pattern="... -> ...", listed=False, bits=None, bitorder="little", **options):
     """Unpack, pad, rearrange, crop and pack, one bit at a time."""
     dtype, orders = arrays[0].dtype, (bitorder,) * 2 if isinstance(bitorder, str) else bitorder
-    each = [_unpacked(x, bits, orders[0]) for x in arrays]
+    fill, is_pair = options.pop("fill", 0), isinstance(bits, tuple)
+    each = [_unpacked(x, bits[0] if is_pair else bits, orders[0]) for x in arrays]
     elements = np.stack(each) if listed else each[0]
+    if is_pair:
+        dtype, bits = np.dtype("u1"), bits[1]
+        elements = np.pad(elements, [(0, 0)] * (elements.ndim - 1) + [(0, bits)])[..., :bits]
     *shape, width = elements.shape
     positions = positions_after(shape, pattern, **options)
     filler = [fill >> bit & 1 for bit in range(width)]

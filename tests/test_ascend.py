@@ -100,8 +100,8 @@ def test_aligned_empty(backend):
 def test_aligned_empty_takes_the_vendors_names():
     made = [aligned_empty(4, name) for name in ("half", "int16_t", "uint8_t")]
     assert [x.dtype.name for x in made] == ["float16", "int16", "uint8"]
-    with pytest.warns(UserWarning, match="float64 here"):
-        assert aligned_empty(4, "float").dtype == np.float64
+    with pytest.raises(ValueError, match="float32 to the vendor, but float64 to NumPy"):
+        aligned_empty(4, "float")
     torch = pytest.importorskip("torch")
     assert aligned_empty(4, "bfloat16_t", like=torch.zeros(1)).dtype == torch.bfloat16
     assert aligned_empty(4, "float", like=torch.zeros(1)).dtype == torch.float32

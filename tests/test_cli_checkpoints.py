@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from gpu_interleave._files import engine
 from gpu_interleave.checkpoints import _conversion as conversion
 
@@ -93,6 +94,14 @@ def test_new_shapes_there_and_back(run, checkpoint, there, back, change):
     assert [*before] == [*after] and before["__metadata__"] == after["__metadata__"]
     assert run(back.format("out.safetensors") + " -o out.safetensors") == (0, "")
     assert Path("out.safetensors").read_bytes() == checkpoint
+
+
+def test_with_two_widths_a_tensor_becomes_bytes(run, checkpoint):
+    line = "repack in.safetensors --bits 4,8 --tensors '*.q_proj.weight' -o out"
+    assert run(f"{line} --dry-run") == (0, "") and "F16 [8, 6] -> U8 [8, 24]" in run.printed
+    assert run(line) == (0, "")
+    (wanted,) = reference.repack(TENSORS["0.q_proj.weight"], bits=(4, 8))
+    assert_holds("out", {"0.q_proj.weight": wanted})
 
 
 def test_a_dry_run_lists_shapes_and_writes_nothing(run, checkpoint):

@@ -14,6 +14,10 @@ from .test_repack import JOBS
 MORE = {
     "no axis to cut": ((600,), "i2", "(a b) -> (b a)", {"a": 24}),
     "to no axes": ((1, 1), "i4", "1 1 ->", {}),
+    "to a shape": ((5, 6), "i2", "m (a b) -> b (m a)", {"a": 2, "pad": (-1, 8), "fill": -1}),
+    "unpacked": ((6, 10), "i4", "m k -> k m", {"bits": (4, 8)}),
+    "packed": ((6, 40), "i4", "m k -> k m", {"bits": (32, 4)}),
+    "to wide elements": ((6, 10), "u1", "m k -> m k", {"bits": (4, 32)}),
     "wide units": ((3, 4, 200), "i2", "a b c -> b a c", {}),
 }
 
@@ -24,7 +28,9 @@ def line_for(pattern, options):
     for name in flags & {*options}:
         words.append(f"--{name} {','.join(map(str, np.atleast_1d(options[name])))}")
     command = "repack" if (flags | {"pad"}) & {*options} else "rearrange"
-    return f"{command} x.npy '{pattern}' {' '.join(words)}" + " --pad" * ("pad" in options)
+    if pad := options.get("pad"):
+        words.append("--pad" if pad is True else f"--pad-to {','.join(map(str, pad))}")
+    return f"{command} x.npy '{pattern}' {' '.join(words)}"
 
 
 @pytest.mark.parametrize("order", "CF")
@@ -60,6 +66,12 @@ def test_every_job_is_written_and_checked(run, monkeypatch, job, order):
 def test_from_a_pipe_to_a_pipe(tmp_path, arguments, wanted):
     done = shell(f"gi rearrange - {arguments} -o - --dtype uint8", tmp_path, input=b"RGBrgb")
     assert (done.stdout, done.stderr) == (wanted, b"")
+
+
+@pytest.mark.parametrize("pattern", ["", "'k -> k'"])
+def test_two_widths_from_a_pipe_need_no_pattern(tmp_path, pattern):
+    done = shell(f"yes a | gi repack - --bits 4,8 {pattern} -o - --dtype i2 | head -c 4", tmp_path)
+    assert done.stdout == bytes([1, 6, 10, 0])
 
 
 def test_an_endless_stream_flows(tmp_path):

@@ -2,6 +2,7 @@
 
 import subprocess
 
+import numpy as np
 import pytest
 
 from .process import EARNED, ROOT, python
@@ -94,6 +95,18 @@ def test_a_backward_pass_has_a_range(recorded):
         import torch
         gi.to_planar(torch.zeros(1 << 20, requires_grad=True)).sum().backward()
     """) == ranges("to_planar 8388608", "to_planar_backward 8388608")
+
+
+def test_a_checkpoints_reads_and_writes_have_ranges(recorded, tmp_path):
+    save_file = pytest.importorskip("safetensors.numpy").save_file
+    save_file({"a": np.zeros(4, "i2"), "b": np.zeros(3, "f8")}, tmp_path / "x.safetensors")
+    assert recorded(f"""
+        from gpu_interleave import checkpoints
+        with checkpoints.edit("{tmp_path}/x.safetensors", "{tmp_path}/y.safetensors") as model:
+            model["c"] = model.pop("a")[:3]
+    """) == ranges(
+        "checkpoints.open -1", "checkpoints.read 8", "checkpoints.write 6", "checkpoints.copy 24"
+    )
 
 
 def test_a_file_command_has_a_range(recorded, tmp_path):

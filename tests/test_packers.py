@@ -1,5 +1,7 @@
 """The patterns in docs/formats.md, against each format's real packer, on a real weight."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,7 @@ import gpu_interleave as gi
 from benchmarks.packers import load_file
 
 from .arrays import assert_same
-from .process import ROOT
+from .process import ROOT, recipe
 
 torch = pytest.importorskip("torch")
 pytestmark = [
@@ -69,8 +71,15 @@ def test_compressed_tensors(repack, codes):
 
 
 def test_bitsandbytes(repack, gate):
-    functional = pytest.importorskip("bitsandbytes.functional")
-    packed, state = functional.quantize_4bit(gate, blocksize=64, quant_type="nf4")
+    bnb = pytest.importorskip("bitsandbytes")
+    functional, layer = bnb.functional, bnb.nn.Linear4bit(576, 1536, False, quant_type="nf4")
+    layer.weight = bnb.nn.Params4bit(gate, False, quant_type="nf4", compress_statistics=False)
+    layer = layer.to("cpu").eval()
+    state = copy.deepcopy(layer.weight.quant_state)
+    as_quantized = layer.weight.data.clone()
+    layer(torch.zeros(1, 576, dtype=torch.bfloat16))  # which on some CPUs reorders `weight.data`
+    packed = layer.state_dict()["weight"]
+    assert_same(packed.numpy(), as_quantized.numpy())
     low_first = repack(packed, "m k -> m k", bits=4, bitorder=("big", "little"))
     indices = torch.from_numpy(np.hstack([low_first & 15, low_first >> 4])).long()
     values = state.code[indices].reshape(-1, 64) * state.absmax[:, None]
@@ -80,11 +89,17 @@ def test_bitsandbytes(repack, gate):
 
 
 @pytest.mark.parametrize(("kind", "scale_bytes"), [("Q4_0", 2), ("MXFP4", 1)])
-def test_gguf(repack, gate, kind, scale_bytes):
+def test_gguf(backend, gate, tmp_path, kind, scale_bytes):
     gguf = pytest.importorskip("gguf")
-    kind = gguf.GGMLQuantizationType[kind]
-    blocks = gguf.quantize(gate.numpy(), kind).reshape(-1, 16 + scale_bytes)
-    plain = repack(blocks, "g (d two) -> g (two d)", lambda x: x[:, scale_bytes:], bits=4, two=2)
+    kind, writer = gguf.GGMLQuantizationType[kind], gguf.GGUFWriter(tmp_path / "x.gguf", "llama")
+    writer.add_tensor("gate", gguf.quantize(gate.numpy(), kind), raw_dtype=kind)
+    writer.write_header_to_file(), writer.write_kv_data_to_file(), writer.write_tensors_to_file()
+    writer.close()
+    data = gguf.GGUFReader(tmp_path / "x.gguf").tensors[0].data
+    assert data.shape == (1536, 18 * (16 + scale_bytes))
+    to_plain_order = recipe("formats.md", "gguf_to_plain_order")
+    plain = backend.get(to_plain_order(backend.put(np.array(data)), scale_bytes))
+    plain, blocks = (np.asarray(x).reshape(-1, 16 + scale_bytes) for x in (plain, data))
     assert_same(plain[:, :scale_bytes], blocks[:, :scale_bytes])
     # gguf says what each of the 16 codes means in each block, from one that holds them in order.
     legend = blocks.copy()

@@ -119,6 +119,7 @@ def test_a_device_array_of_references_is_refused(launches):
 @pytest.fixture
 def stream_5(launches, monkeypatch):
     stream = SimpleNamespace(ptr=5, is_capturing=lambda: 5 in launches.capturing)
+    stream.synchronize = lambda: launches.host_waits.append(len(launches))
     monkeypatch.setattr("cupy.cuda.get_current_stream", lambda device: stream)
 
 
@@ -192,6 +193,25 @@ def test_device_dlpack_is_given_our_stream_unless_that_is_captured(launches, str
     launches.capturing.add(5)
     gi.to_planar(given)
     assert given.streams == [5, -1]
+
+
+def test_only_a_call_on_dlpack_outside_a_capture_waits_for_its_work(launches, stream_5):
+    from .cuda_on_host import as_cupy
+
+    gi.weave([DeviceDLPack(np.arange(6)), DeviceDLPack(np.arange(6))])
+    gi.to_planar(as_cupy(np.arange(6)), out=DeviceDLPack(np.arange(6)))
+    gi.to_planar(on_device(np.arange(6), stream=77))
+    launches.capturing.add(5)
+    gi.to_planar(DeviceDLPack(np.arange(6)))
+    assert (len(launches), launches.host_waits) == (4, [1, 2])
+
+
+def test_a_nested_list_of_tensors_that_numpy_cannot_hold():
+    torch = pytest.importorskip("torch")
+    x = torch.zeros(4, dtype=torch.bfloat16)
+    for call in (lambda: gi.rearrange([[x, x]], "a b c -> c b a"), lambda: gi.to_planar([x, x])):
+        with pytest.raises(TypeError, match=r"x is a list .* bfloat16.* stack it with its own"):
+            call()
 
 
 def test_device_dlpack_of_narrow_floats(launches):

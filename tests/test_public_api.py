@@ -3,6 +3,7 @@
 import inspect
 
 import gpu_interleave as gi
+from gpu_interleave import checkpoints
 from gpu_interleave._ops.batch import ENTRY_MAKERS
 
 SIGNATURES = {
@@ -27,9 +28,10 @@ SIGNATURES |= {
     "plan": "(function, /, *arguments, out=None, **options)",
     "rearrange": "(x, /, pattern, *, out=None, **lengths)",
     "repack": (
-        "(x, /, pattern, *, bits=None, bitorder='little', pad=False, fill=0, crop=None, out=None, "
-        "**lengths)"
+        "(x, /, pattern='... -> ...', *, bits=None, bitorder='little', pad=False, fill=0, "
+        "crop=None, out=None, **lengths)"
     ),
+    "find_pattern": "(function, /, *examples, bits=None)",
 }
 ASCEND = {
     "Interleave": "(dst0, dst1, src0, src1, count)",
@@ -53,6 +55,13 @@ def signatures(module, names):
 def test_the_package():
     assert set(gi.__all__) == {*SIGNATURES, "ascend"}
     assert signatures(gi, SIGNATURES) == SIGNATURES
+
+
+def test_checkpoints():
+    assert signatures(checkpoints, ["read", "edit"]) == {
+        "read": "(source)",
+        "edit": "(source, target, *, max_shard_bytes=5000000000, leave=())",
+    }
 
 
 def test_ascend():

@@ -43,6 +43,8 @@ KNOWN = [
     (TILES, "i2", "m k (i j) -> (m i) (k j)", {"i": 2, "crop": (3, 3)}, NINE),
     ([0x21], "u1", "(n i) -> (n i)", {"bits": 4, "i": 4, "pad": True, "fill": 8}, [0x21, 0x88]),
     ([5], "i4", "n -> n", {"n": 3, "pad": True, "fill": -1}, [5, -1, -1]),
+    ([1, 2, 3, 4, 5, 6], "i2", "(a i) -> a i", {"a": 2, "pad": (8,)}, [[1, 2, 3, 4], [5, 6, 0, 0]]),
+    ([[0x21]], "u1", "m k -> m k", {"bits": 4, "pad": (-1, 4), "fill": 8}, [[0x21, 0x88]]),
     ([], "u1", "n -> n", {"n": 2, "pad": True, "fill": 0x7F}, [0x7F, 0x7F]),
 ]
 
@@ -196,7 +198,10 @@ def calls(draw, backend):
 
     if draw(st.booleans()):
         fill = draw(st.sampled_from([0, -1, 1 if (bits or 8 * dtype.itemsize) <= 8 else 0]))
-        shape, options = shortened(shape), options | {"pad": True, "fill": fill}
+        whole, shape = shape, shortened(shape)
+        is_unclear = any(n < m and n % lengths[x[0]] == 0 for x, n, m in zip(sources, shape, whole))
+        pad = tuple(whole) if is_unclear or draw(st.booleans()) else True
+        options |= {"pad": pad, "fill": fill}
     if draw(st.integers(0, 2)) == 2:
         options["crop"] = tuple(shortened(final))
     if bits:
@@ -338,6 +343,16 @@ def test_a_list_whose_arrays_meet_in_each_byte(backend, bits):
         ),
         (ValueError, "fill=-2 does not fit", "m k -> m k", {"pad": True, "fill": -2}),
         (ValueError, "fill=1 has nothing to fill; pass pad=True", "m k -> m k", {"fill": 1}),
+        (ValueError, r"pad=\(3, 5\) does not hold x.*\(3, 6\)", "m k -> m k", {"pad": (3, 5)}),
+        (ValueError, r"pad=\(9,\) does not hold x", "m k -> m k", {"pad": (9,)}),
+        (ValueError, r"pad\[1\]=-2", "m k -> m k", {"pad": (3, -2)}),
+        (ValueError, "can't divide axis of length 7", "m (k j) -> m k j", {"j": 4, "pad": (3, 7)}),
+        (
+            ValueError,
+            r"two things on axis 1.*pad=\(3, 8\).*reshape x to \(3, 2, 3\).*make two an axis",
+            "m (two n i) -> m (n two i)",
+            {"two": 2, "i": 4, "pad": True},
+        ),
         (TypeError, "pad=4 is an int", "m k -> m k", {"pad": 4}),
         (ValueError, "cannot shorten.*'k': 4", "m k -> m k", {"pad": True, "k": 4}),
         (ValueError, "can't divide axis of length 6", "m (k j) -> m k j", {"j": 4}),
@@ -348,11 +363,23 @@ def test_refusals(backend, error, message, pattern, options):
         gi.repack(backend.put(noise((3, 6))), pattern, **options)
 
 
+def test_both_spellings_of_a_pad_that_could_mean_two_things(backend):
+    """Six rows of gate, and six of up."""
+    x, lengths = backend.put(np.arange(1, 13)), {"two": 2, "i": 4}
+    at_the_end = gi.repack(x, "(two n i) -> (n two i)", **lengths, pad=(16,))
+    assert backend.get(at_the_end).tolist() == [1, 2, 3, 4, 9, 10, 11, 12, 5, 6, 7, 8, 0, 0, 0, 0]
+    halves = backend.put(np.arange(1, 13).reshape(2, 6))
+    in_each = gi.repack(halves, "two (n i) -> (n two i)", **lengths, pad=True)
+    assert backend.get(in_each).tolist() == [1, 2, 3, 4, 7, 8, 9, 10, 5, 6, 0, 0, 11, 12, 0, 0]
+
+
 def test_more_refusals():
     with pytest.raises(ValueError, match="fill=1 does not fit an element; pass 0, or -1"):
         gi.repack(noise(3, "f2"), "n -> n", pad=True, fill=1)
     with pytest.raises(ValueError, match="would need 4 arrays, but x is a list of 3"):
         gi.repack(several(3, 4), "(n i) k -> n k i", i=2, pad=True)
+    with pytest.raises(ValueError, match="would need 4 arrays"):
+        gi.repack(several(3, 4), "n k -> k n", pad=(4, -1))
     with pytest.raises(ValueError, match="x is 0-d"):
         gi.repack(np.array(1), " -> 1", bits=4)
     with pytest.raises(TypeError, match="x is a str"):

@@ -200,15 +200,21 @@ def write_back(f, xs):
 
 
 @pytest.mark.backends("torch", "torch_gpu")
-@pytest.mark.parametrize("traced", [False, True], ids=["directly", "after make_fx"])
-def test_a_result_written_into_its_source_under_inductor(backend, traced):
+@pytest.mark.parametrize("first", [None, "make_fx", "export", "strict export"])
+def test_a_result_written_into_its_source_under_inductor(backend, first):
     hosts = [np.arange(64, dtype="f4").reshape(8, 8) + k for k in range(3 * len(RESULTS))]
     xs = [backend.put(x.copy()) for x in hosts]
 
     def program(*xs):
         write_back(call, xs)
 
-    program = make_fx(program)(*[x.clone() for x in xs]) if traced else program
+    examples = tuple([x.clone() for x in xs])
+    if first == "make_fx":
+        program = make_fx(program)(*examples)
+    elif first:
+        module = Module(lambda xs: write_back(call, xs) or xs[0][0, 0])
+        exported = torch.export.export(module, (examples,), strict=first != "export").module()
+        program = lambda *xs: exported(xs)  # noqa: E731
     torch.compile(program, fullgraph=True)(*xs)
     write_back(by_reference, hosts)
     assert hosts[0][0].tolist() == [0, 2, 4, 6, 1, 3, 5, 7]
@@ -389,6 +395,21 @@ def check_repacked(traced):
 def test_bits_pads_and_crops(tracer):
     traced = TRACERS[tracer](repacked, torch.zeros(16, 2, dtype=torch.int32))
     check_repacked(lambda host: [x.numpy() for x in traced(torch.from_numpy(host))])
+
+
+@each_tracer
+def test_two_widths_and_a_shape_to_pad_to(tracer):
+    def program(words):
+        codes = gi.repack(words, "m k -> k m", bits=(4, 8), pad=(4, -1), fill=0x35)
+        gi.repack(codes, "k m -> m k", bits=(8, 4), crop=(2, 16), out=words)
+        return codes
+
+    host = noise((2, 2), "i4")
+    words = torch.from_numpy(host.copy())
+    codes = TRACERS[tracer](program, torch.zeros_like(words))(words)
+    wanted = reference.repack(host, pattern="m k -> k m", bits=(4, 8), pad=(4, -1), fill=0x35)
+    assert_same(codes.numpy(), *wanted)
+    assert_same(words.numpy(), host)
 
 
 @pytest.mark.filterwarnings("ignore")

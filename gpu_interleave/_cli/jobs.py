@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._addresses import opaque_dtype
 from .._arguments import MAX_WAYS, read_integer
 from .._files.job import FileJob
 from .._ops.pair import Deinterleave, Interleave
@@ -15,6 +14,7 @@ from .._ops.regroup import ToInterleaved, ToPlanar
 from .._ops.rounds import read_round
 from .._ops.ways import Unweave, Weave
 from .._plan.ops import Op
+from .._types import DType
 from ..checkpoints._job import CheckpointJob
 from .parser import inputs
 
@@ -42,17 +42,16 @@ def checkpoint_job(args: argparse.Namespace) -> CheckpointJob:
     )
 
 
-def _operation_for(args: argparse.Namespace) -> Callable[[int], Op]:
-    """What gives the operation for items of a size. Only `repack` needs to know that."""
+def _operation_for(args: argparse.Namespace) -> Callable[[DType], Op]:
+    """What gives the operation for inputs of a dtype. Only `repack` needs to know that."""
     if args.command != "repack":
         op = _operation(args)
-        return lambda itemsize: op
+        return lambda dtype: op
     options = {"bits": args.bits, "bitorder": args.bitorder, "crop": args.crop}
     options |= {"pad": args.pad_to or args.pad, "fill": args.pad_fill}
 
-    def repack_for(itemsize: int) -> Op:
-        example = np.empty(0, opaque_dtype(itemsize))
-        return repack_entry(example, args.pattern, **options, **args.lengths).op
+    def repack_for(dtype: DType) -> Op:
+        return repack_entry(np.empty(0, dtype), args.pattern, **options, **args.lengths).op
 
     return repack_for
 

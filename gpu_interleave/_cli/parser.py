@@ -96,7 +96,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         )
         _add_arguments(command, name)
     args, unknown = parser.parse_known_args(_with_negative_values_attached(argv))
-    # argparse takes only the lengths that come before any option.
+    # argparse takes an optional pattern, and lengths, only where they come before any option.
+    if args.command == "repack" and args.pattern is None:
+        args.pattern = unknown.pop(0) if unknown and "->" in unknown[0] else "... -> ..."
     if "lengths" in args and all("=" in x and not x.startswith("-") for x in unknown):
         args.lengths, unknown = [*args.lengths, *unknown], []
     if unknown:
@@ -161,7 +163,7 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         _add_repack_options(command)
     elif name != "rearrange":
         text = "elements in a turn: one number for all (default 1), or one each, as in 2,1,1"
-        add("--block", type=values.block, default=1, metavar="N", help=text)
+        add("--block", type=values.one_or_more, default=1, metavar="N", help=text)
         text = "whose turns make a round, as in 0,1,0,2"
         add("--order", type=values.numbers, metavar="I,J", help=text)
     if name.startswith("to-"):
@@ -191,7 +193,8 @@ def _add_files(command: argparse.ArgumentParser, name: str) -> None:
     elif name == "weave":
         add("rest", metavar="B", nargs="+")
     elif name in ("rearrange", "repack"):
-        add("pattern", metavar="PATTERN", help="as einops has it, in quotes: 'h w c -> c h w'")
+        text = "as einops has it, in quotes: 'h w c -> c h w'"
+        add("pattern", metavar="PATTERN", nargs="?" if name == "repack" else None, help=text)
         text = "of factors that the shape does not tell"
         add("lengths", metavar="NAME=LENGTH", nargs="*", help=text)
     elif name == "unweave":
@@ -212,7 +215,8 @@ def _add_region_options(command: argparse.ArgumentParser) -> None:
 
 def _add_repack_options(command: argparse.ArgumentParser) -> None:
     add = partial(command.add_argument, action=_Once)
-    add("--bits", type=int, metavar="N", help="of each element of the last axis: 1, 2, 4, 8 or 16")
+    text = "of each element of the last axis: 1, 2, 4, 8 or 16; or of X's and OUT's, as in 4,8"
+    add("--bits", type=values.one_or_more, metavar="N", help=text)
     text = "little (default) or big; or one for X and one for OUT, as in big,little"
     add("--bitorder", type=values.bitorder, default="little", metavar="ORDER", help=text)
     either = command.add_mutually_exclusive_group().add_argument

@@ -18,7 +18,7 @@ def numbers(text: str) -> tuple[int, ...]:
         raise argparse.ArgumentTypeError(f"{text!r} is not integers with commas between") from None
 
 
-def block(text: str) -> int | tuple[int, ...]:
+def one_or_more(text: str) -> int | tuple[int, ...]:
     sizes = numbers(text)
     return sizes if len(sizes) > 1 else sizes[0]
 

@@ -93,7 +93,7 @@ class NumPyLoop:
                 self._moves.append(_by_filling(move, move.kind))
             elif isinstance(move.kind, Exchange):
                 self._moves.append(_by_exchange(move, move.kind, spare))
-                rows = 2 * move.parts + 1
+                rows = move.ways + max(move.ways, move.parts + 1)
                 self.work_bytes = max(self.work_bytes, spare.offset + rows * _member_bytes(move))
             elif self._schedule is None and _has_short_rows(move):
                 self._moves.append(_by_packing(move, spare))
@@ -212,17 +212,20 @@ def _member_bytes(move: Move) -> int:
 
 def _by_exchange(move: Move, exchange: Exchange, spare: View) -> list[_Assignment]:
     """Gather each member into a row of spare work area, exchange whole words, and scatter them."""
-    pitch, count = _member_bytes(move), move.parts
+    pitch, sources, targets = _member_bytes(move), move.ways, move.parts
     strides = members.dense_in_order(move.shape, move.planes[0].strides, move.unit)
-    rows = [View(spare.operand, spare.offset + k * pitch, strides) for k in range(2 * count)]
-    gathering = members.copies(move, move.planes, rows[:count])
-    scattering = members.copies(move, rows[count:], move.woven)
-    source, target = (rows[k].with_strides((pitch, _WORD_BYTES)) for k in (0, count))
-    write = partial(_write_exchanged, [*map(exchange.terms, range(count))])
+    rows = [
+        View(spare.operand, spare.offset + k * pitch, strides) for k in range(sources + targets)
+    ]
+    gathering = members.copies(move, move.planes, rows[:sources])
+    scattering = members.copies(move, rows[sources:], move.woven)
+    source, target = (rows[k].with_strides((pitch, _WORD_BYTES)) for k in (0, sources))
+    write = partial(_write_exchanged, [*map(exchange.terms, range(targets))])
+    shape = max(sources, targets + 1), pitch // _WORD_BYTES
     words = opaque_dtype(_WORD_BYTES)
     return [
         *(x for copy in gathering for x in _by_plain_way(copy.simplify().find_ways())),
-        _Assignment((count + 1, pitch // _WORD_BYTES), source, words, target, words, write),
+        _Assignment(shape, source, words, target, words, write),
         *(x for copy in scattering for x in _by_plain_way(copy.simplify().find_ways())),
     ]
 

@@ -31,10 +31,16 @@ _SHARE_OF_ONE_RUN = 8
 
 def suits(move: Move) -> bool:
     """Whether it is one strided copy, whose two sides run different ways in short rows."""
-    if not members.as_one_copy(move):
-        return False
     if move.has_ways:
         move = move.fold().simplify()
+        if not move.is_strided_copy:
+            return False
+    elif not (
+        move.ways == move.parts
+        and move.planes
+        and all(map(members.joined, (move.planes, move.woven)))
+    ):
+        return False
     if move.unit >= CACHE_LINE or not move.is_transposing:
         return False
     lines = boxes.spanning_box(move.shape, move.strides, CACHE_LINE)

@@ -58,6 +58,12 @@ class Geometry(NamedTuple):
     alignments: Shape  # of each side's views
     view_axes: Sequence[int | None]  # whose index picks one of a side's two views
     ends: Sequence[End] = ()  # of the source, if it is padded
+    # On each side, the digits of an element that the other side's narrower ones lack.
+    spare: Shape = (0, 0)
+
+    def access_bytes(self, digits: int, side: int) -> int:
+        """The width of an access that covers so many of the tile's digits."""
+        return 1 << (digits + self.spare[side] - BYTE_DIGITS)
 
     def stride(self, digit: Digit, side: int) -> int:
         return self.axes[digit.axis].strides[side] << digit.power
@@ -77,14 +83,17 @@ class Geometry(NamedTuple):
 
     def widest_access(self, side: int) -> list[Digit]:
         """The digits of the widest access that is always aligned, and never partly past an end."""
-        ascending = self.outside_bytes(side)
-        for count in range(VECTOR_BYTES.bit_length() - 1, 0, -1):
+        ascending, narrowest = (
+            self.outside_bytes(side),
+            self.access_bytes(len(self.in_byte[side]), side),
+        )
+        for count in range(_count_digits(VECTOR_BYTES // narrowest), 0, -1):
             inside, others = ascending[:count], ascending[count:]
             alignment = gcd(self.alignments[side], *[self.stride(x, side) for x in others])
             if (
-                [self.stride(x, side) for x in inside] == [1 << k for k in range(count)]
+                [self.stride(x, side) for x in inside] == [narrowest << k for k in range(count)]
                 and not any(self._straddles_an_end(x, side) for x in inside)
-                and alignment % (1 << count) == 0
+                and alignment % (narrowest << count) == 0
             ):
                 return [*self.in_byte[side], *inside]
         return [*self.in_byte[side]]
@@ -105,10 +114,6 @@ class Hand(NamedTuple):
     access_digits: int  # so many of `held` lie in one access
     held: list[Digit]  # by each thread, as they lie in its registers
     threads: list[Digit]
-
-    @property
-    def access_bytes(self) -> int:
-        return 1 << (self.access_digits - BYTE_DIGITS)
 
 
 class Deal(NamedTuple):
@@ -164,12 +169,14 @@ class _Accesses(NamedTuple):
 
 
 def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
-    """Choose a tile, and deal out its digits. Returns None if it cannot hold the whole axes."""
+    """Choose a tile, and deal out its digits. Return None if it cannot hold the whole axes."""
     widest = _Accesses(geometry.widest_access(SOURCE), geometry.widest_access(TARGET))
     thread_count = _count_digits(_usual_threads(widest, tuning))
     # Where the usual tile would have short runs it grows: first by what a thread holds.
     for_runs = _digits_for_long_runs(geometry)
-    held_count = _count_held_digits(widest, len(for_runs) - thread_count, tuning)
+    held_count = _count_held_digits(
+        widest, len(for_runs) - thread_count, max(geometry.spare), tuning
+    )
     load, store = _narrow_to_fit(widest, held_count)
 
     most_count = min(held_count + _count_digits(tuning.square_threads), _MOST_TILE_DIGITS)
@@ -180,9 +187,9 @@ def deal(geometry: Geometry, tuning: Tuning) -> Deal | None:
 
     loading = _hand(geometry, SOURCE, tile, load, store[:WORD_DIGITS], held_count)
     # A word of narrow accesses is filled up with digits that the loading thread holds too.
-    spare = [x for x in _ascending(geometry, TARGET, loading.held)[::-1] if x not in store]
+    free = [x for x in _ascending(geometry, TARGET, loading.held)[::-1] if x not in store]
     storing = _hand(
-        geometry, TARGET, tile, store, spare[: max(0, WORD_DIGITS - len(store))], held_count
+        geometry, TARGET, tile, store, free[: max(0, WORD_DIGITS - len(store))], held_count
     )
     return Deal(geometry, loading, storing)
 
@@ -200,10 +207,12 @@ def _digits_for_long_runs(geometry: Geometry) -> set[Digit]:
     return with_rows if len(with_rows) <= _MOST_TILE_DIGITS else digits
 
 
-def _count_held_digits(widest: _Accesses, for_runs: int, tuning: Tuning) -> int:
+def _count_held_digits(widest: _Accesses, for_runs: int, spare: int, tuning: Tuning) -> int:
     """How many digits a thread holds: the most that anything asks for, within two limits."""
-    wanted = max(widest.needed, for_runs, _count_digits(8 * tuning.square_bytes))
-    by_registers = _count_digits(8 * _MOST_THREAD_BYTES)
+    wanted = max(
+        widest.needed, for_runs, _count_digits(8 * tuning.square_bytes) - spare, WORD_DIGITS
+    )
+    by_registers = _count_digits(8 * _MOST_THREAD_BYTES) - spare
     by_accesses = min(len(widest.load), len(widest.store)) + _count_digits(_MOST_ACCESSES)
     return min(wanted, by_registers, by_accesses)
 
@@ -216,7 +225,7 @@ def _narrow_to_fit(accesses: _Accesses, held_count: int) -> _Accesses:
             accesses = accesses._replace(load=accesses.load[:-1])
         else:
             accesses = accesses._replace(store=stored_word[:-1])
-    return accesses
+    return accesses._replace(store=accesses.store[:held_count])
 
 
 def _usual_threads(widest: _Accesses, tuning: Tuning) -> int:

@@ -171,21 +171,23 @@ def _fit_words(placed: PlacedMove) -> Flat:
 
 
 def _exchange_words(placed: PlacedMove, exchange: Exchange) -> Flat:
-    move, word, members = placed.move, placed.word_bytes, exchange.members
+    move, word, permutation = placed.move, placed.word_bytes, exchange.permutation
+    sources, targets = len(move.planes), len(move.woven)
     # Between a byte's digits and the members' lie those that number a word's bytes, which stay.
     in_word = [f"byte {k}" for k in range(max(4, word).bit_length() - 1)]
     loaded, wanted = (
         [*order[:BYTE_DIGITS], *in_word, *order[BYTE_DIGITS:]]
-        for order in (sorted(exchange.sources), exchange.sources)
+        for order in (sorted(permutation), permutation)
     )
-    inverted = [digit for digit in exchange.sources if exchange.inverted >> digit & 1]
+    inverted = [digit for digit in permutation if exchange.inverted >> digit & 1]
     steps = digits.steps(loaded, wanted, inverted)
+    counts = sources if sources == targets else f"{sources}to{targets}"
     return Flat(
-        label=f"exchange{members}_words{word}_steps{bytes(steps).hex()}",
+        label=f"exchange{counts}_words{word}_steps{bytes(steps).hex()}",
         function="exchange_words",
-        parameters=(word, members, *steps),
-        items_per_thread=max(1, min(8, 64 // word) // members),
-        plane_slots=2 * members,
+        parameters=(word, sources, targets, *steps),
+        items_per_thread=max(1, min(8, 64 // word) // max(sources, targets)),
+        plane_slots=sources + targets,
         outer=move.shape,
         inner_items=move.unit // word,
     )

@@ -1,7 +1,7 @@
 """The squares family: which moves suit it, seen as axes between a source and a target."""
 
 from collections.abc import Iterator, Sequence
-from math import prod
+from math import gcd, prod
 from typing import NamedTuple
 
 from .._plan import members
@@ -9,6 +9,7 @@ from .._plan.exchanges import BYTE_DIGITS, Exchange
 from .._plan.kinds import Copy
 from .._plan.moves import Move, View
 from .._plan.padding import End, PaddedCopy
+from .._types import Shape
 from . import digits, square_job
 from .dealing import SOURCE, TARGET, Axis, Deal, Digit, Geometry, deal
 from .digits import WORD_DIGITS
@@ -40,26 +41,33 @@ class Squares(NamedTuple):
         return max(*reaches, prod(self.deal.tiles_along))
 
     def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
-        loading, storing = self.deal.loading, self.deal.storing
-        exchange = _exchange_of(placed.move)
-        inverted = [Digit(k) for k in exchange.sources if exchange.inverted >> k & 1]
-        steps = digits.steps(loading.held, self.deal.reordered, inverted)
+        geometry, loading, storing = self.deal
         views: tuple[View, ...] = (*self.sources, *self.targets)
         if len(views) == 3:
             views = self.sources[0], self.sources[-1], self.targets[0], self.targets[-1]
         job = square_job.pack(self.deal, len(views), self.fill)
 
         threads, words = 1 << len(loading.threads), 1 << (len(loading.held) - WORD_DIGITS)
-        load, store = loading.access_bytes, storing.access_bytes
+        load, store = map(
+            geometry.access_bytes, (loading.access_digits, storing.access_digits), (SOURCE, TARGET)
+        )
+        loaded, stored = (words << count for count in geometry.spare)
+        early, late = _steps(self.deal, _exchange_of(placed.move))
+        sides = [
+            f"Accesses<{access}, {registers}, Reordering<{', '.join(map(str, steps))}>>"
+            for access, registers, steps in ((load, loaded, early), (store, stored, late))
+        ]
         shared = self.deal.passes_through_shared
-        parameters = ", ".join(map(str, (threads, words, load, store, 1 if shared else 0, *steps)))
+        parameters = ", ".join(map(str, (threads, words, *sides, 1 if shared else 0)))
         # A load of less than a word still takes a register of its own.
-        loaded_registers = 4 * words // min(4, load)
+        loaded_registers = max(4 * loaded // min(4, load), stored)
         resident = _RESIDENT if loaded_registers < 32 else _RESIDENT_WITH_MANY_LOADS
+        held = 4 * words if loaded == stored else f"{4 * loaded}to{4 * stored}"
         kernel = Kernel(
             label=(
                 f"squares_load{load}_store{store}{'_shared' if shared else ''}"
-                f"_steps{bytes(steps).hex()}_held{4 * words}_views{len(views)}_rank{len(job.axis)}"
+                f"_steps{bytes(early + late).hex()}_held{held}"
+                f"_views{len(views)}_rank{len(job.axis)}"
             ),
             files=files,
             function=f"move_squares<{parameters}>",
@@ -74,26 +82,42 @@ def _exchange_of(move: Move) -> Exchange:
     return move.kind if isinstance(move.kind, Exchange) else _NO_EXCHANGE
 
 
+def _steps(dealt: Deal, exchange: Exchange) -> tuple[Shape, Shape]:
+    """The steps that a thread takes in its registers: after it loads, and before it stores."""
+    dropped, zeros = ([f"spare {k}" for k in range(count)] for count in dealt.geometry.spare)
+    # Spare digits lie just above those that number the bits which an element keeps.
+    own = min(exchange.dropped) if dropped else [*exchange.sources, None].index(None)
+    inverted = [Digit(k) for k in exchange.permutation if exchange.inverted >> k & 1]
+    loaded, stored = dealt.loading.held, dealt.storing.held
+    return (
+        digits.steps(
+            [*loaded[:own], *dropped, *loaded[own:]], [*dealt.reordered, *dropped], inverted
+        ),
+        digits.steps([*stored, *zeros], [*stored[:own], *zeros, *stored[own:]], inverted=()),
+    )
+
+
 def _fit(placed: PlacedMove) -> Squares | None:
     move = placed.move
+    sides: tuple[Sequence[View], Sequence[View]]
     if move.has_ways:
-        copy = move = move.fold()
+        move = move.fold()
         if not _is_narrow_transposition(move):
             return None
-    elif found := members.as_one_copy(move):
-        copy = found
+        sides = move.sources, move.targets
+    elif (source := members.joined(move.sources)) and (target := members.joined(move.targets)):
+        sides = [source], [target]
     else:  # an exchange whose members are in different arrays, or unevenly spaced
         return None
-    sides = copy.sources, copy.targets
     if any(len({(x.strides, x.step) for x in side}) > 1 or len(side) > 2 for side in sides):
         return None
-    dealt = deal(_geometry(placed._replace(move=move), copy), placed.tuning)
-    return dealt and Squares(*sides, dealt)
+    dealt = deal(_geometry(placed._replace(move=move), sides), placed.tuning)
+    return dealt and Squares(sides[SOURCE], sides[TARGET], dealt)
 
 
 def fit_padded(placed: PlacedMove, copy: PaddedCopy) -> Squares | None:
     """Squares for a padded copy, unless they would leave too many lanes idle."""
-    geometry = _geometry(placed, copy.move)
+    geometry = _geometry(placed, (copy.move.sources, copy.move.targets))
     axes, ends = [*geometry.axes], []
     for weights, length in copy.ends:
         # The move's own axes come after those of a byte's digits and of the unit.
@@ -110,20 +134,27 @@ def fit_padded(placed: PlacedMove, copy: PaddedCopy) -> Squares | None:
     return Squares(copy.move.sources, copy.move.targets, dealt, copy.fill)
 
 
-def _geometry(placed: PlacedMove, copy: Move) -> Geometry:
-    """`copy` is the move with an exchange's members as further axes, past the move's own."""
-    move, sides = placed.move, (copy.sources, copy.targets)
-    source, target, rank = copy.sources[0], copy.targets[0], len(move.shape)
+def _geometry(placed: PlacedMove, sides: Sequence[Sequence[View]]) -> Geometry:
+    """`sides` has the sources and the targets, with an exchange's members as their last axes."""
+    move, exchange = placed.move, _exchange_of(placed.move)
+    source, target, rank = sides[SOURCE][0], sides[TARGET][0], len(move.shape)
 
     # First an axis for each digit of the exchange, numbered as its source has them. On each side
     # a digit either lies inside a byte, or picks a member and so has a stride.
-    order = _exchange_of(move).sources
+    order = exchange.sources
     source_strides = dict(enumerate(source.strides[rank:], BYTE_DIGITS))
     target_strides = dict(zip(order[BYTE_DIGITS:], target.strides[rank:]))
     axes = [
-        Axis(2, (source_strides.get(k, 0), target_strides.get(k, 0))) for k in range(len(order))
+        Axis(2 if k in order else 1, (source_strides.get(k, 0), target_strides.get(k, 0)))
+        for k in range(BYTE_DIGITS + len(source_strides))
     ]
-    in_byte = [*map(Digit, range(BYTE_DIGITS))], [*map(Digit, order[:BYTE_DIGITS])]
+    in_byte = (
+        [Digit(k) for k in range(BYTE_DIGITS) if k in order],
+        [Digit(k) for k in order[:BYTE_DIGITS] if k is not None],
+    )
+    # A wide element is loaded whole, if it is aligned, though only its first byte is kept.
+    element_bytes = gcd(exchange.readable_bytes, placed.alignment(sides[SOURCE]))
+    spare = len(exchange.dropped) + element_bytes.bit_length() - 1, order.count(None)
     axes.append(Axis(move.unit, (1, 1)))
     for k, length in enumerate(move.shape):
         strides = source.strides[k], target.strides[k]
@@ -135,7 +166,7 @@ def _geometry(placed: PlacedMove, copy: Move) -> Geometry:
         axes.append(Axis(len(side), strides, is_whole=True))
     axes.append(Axis(1, (0, 0)))  # takes the digits that a small move leaves over
     alignments = tuple([placed.alignment(side, axes=0, steps=False) for side in sides])
-    return Geometry(axes, in_byte, alignments, view_axes)
+    return Geometry(axes, in_byte, alignments, view_axes, spare=spare)
 
 
 def _is_narrow_transposition(move: Move) -> bool:

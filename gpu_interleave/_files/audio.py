@@ -47,7 +47,7 @@ def check_frames(
 def _unit_and_periods(op: Op, x: FileArray, number: int) -> tuple[int, list[int]]:
     """The bytes of input `number` that stay together, and the distances at which work repeats."""
     if not isinstance(op, AxisOp):
-        result = Layout.dense(op.shapes([x.shape])[0], x.dtype.itemsize)
+        result = Layout.dense(op.shapes([x.shape])[0], 1 if op.gives_bytes else x.dtype.itemsize)
         moves = [move.simplify() for move in op.lower([x.layout], [result])]
         strides = [
             stride for move in moves for view in move.sources for stride in view.strides if stride

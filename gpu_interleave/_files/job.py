@@ -9,9 +9,9 @@ from typing import NamedTuple
 from .._ops.patterns.operation import Rearrange
 from .._plan.masks import filled_corner
 from .._plan.ops import Op
-from .._types import Shape
+from .._types import DType, Shape
 from . import audio, engine, inputs, outputs, portions, progress, replace, streams
-from .arrays import FileArray
+from .arrays import BYTE, FileArray
 from .check.compare import Comparison
 from .check.dumps import Expected, open_dumps
 from .check.report import Report, describe
@@ -26,7 +26,7 @@ from .stream_inputs import RawStream
 
 @dataclass(frozen=True)
 class FileJob:
-    operation_for: Callable[[int], Op]  # given the size of the inputs' items
+    operation_for: Callable[[DType], Op]  # given the inputs' dtype
     inputs: Sequence[str]
     outputs: Sequence[str]  # to be written; or with `is_check`, the dumps to compare with
     is_check: bool
@@ -40,7 +40,7 @@ class FileJob:
 
 class _Plan(NamedTuple):
     portions: Portions
-    item_type: ItemType
+    item_type: ItemType  # of the results
     fill: bytes | None
 
 
@@ -96,14 +96,15 @@ def _open_and_plan(job: FileJob, streamed: Sequence[str], handles: Handles) -> _
         item_type = job.item_type
     fill = None if job.fill is None else item_type.from_bits(job.fill)
 
-    op = job.operation_for(item_type.dtype.itemsize)
+    op = job.operation_for(item_type.dtype)
     split = _split(job, op, sources, streamed, handles)
     first = next(split.inputs)
     portions.result_shapes(split.op, _as_used(job, first))
     shows_values = job.is_check or fill or any(map(is_npy, job.outputs))
     order = item_type.order or byte_order(item_type.dtype)
     audio.check_frames(split.op, first, frames, order if shows_values else None)
-    return _Plan(split._replace(inputs=chain([first], split.inputs)), item_type, fill)
+    result_type = ItemType(BYTE) if op.gives_bytes else item_type
+    return _Plan(split._replace(inputs=chain([first], split.inputs)), result_type, fill)
 
 
 def _split(

@@ -95,8 +95,8 @@ def replacing(
     `when_done` is called after the last rename, before any signal that came meanwhile is heard.
     """
     places = targets(paths, through_links)
-    renames = [_Rename(x, _hidden(os.path.dirname(at), _NEW), at) for x, at in zip(paths, places)]
-    with _removing([x.temporary for x in renames]):
+    renames = [_Rename(x, hidden_beside(at), at) for x, at in zip(paths, places)]
+    with removing([x.temporary for x in renames]):
         for name, temporary, place in renames:
             with errors_about(name):
                 create(temporary, 0o600 if os.path.exists(place) else new_mode)
@@ -123,7 +123,7 @@ def new_folder(
     hidden = _hidden(str(place if exists else place.parent), _NEW)
     staging = os.path.join(hidden, "new")
     try:
-        with _removing([hidden]):
+        with removing([hidden]):
             with errors_about(path):
                 os.makedirs(hidden, 0o700)
                 os.mkdir(staging)
@@ -154,6 +154,11 @@ def copy_folder_rights(model: str, folder: str) -> None:
 
 def create(path: str, mode: int = 0o600) -> None:
     os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, mode))
+
+
+def hidden_beside(path: str) -> str:
+    """A new name, in the same folder, that `is_leftover` knows."""
+    return _hidden(os.path.dirname(path), _NEW)
 
 
 def _hidden(folder: str, suffix: str) -> str:
@@ -208,7 +213,8 @@ def _put_back(aside: dict[str, str]) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _removing(paths: Sequence[str]) -> Iterator[None]:
+def removing(paths: Sequence[str]) -> Iterator[None]:
+    """Remove whatever is at these paths after the block, however it ends."""
     try:
         yield
     finally:

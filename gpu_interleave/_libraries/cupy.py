@@ -22,9 +22,10 @@ NAME = "CuPy"
 _captured: list[cupy.ndarray] = []
 
 
-def _empty(shape: Shape, like: cupy.ndarray) -> cupy.ndarray:
+def _empty(shape: Shape, like: cupy.ndarray, as_bytes: bool) -> cupy.ndarray:
     """CuPy wraps memory in any dtype, but allocates none that is big-endian, a date or a string."""
-    return cupy.ndarray(shape, like.dtype, cupy.cuda.alloc(prod(shape) * like.itemsize))
+    dtype = cupy.dtype("u1") if as_bytes else like.dtype
+    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize))
 
 
 def _scratch(size: int, like: cupy.ndarray) -> cupy.ndarray:

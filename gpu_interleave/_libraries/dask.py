@@ -10,6 +10,7 @@ from dataclasses import replace
 from math import inf, isnan
 
 import dask.array as da
+import numpy as np
 
 from .._arguments import type_of
 from .._plan import pieces
@@ -58,7 +59,8 @@ def _keeping_bits(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
     if meta.dtype.isnative and meta.dtype.names is None:
         return _padded_results(op, arrays)
     opaque = meta.view(f"V{meta.dtype.itemsize}")
-    return [_view(x, meta) for x in _padded_results(op, [_view(x, opaque) for x in arrays])]
+    results = _padded_results(op, [_view(x, opaque) for x in arrays])
+    return results if op.gives_bytes else [_view(x, meta) for x in results]
 
 
 def _view(x: da.Array, meta: Array) -> da.Array:
@@ -109,6 +111,8 @@ def _longest_chunk(arrays: Sequence[da.Array], axis: int) -> float:
 def _map_chunks(section: Section, arrays: Sequence[da.Array]) -> list[da.Array]:
     """Rechunk the inputs so that each chunk is a piece, and give each piece a task."""
     op, shapes, meta = section.op, [x.shape for x in arrays], arrays[0]._meta
+    if op.gives_bytes:
+        meta = np.empty_like(meta, np.uint8)
     result_shapes = op.shapes(shapes)
     input_chunks, output_chunks = _one_chunk_each(shapes), _one_chunk_each(result_shapes)
     # Dask pairs an input's axis with an output's by their labels.

@@ -108,7 +108,7 @@ def _jitted(op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool) ->
     @jax.custom_jvp  # type: ignore[untyped-decorator]
     def bits(*arrays: jax.Array) -> tuple[jax.Array, ...]:
         dtype = arrays[0].dtype
-        if not _is_narrow_float(dtype):
+        if op.gives_bytes or not _is_narrow_float(dtype):
             return values(op, arrays)
         return tuple(
             x.view(dtype) for x in values(op, (x.view(f"u{dtype.itemsize}") for x in arrays))

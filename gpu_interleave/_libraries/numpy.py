@@ -102,7 +102,7 @@ MEMORY = Memory[HostArray](
     describe=attrgetter("shape", "strides", "dtype", "device"),
     layout=layout_of,
     address=address_of,
-    empty=lambda shape, like: np.empty(shape, like.dtype),
+    empty=lambda shape, like, as_bytes: np.empty(shape, np.uint8 if as_bytes else like.dtype),
     scratch=lambda size, _: np.empty(size, np.uint8),
     primitives=_primitives,
 )

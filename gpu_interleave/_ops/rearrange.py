@@ -8,14 +8,16 @@ from typing import Any, Literal, overload
 import numpy as np
 
 from .._arguments import is_sequence, read_integer, read_length, read_out, type_of
-from .._dispatch import call, itemsize_of
+from .._dispatch import call, first_array
 from .._dynamo import is_proxy
 from .._plan.ops import Entry
+from .._plan.primitives import itemsize
 from .._types import A, HostArray, Numbers
 from .patterns.operation import Rearrange, Repack
 
 _Order = Literal["little", "big"]
 BitOrder = _Order | tuple[_Order, _Order]
+Bits = int | tuple[int, int]
 
 
 @overload
@@ -59,11 +61,11 @@ def rearrange(x: Any, /, pattern: str, *, out: Any = None, **lengths: int) -> An
 def repack(
     x: A | Sequence[A],
     /,
-    pattern: str,
+    pattern: str = "... -> ...",
     *,
-    bits: int | None = None,
+    bits: Bits | None = None,
     bitorder: BitOrder = "little",
-    pad: bool = False,
+    pad: bool | Sequence[int] = False,
     fill: int = 0,
     crop: Sequence[int] | None = None,
     out: A | None = None,
@@ -73,11 +75,11 @@ def repack(
 def repack(
     x: Numbers,
     /,
-    pattern: str,
+    pattern: str = "... -> ...",
     *,
-    bits: int | None = None,
+    bits: Bits | None = None,
     bitorder: BitOrder = "little",
-    pad: bool = False,
+    pad: bool | Sequence[int] = False,
     fill: int = 0,
     crop: Sequence[int] | None = None,
     out: HostArray | None = None,
@@ -86,11 +88,11 @@ def repack(
 def repack(
     x: Any,
     /,
-    pattern: str,
+    pattern: str = "... -> ...",
     *,
-    bits: int | None = None,
+    bits: Bits | None = None,
     bitorder: BitOrder = "little",
-    pad: bool = False,
+    pad: bool | Sequence[int] = False,
     fill: int = 0,
     crop: Sequence[int] | None = None,
     out: Any = None,
@@ -103,20 +105,21 @@ def repack(
     x : array, or a list or tuple of arrays
     pattern : str
         As for `rearrange`. With `bits`, it counts elements, as do its lengths and `crop`.
-    bits : {1, 2, 4, 8, 16}, optional
+    bits : {1, 2, 4, 8, 16}, or a pair of those and 32, optional
         The last axis is a row of elements this wide, read from its bytes in memory order. The
-        result has the dtype of `x`, and is packed along its own last axis.
+        result has the dtype of `x`, and is packed along its own last axis. A pair is for the
+        input and the result, which is then uint8: ``(4, 8)`` unpacks, and ``(8, 4)`` packs.
     bitorder : {"little", "big"}, or a pair of them for the input and the result
         The end of a byte that holds its first element. "little" is the low bits.
-    pad : bool
+    pad : bool or shape
         Lengthen each axis of `x` to a multiple of the lengths given for it; or to their product,
-        if all are given.
+        if all are given. Or lengthen it to a shape, in elements, where -1 keeps an axis.
     fill : int
         The bits of a padded element: 0, -1 for all ones, or any that fit, in up to a byte.
     crop : shape, optional
         Cut the result to this, at the end of each axis. It undoes padding.
     out : array, optional
-        As for `rearrange`.
+        As for `rearrange`. With a pair of `bits`, of any dtype whose rows hold the result's bytes.
     lengths : int
         Of those factors that the shape does not tell.
 
@@ -126,6 +129,8 @@ def repack(
     '0x76543210'
     >>> repack(range(1, 6), "(m i) -> m i", i=3, pad=True).tolist()
     [[1, 2, 3], [4, 5, 0]]
+    >>> repack(np.uint8([0x21, 0xF3]), bits=(4, 8)).tolist()
+    [1, 2, 3, 15]
     """
     options = {"bits": bits, "bitorder": bitorder, "pad": pad, "fill": fill, "crop": crop}
     return call(repack_entry(x, pattern, out=out, **options, **lengths))[0]  # type: ignore[arg-type]
@@ -138,33 +143,32 @@ def rearrange_entry(x: Any, /, pattern: str, *, out: object = None, **lengths: i
 def repack_entry(
     x: Any,
     /,
-    pattern: str,
+    pattern: str = "... -> ...",
     *,
-    bits: int | None = None,
+    bits: Bits | None = None,
     bitorder: BitOrder = "little",
-    pad: bool = False,
+    pad: bool | Sequence[int] = False,
     fill: int = 0,
     crop: Sequence[int] | None = None,
     out: object = None,
     **lengths: int,
 ) -> Entry:
     entry = _entry(Repack, x, pattern, out, lengths)
-    if not isinstance(pad, (bool, np.bool_)):
-        raise TypeError(f"pad={pad!r} is {type_of(pad)}; pass True or False")
-    bits, fill = None if bits is None else read_integer("bits", bits), read_integer("fill", fill)
-    if fill and not pad:
+    first, fill = entry.inputs[0], read_integer("fill", fill)
+    padding = bool(pad) if isinstance(pad, (bool, np.bool_)) else _read_pad(pad, first)
+    if fill and padding is False:
         raise ValueError(f"fill={fill} has nothing to fill; pass pad=True, or leave fill off")
-    itemsize = itemsize_of(entry) if bits is not None or fill > 0 else 0
-    if bits is not None:
-        _check_bits(bits, itemsize)
+    example = first_array(entry) if bits is not None or fill > 0 else None
+    size = 0 if example is None else itemsize(example)
+    widths = None if bits is None else _read_bits(bits, example, size)
     op = replace(
         entry.op,  # type: ignore[call-arg]
-        bits=bits,
-        itemsize=itemsize,
+        bits=widths,
+        itemsize=size,
         bitorder=_read_bitorder(bitorder),
-        pad=bool(pad),
-        fill=_fill_byte(fill, bits or 8 * itemsize),
-        crop=None if crop is None else _read_crop(crop, entry.inputs[0]),
+        pad=padding,
+        fill=_fill_byte(fill, widths[1] if isinstance(widths, tuple) else widths or 8 * size),
+        crop=None if crop is None else _read_shape("crop", crop, 0, first),
     )
     return Entry(op, entry.inputs, entry.out)
 
@@ -181,14 +185,38 @@ def _entry(
     return Entry(kind(pattern, given, is_list), arrays, read_out(out))
 
 
-def _check_bits(bits: int, itemsize: int) -> None:
-    if bits not in (1, 2, 4, 8, 16):
-        raise ValueError(f"bits={bits} is not supported; pass 1, 2, 4, 8 or 16")
-    if not is_proxy(itemsize) and (itemsize == 0 or 8 * itemsize % bits):
+def _read_bits(bits: Any, x: Any, size: int) -> Bits:
+    """Check `bits` for an array whose items have this size."""
+    if isinstance(bits, (tuple, list)):
+        return _read_two_widths(bits, x, size)
+    width = read_integer("bits", bits)
+    if width not in (1, 2, 4, 8, 16):
         raise ValueError(
-            f"bits={bits} does not divide the items of x, which have {8 * itemsize}; "
+            f"bits={width} is not supported; pass 1, 2, 4, 8 or 16, or a pair such as (32, 4)"
+        )
+    if not is_proxy(size) and (size == 0 or 8 * size % width):
+        raise ValueError(
+            f"bits={width} does not divide the items of x, which have {8 * size}; "
             "view x as a wider dtype"
         )
+    return width
+
+
+def _read_two_widths(bits: Sequence[Any], x: Any, size: int) -> tuple[int, int]:
+    widths = [read_integer(f"bits[{k}]", width) for k, width in enumerate(bits)]
+    if len(widths) != 2 or any(width not in (1, 2, 4, 8, 16, 32) for width in widths):
+        raise ValueError(
+            f"bits={tuple(widths)} is not supported; pass a width for the input and one for the "
+            "result, each of 1, 2, 4, 8, 16 or 32"
+        )
+    if not is_proxy(size) and size == 0:
+        raise ValueError("the items of x have no bits; view x as a wider dtype")
+    if widths[0] > 8 and isinstance(x.dtype, np.dtype) and x.dtype != x.dtype.newbyteorder("<"):
+        raise ValueError(
+            f"bits={tuple(widths)} reads little-endian elements, but x has dtype {x.dtype}; "
+            "convert it with x.astype(x.dtype.newbyteorder('<'))"
+        )
+    return widths[0], widths[1]
 
 
 def _read_bitorder(bitorder: Any) -> tuple[str, str]:
@@ -213,9 +241,15 @@ def _fill_byte(fill: int, element_bits: int) -> int:
     return fill * 255 // ((1 << element_bits) - 1)
 
 
-def _read_crop(crop: Any, array: object) -> tuple[int, ...]:
-    if is_proxy(crop):
-        return crop  # type: ignore[no-any-return]
-    if not is_sequence(crop):
-        raise TypeError(f"crop={crop!r} is {type_of(crop)}; pass a shape")
-    return tuple([read_length(f"crop[{k}]", length, 0, array) for k, length in enumerate(crop)])
+def _read_pad(pad: Any, array: object) -> tuple[int, ...]:
+    if not (is_proxy(pad) or is_sequence(pad)):
+        raise TypeError(f"pad={pad!r} is {type_of(pad)}; pass True, False or a shape")
+    return _read_shape("pad", pad, -1, array)
+
+
+def _read_shape(name: str, shape: Any, low: int, array: object) -> tuple[int, ...]:
+    if is_proxy(shape):
+        return shape  # type: ignore[no-any-return]
+    if not is_sequence(shape):
+        raise TypeError(f"{name}={shape!r} is {type_of(shape)}; pass a shape")
+    return tuple([read_length(f"{name}[{k}]", n, low, array) for k, n in enumerate(shape)])

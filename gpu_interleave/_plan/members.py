@@ -25,34 +25,32 @@ def dense_in_order(lengths: Shape, like: Shape, unit: int) -> Shape:
 
 
 def copies(move: Move, sources: Sequence[View], targets: Sequence[View]) -> list[Move]:
-    """From each member's source to its target: one copy, if their spacing lets them be axes."""
+    """Copies from each member's source to its target: one, if their spacing lets them be axes."""
     shape = move.shape
-    while len(sources) > 1 and (joined := _join_pairs(sources)) and (both := _join_pairs(targets)):
-        shape, sources, targets = (*shape, 2), joined, both
+    while len(sources) > 1 and (fewer := _join_pairs(sources)) and (both := _join_pairs(targets)):
+        shape, sources, targets = (*shape, 2), fewer, both
     return [Move.copy(shape, move.unit, source, target) for source, target in zip(sources, targets)]
 
 
-def as_one_copy(move: Move) -> Move | None:
-    """A move whose ways or members are further axes, if their spacing allows that."""
-    if move.has_ways:
-        folded = move.fold()
-        return folded if folded.is_strided_copy else None
-    found = copies(move, move.planes, move.woven)
-    return found[0] if len(found) == 1 else None
+def joined(members: Sequence[View]) -> View | None:
+    """One view whose further axes pick the member, if their spacing allows that."""
+    if len(members) == 1:
+        return members[0]
+    return joined(pairs) if (pairs := _join_pairs(members)) else None
 
 
 def _join_pairs(views: Sequence[View]) -> list[View] | None:
-    """Each two as one, with a last axis of length 2."""
-    joined = []
+    """Each two views as one, with a last axis of length 2."""
+    pairs = []
     for first, second in zip(views[0::2], views[1::2]):
         if (first.operand, first.strides) != (second.operand, second.strides):
             return None
-        joined.append(first.with_strides((*first.strides, second.offset - first.offset)))
-    return joined
+        pairs.append(first.with_strides((*first.strides, second.offset - first.offset)))
+    return pairs
 
 
 def split(view: View, rank: int) -> tuple[View, ...]:
-    """Undo `copies`, for a view whose axes past `rank` are the members'."""
+    """Undo `joined`, for a view whose axes past `rank` are the members'."""
     offsets = [view.offset]
     for stride in view.strides[rank:]:
         offsets += [offset + stride for offset in offsets]

@@ -206,7 +206,7 @@ class Move(NamedTuple):
 
     def fold(self) -> "Move":
         """The same move as a strided copy, if its planes lie evenly spaced in one operand."""
-        if len(self.planes) < 2 or self.parts > 1:
+        if len(self.planes) < 2 or self.parts > 1 or not self.has_ways:
             return self
         first, (woven,) = self.planes[0], self.woven
         gap = self.planes[1].offset - first.offset

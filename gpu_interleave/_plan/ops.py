@@ -47,6 +47,11 @@ class Op(ABC):
         return True
 
     @property
+    def gives_bytes(self) -> bool:
+        """Whether results are uint8, and `out` any dtype, rather than both the inputs' dtype."""
+        return False
+
+    @property
     def formula_passes(self) -> int:
         """Roughly, how many times as long as a copy's its formula takes."""
         return 1

@@ -44,7 +44,8 @@ PlacedPlan = tuple[Plan, list[int]]
 def plan_new(op: Op, inputs: Sequence[Layout], can_pick: bool = False) -> Plan:
     """The plan that fills new, C-contiguous outputs. `can_pick` is the executor's."""
     shapes = op.shapes([layout.shape for layout in inputs])
-    layouts = [*inputs, *(Layout.dense(shape, inputs[0].itemsize) for shape in shapes)]
+    itemsize = 1 if op.gives_bytes else inputs[0].itemsize
+    layouts = [*inputs, *(Layout.dense(shape, itemsize) for shape in shapes)]
     return _plan_apart(op, layouts, len(inputs), can_pick, zeroing_moves(op, layouts, len(inputs)))
 
 

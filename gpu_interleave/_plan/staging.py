@@ -32,7 +32,8 @@ def one_pass(move: Move, homes: dict[int, int]) -> Move:
         lambda x: x._replace(operand=homes.get(x.operand, x.operand)), simple.shape, simple.unit
     )
     line = tuple(range(len(simple.shape) - len(move.line), len(simple.shape)))
-    return _transposition_as_weave(at_home._replace(line=line, in_place=True))
+    # With no line, every unit is copied onto itself, in whatever order.
+    return _transposition_as_weave(at_home._replace(line=line, in_place=bool(line)))
 
 
 def _transposition_as_weave(move: Move) -> Move:

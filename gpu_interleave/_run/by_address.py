@@ -8,9 +8,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from .. import _signals
 from .._plan import plans
 from .._plan.ops import Entry
-from .._plan.overlap import Footprint, Overlap, PlacedEntry, find_overlaps
+from .._plan.overlap import APART, Footprint, Overlap, PlacedEntry, find_overlaps
 from .._plan.plans import Plan
 from .._types import Results
 from . import by_formula
@@ -36,20 +37,25 @@ def run(memory: Memory[Any], executor: Executor, entries: Sequence[Entry]) -> Re
         elif xp := call.formula_primitives():
             out = by_formula.compute(xp, op, inputs)
         else:
-            out = [memory.empty(shape, inputs[0]) for shape in call.new_shapes]
+            out = [memory.empty(shape, inputs[0], call.gives_bytes) for shape in call.new_shapes]
             fresh.append((call.plan_new(executor), [*map(memory.address, (*inputs, *out))]))
         results.append(out)
     if fresh:  # before anything is overwritten
         executor.run([fresh])
     if writing:
-        _write(memory, executor, writing)
+        overlaps = find_overlaps([placed for _, placed in writing])
+        if overlaps.count(APART) == len(overlaps):
+            _write(memory, executor, writing, overlaps)
+        else:  # if it stopped halfway, neither the inputs nor the results would be left
+            with _signals.deferred():
+                _write(memory, executor, writing, overlaps)
     return results
 
 
 def overlaps_of(
     memory: Memory[Any], entries: Sequence[Entry], address: Callable[[Any], int] | None = None
 ) -> list[Overlap]:
-    """For entries that are written in another way. Refuses outputs that overlap each other."""
+    """The overlaps of entries that are written in another way. Refuses outputs that overlap."""
     placed = []
     for entry in entries:
         operands = *entry.inputs, *entry.out
@@ -60,9 +66,11 @@ def overlaps_of(
 
 
 def _write(
-    memory: Memory[Any], executor: Executor, writing: Sequence[tuple[PreparedCall, PlacedEntry]]
+    memory: Memory[Any],
+    executor: Executor,
+    writing: Sequence[tuple[PreparedCall, PlacedEntry]],
+    overlaps: Sequence[Overlap],
 ) -> None:
-    overlaps = find_overlaps([placed for _, placed in writing])
     writes, unplanned, needs_scratch = [], [], False
     for (call, (entry, _, addresses)), overlap in zip(writing, overlaps):
         # A formula reads all before it writes, but only within its own entry.

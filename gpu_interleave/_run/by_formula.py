@@ -1,16 +1,18 @@
 """Running a call by its library's own operations: compute the results, and assign them to `out`."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from math import prod
 from typing import Any
 
+from .. import _signals
 from .._dynamo import is_dynamo_active
 from .._plan import boxes, pieces
 from .._plan.ops import Cut, Entry, Op
-from .._plan.overlap import READ_FIRST, Overlap, wholly_in_place
-from .._plan.primitives import Primitives, along, corner
+from .._plan.overlap import APART, READ_FIRST, Overlap, wholly_in_place
+from .._plan.primitives import Primitives, along, corner, itemsize
 from .._types import Array, Results
 
 # Of all inputs together. At 16 bytes each, the few temporaries of a slab still fit 64 MiB.
@@ -18,7 +20,7 @@ SLAB_ELEMENTS = 1 << 20
 
 
 def compute(xp: Primitives, op: Op, arrays: Sequence[Array]) -> list[Array]:
-    """New outputs."""
+    """Compute new outputs."""
     bits = [*map(xp.as_bits, arrays)]
     if op.valid is None:
         results = op.formula(xp, bits)
@@ -27,7 +29,7 @@ def compute(xp: Primitives, op: Op, arrays: Sequence[Array]) -> list[Array]:
         tile = along(bits[0], bits[0].ndim - 1, slice(0, width))
         regions = replace(op, valid=None).formula(xp, [corner(x, *op.valid) for x in bits])
         results = [xp.pad(region, tile) for region in regions]
-    if bits[0] is arrays[0]:
+    if bits[0] is arrays[0] or op.gives_bytes:
         return results
     return [xp.from_bits(x, arrays[0].dtype) for x in results]
 
@@ -35,7 +37,10 @@ def compute(xp: Primitives, op: Op, arrays: Sequence[Array]) -> list[Array]:
 def compute_filled(xp: Primitives, entry: Entry) -> list[Array]:
     """What goes into `out`: with `valid`, the regions alone."""
     op, arrays = _on_regions(entry)
-    return compute(xp, op, arrays)
+    results = compute(xp, op, arrays)
+    if op.gives_bytes and (out := xp.as_bits(entry.out[0])).dtype != results[0].dtype:
+        return [xp.from_bytes(xp.finish(results[0], (*out.shape, itemsize(out))), out.dtype)]
+    return results
 
 
 def assign(xp: Primitives, out: Sequence[Array], results: Sequence[Array]) -> None:
@@ -48,7 +53,7 @@ def run(
     entries: Sequence[Entry],
     overlaps_of: Callable[[Sequence[Entry]], Sequence[Overlap]],
 ) -> Results:
-    """Entries that have been checked. `out` is filled as if all inputs were read first."""
+    """Run entries that have been checked. `out` is filled as if all inputs were read first."""
     results = [entry.out or compute(xp, entry.op, entry.inputs) for entry in entries]
     writing = [entry for entry in entries if entry.out]
     if not writing:
@@ -60,9 +65,10 @@ def run(
         for entry, overlap in zip(writing, overlaps):
             _rehearse(xp, _slabs(xp, entry, overlap)[0])
     held = [compute_filled(xp, x) if at.read_first else None for x, at in zip(writing, overlaps)]
-    for entry, overlap, ready in zip(writing, overlaps, held):
-        for slab in _slabs(xp, entry, overlap):
-            assign(xp, slab.out, ready or compute_filled(xp, slab))
+    with _signals.deferred() if any(x != APART for x in overlaps) else contextlib.nullcontext():
+        for entry, overlap, ready in zip(writing, overlaps, held):
+            for slab in _slabs(xp, entry, overlap):
+                assign(xp, slab.out, ready or compute_filled(xp, slab))
     return results
 
 
@@ -100,7 +106,7 @@ def _rehearse(xp: Primitives, entry: Entry) -> None:
 
 def _slabs(xp: Primitives, entry: Entry, overlap: Overlap) -> list[Entry]:
     """An entry that works in place, as small entries that do; any other, as it is."""
-    if not overlap.in_place or len(entry.inputs) != len(entry.out):
+    if not overlap.in_place or len(entry.inputs) != len(entry.out) or entry.op.gives_bytes:
         return [entry]
     op, arrays = _on_regions(entry)
     shapes = [tuple(x.shape) for x in arrays]

@@ -6,6 +6,7 @@ from typing import Any
 from .._arguments import add_prefix
 from .._plan.masks import filled_corner
 from .._plan.ops import Entry, Op
+from .._plan.primitives import itemsize
 from .._types import Shape
 
 # Where an array lives. It raises TypeError or ValueError, to follow its name, for one it refuses.
@@ -26,8 +27,9 @@ def check_entries(entries: Sequence[Entry], device_of: DeviceOf) -> None:
             first_device = devices[0]
         check_same_device(entry, devices[0], first_device)
         shapes, dtypes = [tuple(x.shape) for x in arrays], [x.dtype for x in arrays]
+        out_itemsize = itemsize(arrays[-1]) if entry.op.gives_bytes else 0
         try:
-            check_operands(entry.op, len(entry.inputs), shapes, dtypes, devices)
+            check_operands(entry.op, len(entry.inputs), shapes, dtypes, devices, out_itemsize)
         except (TypeError, ValueError) as error:
             raise entry_error(entry, error) from None
 
@@ -38,21 +40,35 @@ def check_operands(
     shapes: Sequence[Shape],
     dtypes: Sequence[object],
     devices: Sequence[object],
+    out_itemsize: int,
 ) -> list[Shape]:
-    """Check one entry's inputs and then outputs. Returns the shapes of new outputs."""
+    """Check one entry's inputs and then outputs. Return the shapes of new outputs."""
     for index in range(1, len(shapes)):
         if devices[index] != devices[0]:
             name = operand_name(op, input_count, index)
             raise ValueError(f"{name} {_other_device(devices[index], devices[0])}")
-        if dtypes[index] != dtypes[0]:
+        if dtypes[index] != dtypes[0] and not (op.gives_bytes and index >= input_count):
             raise TypeError(
                 f"{operand_name(op, input_count, index)} has dtype {dtypes[index]}, but "
                 f"{op.input_name.format(0)} has {dtypes[0]}; nothing is promoted, so cast one"
             )
     wanted = op.shapes(shapes[:input_count])
     if len(shapes) > input_count:
-        _check_out_shapes(op, input_count, shapes[input_count:], wanted)
+        needed = [_in_items(wanted[0], dtypes[-1], out_itemsize)] if op.gives_bytes else wanted
+        _check_out_shapes(op, input_count, shapes[input_count:], needed)
     return wanted
+
+
+def _in_items(shape: Shape, dtype: Any, size: int) -> Shape:
+    """The shape of an `out` of this dtype and item size that holds bytes of `shape`."""
+    if getattr(dtype, "hasobject", False):
+        refuse_references(dtype, "out")
+    if size == 0 or shape[-1] % size != 0:
+        raise ValueError(
+            f"out has dtype {dtype}, whose items of {size} byte(s) do not fill the result's rows "
+            f"of {shape[-1]}; pass a narrower dtype, such as uint8"
+        )
+    return *shape[:-1], shape[-1] // size
 
 
 def _check_out_shapes(
@@ -79,7 +95,7 @@ def _check_out_shapes(
 
 
 def check_same_device(entry: Entry, device: object, first_device: object) -> None:
-    """Of an entry and the first of its batch."""
+    """Refuse an entry on another device than the first of its batch."""
     if device != first_device:
         raise operand_error(entry, 0, ValueError(_other_device(device, first_device)))
 
@@ -109,7 +125,7 @@ def refuse_out(entries: Sequence[Entry], library: str) -> None:
 
 
 def refuse_references(dtype: Any, name: str = "") -> None:
-    """For a NumPy dtype."""
+    """Refuse a NumPy dtype whose items are not just their bytes."""
     if dtype.hasobject:
         text = f"{name} has dtype {dtype}, which holds references; use a fixed-size dtype"
         raise TypeError(text.lstrip())

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
+from .. import _signals
 from .._plan.ops import Entry
-from .._plan.overlap import PlacedEntry, find_overlaps
+from .._plan.overlap import APART, Overlap, PlacedEntry, find_overlaps
 from .._plan.plans import Plan
 from .._types import Results
 from .executor import Executor
@@ -25,7 +26,7 @@ class Route(NamedTuple):
 class _Placing(NamedTuple):
     """All that a plan and its jobs take from the addresses."""
 
-    overlap: Hashable
+    overlaps: tuple[Overlap, ...]
     alignment: Hashable
 
 
@@ -56,6 +57,7 @@ class PlannedEntry:
         if self.plan.scratch:
             addresses.append(0)
         self.placing = self._placing(executor, example, addresses)
+        self.overwrites_inputs = any(overlap != APART for overlap in self.placing.overlaps)
         self.prepared = executor.prepare(self.plan, addresses)
 
     def _placing(self, executor: Executor, entry: Entry, addresses: list[int]) -> _Placing:
@@ -64,7 +66,7 @@ class PlannedEntry:
         return _Placing(tuple(find_overlaps(placed)), executor.alignment(addresses))
 
     def is_like_example(self, entry: Entry) -> bool:
-        """But for its addresses."""
+        """Whether it differs from the example in nothing but its addresses."""
         operands = *entry.inputs, *entry.out
         return (
             len(entry.inputs) == self.call.input_count
@@ -74,13 +76,15 @@ class PlannedEntry:
         )
 
     def run(self, entries: Sequence[Entry]) -> Results:
-        """One that is like the example. If it is placed otherwise, nothing is done or returned."""
+        """Run one entry that is like the example; or if it is placed otherwise, return nothing."""
         (entry,) = entries
         return self.route.with_executor(entry.inputs[0], self._run, entry)  # type: ignore[no-any-return]
 
     def _run(self, memory: Memory[Any], executor: Executor, entry: Entry) -> Results:
         first = entry.inputs[0]
-        out = entry.out or [memory.empty(shape, first) for shape in self.call.new_shapes]
+        out = entry.out or [
+            memory.empty(x, first, self.call.gives_bytes) for x in self.call.new_shapes
+        ]
         scratch = [memory.scratch(self.plan.scratch, first)] if self.plan.scratch else ()
         addresses = [*map(memory.address, (*entry.inputs, *out, *scratch))]
         last_addresses, bound = self.last
@@ -89,6 +93,12 @@ class PlannedEntry:
                 return []
             bound = executor.bind(self.prepared, addresses)
             self.last = addresses, bound
+        if self.overwrites_inputs:
+            with _signals.deferred():
+                return self._finish(executor, bound, entry, out)
+        return self._finish(executor, bound, entry, out)
+
+    def _finish(self, executor: Executor, bound: Any, entry: Entry, out: Sequence[Any]) -> Results:
         executor.run_bound(bound)
         if entry.out:
             self.route.after_writing(out)

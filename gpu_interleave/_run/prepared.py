@@ -37,7 +37,8 @@ class Memory(Generic[A]):
     describe: Callable[[A], Description]
     layout: Callable[[Description], Layout]
     address: Callable[[A], int]
-    empty: Callable[[Shape, A], A]  # (shape, like): C-contiguous, of that dtype and device
+    # (shape, like, whether of uint8 rather than of that dtype): C-contiguous, on that device
+    empty: Callable[[Shape, A, bool], A]
     scratch: Callable[[int, A], A]  # (bytes, like): on that device
     # For small calls, if the library's own operations can move such an array as cheaply.
     primitives: Callable[[Description], Primitives | None]
@@ -61,12 +62,16 @@ class PreparedCall:
         if getattr(dtypes[0], "hasobject", False):
             checks.refuse_references(dtypes[0], op.input_name.format(0))
         shapes = [layout.shape for layout in layouts]
-        self.new_shapes = checks.check_operands(op, input_count, shapes, dtypes, devices)
+        self.new_shapes = checks.check_operands(
+            op, input_count, shapes, dtypes, devices, layouts[-1].itemsize
+        )
+        self.gives_bytes = op.gives_bytes
 
         count = input_count + len(self.new_shapes)
-        written = sum(map(prod, self.new_shapes)) * layouts[0].itemsize
+        written = sum(map(prod, self.new_shapes)) * (1 if self.gives_bytes else layouts[0].itemsize)
         nbytes = max(layouts[0].nbytes * input_count, written) * op.formula_passes
-        self.primitives = memory.primitives(operands[0]) if nbytes <= _MOST_FORMULA_BYTES else None
+        is_small = nbytes <= _MOST_FORMULA_BYTES and memory.primitives(operands[-1])
+        self.primitives = memory.primitives(operands[0]) if is_small else None
         few = min(count, _FEW_OPERANDS)
         # What a plan would save on each call. With many small arrays, that is less than nothing.
         self.formula_seconds = (

@@ -25,8 +25,10 @@ def run_in_range(
 
 
 def _bytes_moved(entry: Entry) -> int:
-    """Those read plus those written, zeros included and scratch left out."""
+    """The bytes read plus those written, zeros included and scratch left out."""
     op, shapes = entry.op, [tuple(x.shape) for x in entry.inputs]
     new_elements = sum(map(prod, op.shapes(shapes)))
+    if op.gives_bytes:
+        return sum(map(prod, shapes)) * itemsize(entry.inputs[0]) + new_elements
     read = sum(prod((*shape[:-2], *op.valid) if op.valid else shape) for shape in shapes)
     return (read + (read if entry.out and op.valid else new_elements)) * itemsize(entry.inputs[0])

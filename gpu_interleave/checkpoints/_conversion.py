@@ -17,7 +17,7 @@ from .._layouts import Layout
 from .._ops.patterns.operation import Rearrange
 from .._plan import plans
 from .._plan.ops import Op
-from .._types import Shape
+from .._types import DType, Shape
 from . import _format
 from ._format import Shard, Tensor, bits_of, shown
 
@@ -25,12 +25,12 @@ from ._format import Shard, Tensor, bits_of, shown
 class Change:
     """What an operation does to the tensors of one dtype and shape."""
 
-    def __init__(self, operation_for: Callable[[int], Op], dtype: str, elements: Shape) -> None:
+    def __init__(self, operation_for: Callable[[DType], Op], dtype: str, elements: Shape) -> None:
         bits = bits_of(dtype)
         itemsize, shape, in_item = max(1, bits // 8), elements, 1
-        self.op = operation_for(itemsize)
+        self.op = operation_for(opaque_dtype(itemsize))
         if bits % 8:
-            takes_nibbles = isinstance(self.op, Rearrange) and self.op.bits == 4
+            takes_nibbles = isinstance(self.op, Rearrange) and np.ravel(self.op.bits or 0)[0] == 4
             if not (takes_nibbles and bits == 4 and shape[-1] % 2 == 0):
                 raise ValueError(
                     f"is {shown(dtype)} of shape {shape}, whose elements are not whole bytes; "
@@ -39,7 +39,10 @@ class Change:
             shape, in_item = (*shape[:-1], shape[-1] // 2), 2
         (new_shape,) = self.op.shapes([shape])
         # In items, which are whole bytes.
-        self.old, self.new = Layout.dense(shape, itemsize), Layout.dense(new_shape, itemsize)
+        self.old = Layout.dense(shape, itemsize)
+        if self.op.gives_bytes:
+            dtype, itemsize, in_item = "U8", 1, 1
+        self.new = Layout.dense(new_shape, itemsize)
         # As the header has them.
         self.new_dtype = dtype
         self.new_elements = new_shape and (*new_shape[:-1], new_shape[-1] * in_item)

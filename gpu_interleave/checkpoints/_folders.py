@@ -11,8 +11,6 @@ from .._files.handles import Handles
 from .._files.progress import Advance
 from .._files.rights import copy_rights
 
-_NAMES_SHOWN = 5
-
 
 class Folder(NamedTuple):
     """What a folder holds, at any depth. Names are paths from the folder on, and are sorted."""
@@ -71,7 +69,7 @@ def matches_file(glob: str, name: str) -> bool:
     return any(fnmatchcase(x, glob.removeprefix("./")) for x in (name, os.path.basename(name)))
 
 
-def some(names: Sequence[str]) -> str:
+def some(names: Sequence[str], most: int = 5) -> str:
     """The first few names, for a message."""
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join([name[:200] for name in names[:_NAMES_SHOWN]]) + more
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join([name[:200] for name in names[:most]]) + more

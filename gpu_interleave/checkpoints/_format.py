@@ -89,7 +89,7 @@ def read_json(file: FileArray, start: int, size: int, what: str) -> dict[str, An
     if sum(map(text.count, b",[{")) > _MOST_JSON_VALUES:
         raise ValueError(f"{what} has too many values, past the limit of {_MOST_JSON_VALUES}")
     try:
-        parsed = json.loads(text.decode())
+        parsed = json.loads(text.decode("utf-8-sig"))
     except (RecursionError, ValueError) as error:
         raise ValueError(f"{what} is not JSON: {shown(str(error))}") from None
     if not isinstance(parsed, dict):

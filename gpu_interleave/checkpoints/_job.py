@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._addresses import opaque_dtype
 from .._files import headers, progress, replace, streams
 from .._files.errors import errors_about
 from .._files.handles import Handles
@@ -18,15 +19,19 @@ from .._files.npy import is_npy
 from .._files.rights import copy_rights
 from .._ops.patterns.operation import Rearrange
 from .._plan.ops import Op
+from .._types import DType
 from . import _choice, _sets
 from ._conversion import Change, Conversion
 from ._folders import Folder, some
 from ._format import read_shard
 
+# Any `bits` divides it. It serves to ask the operation what no tensor's dtype changes.
+_WORD = opaque_dtype(4)
+
 
 @dataclass(frozen=True)
 class CheckpointJob:
-    operation_for: Callable[[int], Op]  # given the size of a tensor's items
+    operation_for: Callable[[DType], Op]  # given a dtype as wide as a tensor's
     source: str
     target: str | None  # which a dry run may lack
     tensors: Sequence[str]  # globs, as is `leave`
@@ -119,7 +124,7 @@ class _Model:
 
     def check(self) -> None:
         """Refuse what would give a wrong model, or write where nothing should be written."""
-        op, target = self.job.operation_for(4), self.job.target
+        op, target = self.job.operation_for(_WORD), self.job.target
         with errors_about(self.job.source):
             _choice.check_siblings(
                 self.shards,
@@ -197,7 +202,7 @@ class _Model:
 
     @property
     def _range_name(self) -> str:
-        return self.job.operation_for(4).name
+        return self.job.operation_for(_WORD).name
 
     @property
     def _changed_bytes(self) -> int:

@@ -30,7 +30,7 @@ def stored_vectors(
         return [[_repeat(cell.kind.byte, lanes.vector_type(x.width)) for x in run] for run in runs]
     if not isinstance(cell.kind, Exchange):
         return _shuffle(b, Network.cheapest(cell, lanes.in_vector), loaded)
-    before, after = _networks_round_exchange(cell, lanes.in_vector)
+    before, after = _networks_round_exchange(cell, cell.kind, lanes.in_vector)
     members = _exchange(b, cell.kind, _shuffle(b, before, loaded))
     return _shuffle(b, after, [vector for run in members for vector in run])
 
@@ -42,14 +42,17 @@ def _shuffle(b: Builder, network: Network, given: Sequence[Value]) -> list[list[
     return [[vectors[number] for number in run] for run in network.stored]
 
 
-def _networks_round_exchange(cell: Cell, widest: int) -> tuple[Network, Network]:
+def _networks_round_exchange(
+    cell: Cell, exchange: Exchange, widest: int
+) -> tuple[Network, Network]:
     """A member's lanes may be in any order, so take the cheaper of the source's and target's."""
     length, choices = len(cell.members[0]), []
+    exchanged = (length,) * exchange.target_members  # a run for each
     for order in (range(length), sorted(range(length), key=cell.members[0].__getitem__)):
         members = tuple([tuple([lanes[k] for k in order]) for lanes in cell.members])
         places = {lane: place for place, lane in enumerate(order)}
         stores = [tuple([k - k % length + places[k % length] for k in run]) for run in cell.stores]
-        halves = Cell(cell.loads, members, ()), Cell((length,) * len(members), tuple(stores), ())
+        halves = Cell(cell.loads, members, ()), Cell(exchanged, tuple(stores), ())
         choices.append((Network.cheapest(halves[0], widest), Network.cheapest(halves[1], widest)))
     return min(choices, key=lambda both: sum([len(network.shuffles) for network in both]))
 
@@ -64,7 +67,7 @@ def _exchange(b: Builder, exchange: Exchange, sources: list[list[Value]]) -> lis
 
     return [
         [reduce(b.or_, [part(term, number) for term in terms]) for number in range(len(sources[0]))]
-        for terms in map(exchange.terms, range(exchange.members))
+        for terms in map(exchange.terms, range(exchange.target_members))
     ]
 
 

@@ -82,7 +82,7 @@ class Comparison:
     def run(self, advance: Advance) -> Findings:
         tallies = []
         with contextlib.ExitStack() as stack:
-            results = held_zeros(self.inputs[0].dtype, [x.shape for x in self.dumps], stack)
+            results = held_zeros(self.dumps[0].dtype, [x.shape for x in self.dumps], stack)
             engine.run(self.op, self.inputs, results, advance, self.fill)
             for result, dump in zip(results, self.dumps):
                 tally = Tally(dump.name, (dump if self.fill else dump.corner(self._corner)).shape)

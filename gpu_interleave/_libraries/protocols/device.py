@@ -1,5 +1,6 @@
 """Device arrays known only by a protocol, as CuPy arrays; and the streams that they are used on."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cupy
@@ -17,7 +18,7 @@ _LEGACY_STREAM = 1  # as both protocols name stream 0
 
 
 def adopt(x: Any, written: bool) -> cupy.ndarray:
-    """Not by `cupy.asarray`, which makes the host wait for the array's stream."""
+    """View `x` as a CuPy array. `cupy.asarray` would make the host wait for its stream."""
     if hasattr(x, "__cuda_array_interface__"):
         return _from_interface(x, written)
     return _from_dlpack(x, written)
@@ -37,7 +38,7 @@ def _from_interface(x: Any, written: bool) -> cupy.ndarray:
         dtype = descr_to_dtype(interface["descr"])
     strides = tuple(interface.get("strides") or dense_strides(shape, dtype.itemsize))
     device = _device_of(address, shape)
-    order_streams(x, device, ours_first=False)
+    _order_streams(x, device, ours_first=False)
     return _view(x, device, address, shape, strides, dtype)
 
 
@@ -78,7 +79,17 @@ def _view(
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(memory, -low), strides)
 
 
-def order_streams(x: Any, device: int, ours_first: bool) -> None:
+def hand_back(arrays: Sequence[Any], device: int) -> None:
+    """Order the owners' next use of these arrays after the work that we have queued."""
+    for x in arrays:
+        _order_streams(x, device, ours_first=True)
+    # DLPack names no stream that could wait for ours, so the host waits.
+    by_dlpack = any(not hasattr(x, "__cuda_array_interface__") for x in arrays)
+    if by_dlpack and not _is_capturing(_current_stream(device), device):
+        on_device(device, cupy.cuda.get_current_stream(device).synchronize)
+
+
+def _order_streams(x: Any, device: int, ours_first: bool) -> None:
     """Make the current stream and the one that `x` names wait, one for the other's work so far."""
     theirs = getattr(x, "__cuda_array_interface__", {}).get("stream")
     ours = _current_stream(device)

@@ -15,7 +15,7 @@ _HOST = dlpack.CPU, dlpack.PINNED
 
 
 def adopt(x: Any, written: bool) -> Any:
-    """Raises TypeError or ValueError, to follow the name of `x`, if it is no such thing."""
+    """Read `x` as an array. The message of a refusal is worded to follow its name."""
     if is_masked(type(x)):
         raise TypeError(f"is {type_of(x)}; pass its data and its mask as separate arrays")
     if is_sparse(type(x)):
@@ -29,9 +29,7 @@ def adopt(x: Any, written: bool) -> Any:
     if isinstance(x, (list, tuple, range, *_NUMBERS)):
         if written:
             raise TypeError(f"is {type_of(x)}, which cannot be written; pass an array")
-        if isinstance(x, (list, tuple)):
-            _check_list(x)
-        return np.asarray(x)
+        return _from_list(x) if isinstance(x, (list, tuple)) else np.asarray(x)
     array = _host_view(x)
     # Some objects hand out a new copy each time, and what is written to it would be lost.
     if written and array.size and _host_view(x).ctypes.data != array.ctypes.data:
@@ -50,7 +48,7 @@ def _host_view(x: Any) -> HostArray:
         raise TypeError(f"is {type_of(x)}; pass an array, or a list of numbers") from None
 
 
-def _check_list(x: Sequence[Any]) -> None:
+def _from_list(x: Sequence[Any]) -> HostArray:
     arrays = _arrays_in(x)
     dtypes = sorted({str(array.dtype).removeprefix("torch.") for array in arrays})
     if len(dtypes) > 1:
@@ -58,14 +56,22 @@ def _check_list(x: Sequence[Any]) -> None:
             f"is a list of arrays of dtypes {' and '.join(dtypes)}, and nothing is promoted; "
             "to work on each by itself, use gpu_interleave.batch"
         )
-    for array in arrays:
-        if not isinstance(array, np.ndarray):
-            warn(
-                f"a list that holds {type_of(array)} is stacked into one NumPy array; "
-                "to work on each array where it is, use gpu_interleave.batch",
-                UserWarning,
-            )
-            return
+    foreign = [array for array in arrays if not isinstance(array, np.ndarray)]
+    if not foreign:
+        return np.asarray(x)
+    cure = "to work on each array where it is, use gpu_interleave.batch"
+    try:
+        stacked = np.asarray(x)
+    except (RuntimeError, TypeError):
+        raise TypeError(
+            f"is a list that holds {type_of(foreign[0])} of dtype {dtypes[0]}, which NumPy cannot "
+            f"stack; stack it with its own library, or {cure}"
+        ) from None
+    warn(
+        f"a list that holds {type_of(foreign[0])} is stacked into one NumPy array; {cure}",
+        UserWarning,
+    )
+    return stacked
 
 
 def _arrays_in(x: Sequence[Any]) -> list[Any]:

@@ -126,13 +126,14 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
 
 
 def _new_results(entries: Sequence[Entry]) -> Results:
-    """Such that Inductor cannot fuse them with a later write to their inputs; an export aside."""
+    """New results, such that Inductor cannot fuse them with a later write to their inputs."""
     compiling = torch.compiler.is_compiling()
     if entries and compiling and kinds.can_use_operator(kinds.tensors_of(entries)):
         from . import operator
 
         return operator.move(entries)
     results = [by_formula.compute(PRIMITIVES, entry.op, entry.inputs) for entry in entries]
-    if kinds.must_be_portable() or not (compiling or kinds.is_making_a_graph()):
+    # ONNX has no writes, and Inductor is never given what jit.trace makes.
+    if kinds.is_for_another_runtime() or not (compiling or kinds.is_making_a_graph()):
         return results
     return [[behind_barrier([x])[0] for x in arrays] for arrays in results]

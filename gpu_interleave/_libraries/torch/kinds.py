@@ -77,7 +77,12 @@ def must_be_portable() -> bool:
     exporting = torch.compiler.is_exporting() and getattr(
         torch.compiler, "_is_exporting_flag", True
     )
-    return exporting or torch.onnx.is_in_onnx_export() or torch.jit.is_tracing()
+    return exporting or is_for_another_runtime()
+
+
+def is_for_another_runtime() -> bool:
+    """Whether what is being traced is for ONNX or TorchScript."""
+    return torch.onnx.is_in_onnx_export() or torch.jit.is_tracing()  # type: ignore[no-any-return]
 
 
 def is_making_a_graph() -> bool:

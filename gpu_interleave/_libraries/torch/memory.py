@@ -29,8 +29,8 @@ def _layout(description: Description) -> Layout:
     return Layout(tuple(shape), tuple([n * dtype.itemsize for n in strides]), dtype.itemsize)
 
 
-def _empty(shape: Shape, like: torch.Tensor) -> torch.Tensor:
-    x = like.new_empty(shape)
+def _empty(shape: Shape, like: torch.Tensor, as_bytes: bool) -> torch.Tensor:
+    x = like.new_empty(shape, dtype=torch.uint8) if as_bytes else like.new_empty(shape)
     if x.nbytes >= pages.HUGE_BYTES and x.is_cpu:
         pages.ask_for_huge(x.data_ptr(), x.nbytes)
     return x

@@ -25,14 +25,14 @@ _SYMBOL = b"symbol"
 
 
 def write(entries: Sequence[Entry]) -> None:
-    """Entries that have `out`."""
+    """Run entries that have `out`."""
     inputs = [x for entry in entries for x in entry.inputs]
     out = [x for entry in entries for x in entry.out]
     _check_and_write(symbolic.encode(entries), inputs, out)
 
 
 def move(entries: Sequence[Entry]) -> Results:
-    """Entries that have no `out`."""
+    """Run entries that have no `out`."""
     inputs = [x for entry in entries for x in entry.inputs]
     return _by_entry(entries, _move_with_gradients(symbolic.encode(entries), inputs))
 
@@ -91,7 +91,7 @@ def _move(text: str, lengths: Sequence[int], inputs: Tensors) -> list[torch.Tens
 @_move.register_fake  # type: ignore[untyped-decorator]
 def _empty_results(text: str, lengths: Sequence[int], inputs: Tensors) -> list[torch.Tensor]:
     return [
-        entry.inputs[0].new_empty(shape)
+        entry.inputs[0].new_empty(shape, dtype=torch.uint8 if entry.op.gives_bytes else None)
         for entry in symbolic.decode(_read(text, lengths), inputs, ())
         for shape in entry.op.shapes([tuple(x.shape) for x in entry.inputs])
     ]

@@ -3,6 +3,7 @@
 Every rank must make the same exchanges, so they are decided from global shapes alone.
 """
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor, Replicate
 
+from ... import _signals
 from ..._layouts import dense_strides
 from ..._plan.ops import Entry, Op
 from ..._run import checks
@@ -41,11 +43,12 @@ def run(entries: Sequence[Entry], run_locally: Run) -> Results:
             exchanged.append((entry, sharding, held))
     if exchanged:  # for its refusal of tied weights, which a run of the shards makes by itself
         overlaps_of([_on_shards(entry, replace(entry.op, valid=None)) for entry, _ in writing])
-    if local:
-        run_locally(local)
-    for entry, sharding, held in exchanged:
-        for out, result in zip(entry.out, held or _filled_copies(entry, sharding, run_locally)):
-            out.to_local().copy_(result.redistribute(placements=out.placements).to_local())
+    with contextlib.nullcontext() if torch.compiler.is_compiling() else _signals.deferred():
+        if local:
+            run_locally(local)
+        for entry, sharding, held in exchanged:
+            for out, result in zip(entry.out, held or _filled_copies(entry, sharding, run_locally)):
+                out.to_local().copy_(result.redistribute(placements=out.placements).to_local())
     if not torch.compiler.is_compiling():
         torch.autograd.graph.increment_version([x for entry in entries for x in entry.out])
     return results
@@ -59,6 +62,10 @@ def _check_shards(entry: Entry) -> None:
         except (TypeError, ValueError) as error:
             raise checks.operand_error(entry, index, error) from None
     refusals.check_scales([entry])
+    if entry.op.gives_bytes and any(x.dtype != torch.uint8 for x in entry.out):
+        raise TypeError(
+            f"out is sharded and has dtype {entry.out[0].dtype}; with a pair of bits, pass uint8"
+        )
 
 
 def _on_shards(entry: Entry, op: Op) -> Entry:
@@ -92,7 +99,7 @@ def _from_shard(shard: torch.Tensor, like: DTensor, sharding: Sharding, shape: S
     mesh, size, strides = like.device_mesh, torch.Size(shape), dense_strides(shape, 1)
     if shard.device.type == mesh.device_type:
         return DTensor.from_local(shard, mesh, sharding.outputs, shape=size, stride=strides)
-    return _WrapWhereItIs.apply(shard, _spec(like._spec, sharding.outputs, shape))
+    return _WrapWhereItIs.apply(shard, _spec(like._spec, sharding.outputs, shape, shard.dtype))
 
 
 def _of_gradient(placements: Placements) -> Placements:
@@ -100,8 +107,10 @@ def _of_gradient(placements: Placements) -> Placements:
     return tuple([Replicate() if x.is_partial() else x for x in placements])
 
 
-def _spec(like: Any, placements: Placements, shape: Shape) -> Any:
-    meta = like.tensor_meta._replace(shape=torch.Size(shape), stride=dense_strides(shape, 1))
+def _spec(like: Any, placements: Placements, shape: Shape, dtype: torch.dtype) -> Any:
+    meta = like.tensor_meta._replace(
+        shape=torch.Size(shape), stride=dense_strides(shape, 1), dtype=dtype
+    )
     return type(like)(like.mesh, placements, tensor_meta=meta)
 
 
@@ -123,7 +132,7 @@ class _WrapWhereItIs(torch.autograd.Function):  # type: ignore[misc]
 class _UnwrapWhereItIs(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, x: DTensor) -> torch.Tensor:
-        ctx.spec = _spec(x._spec, _of_gradient(x.placements), tuple(x.shape))
+        ctx.spec = _spec(x._spec, _of_gradient(x.placements), tuple(x.shape), x.dtype)
         return x._local_tensor.view_as(x._local_tensor)
 
     @staticmethod

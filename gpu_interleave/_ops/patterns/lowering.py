@@ -1,188 +1,55 @@
-"""A box of factors as moves.
+"""A call of a pattern as moves: for what is copied, and for what is filled."""
 
-Splitting an axis of a strided array is a view, on either side. So a box is one strided copy, and
-`Move.find_ways` sees where that is a weave. Lists and gaps between packed items make it several.
-"""
-
-from collections.abc import Iterator, Sequence
-from math import gcd
-from operator import mul
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from ..._layouts import Layout
-from ..._plan.kinds import COPY, Kind
-from ..._plan.moves import ONCE, Move, Repeat, Shift, View
+from ..._plan.kinds import COPY, Fill
+from ..._plan.moves import ONCE, Move, View
 from ..._plan.padding import End, PaddedCopy
-from ..._types import Shape
 from .factors import Factors
-from .reading import Groups
-from .regions import Box
-
-# Arrays of a list that lie closer together than this in the other side are woven in one move.
-_CACHE_LINE = 128
-_MOST_WAYS = 64
+from .mover import Mover, Side
+from .packing import Packing
+from .regions import Box, Fit, find_regions, first_in_bytes
 
 
-class _Axis(NamedTuple):
-    """Of a move: so many indices of a factor, `step` apart."""
-
-    factor: int
-    length: int
-    step: int = 1
-
-
-class _Block(NamedTuple):
-    origin: Shape  # an index of each factor
-    axes: Sequence[_Axis]
-
-    def shift(self, axis: _Axis, steps: int) -> "_Block":
-        origin = [*self.origin]
-        origin[axis.factor] += steps * axis.step
-        return _Block(tuple(origin), self.axes)
-
-    def origins(self, axes: Sequence[_Axis]) -> list[Shape]:
-        """At every index of these axes, with the first running fastest."""
-        blocks = [self]
-        for axis in axes:
-            blocks = [block.shift(axis, k) for k in range(axis.length) for block in blocks]
-        return [block.origin for block in blocks]
+def plain_moves(
+    fit: Fit, inputs: Sequence[Layout], outputs: Sequence[Layout], fill: int
+) -> list[Move]:
+    """The moves of a call whose elements are whole items."""
+    factors, unit = fit.factors, inputs[0].itemsize
+    source = Side(factors, factors.inputs, inputs, 0, bits=0)
+    target = Side(factors, factors.outputs, outputs, len(inputs), bits=0)
+    copied, filled = find_regions(*fit)
+    work = (
+        (Mover(source, target, unit, COPY), copied),
+        (Mover(None, target, unit, Fill(fill)), filled),
+    )
+    return _with_lines([x for mover, boxes in work for box in boxes for x in mover.moves(box)])
 
 
-class Side:
-    """Where the elements of the inputs, or of the outputs, lie."""
+def packed_moves(
+    packing: Packing, fit: Fit, inputs: Sequence[Layout], outputs: Sequence[Layout], fill: int
+) -> list[Move]:
+    """The moves of a call with `bits`, which all move single bytes."""
+    factors, digits = packing.split_digits(fit.factors)
+    copied, filled = find_regions(factors, fit.unpadded, fit.cropped)
+    kept, whole = max(1, packing.kept_bits // 8), packing.target.element_bytes
+    factors = factors._replace(lengths=[*factors.lengths, whole])
+    source = Side(factors, factors.inputs, inputs, 0, packing.source.bits)
+    target = Side(factors, factors.outputs, outputs, len(inputs), packing.target.bits)
+    is_adjacent = not source.has_gaps or source.itemsize % packing.source.element_bytes == 0
+    kind = packing.exchange(digits, is_adjacent) or COPY
 
-    def __init__(
-        self, factors: Factors, groups: Groups, arrays: Sequence[Layout], first: int, bits: int
-    ) -> None:
-        """`first` is the first array's operand. With no packing, `bits` is 0."""
-        self.arrays, self.first, self.itemsize = arrays, first, arrays[0].itemsize
-        is_list = len(groups) > len(arrays[0].shape)
-        self.list_factors, groups = (groups[0], groups[1:]) if is_list else ((), groups)
-        # What one more of each factor adds: to the array's number, to the address of a packed
-        # row, and to the place in that row.
-        self.numbers = factors.strides([self.list_factors], (1,))
-        outer = groups[:-1] if bits else groups
-        self.strides = {x: factors.strides(outer, x) for x in {x.strides for x in arrays}}
-        self.row_bits = factors.strides(groups[len(outer) :], (bits,))
-        self.has_gaps = bool(bits) and any(x[-1] != self.itemsize for x in self.strides)
+    def moves(mover: Mover, boxes: Sequence[Box], element_bytes: range) -> list[Move]:
+        return [x for box in boxes if element_bytes for x in mover.moves((*box, element_bytes))]
 
-    def view(self, index: Shape, axes: Sequence[_Axis], step: int = 0) -> View:
-        number = _dot(index, self.numbers)
-        own = self.arrays[number].strides
-        offset = _dot(index, self.strides[own]) + self._in_row(_dot(index, self.row_bits), own)
-        return View(self.first + number, offset, tuple([self._stride(x, own) for x in axes]), step)
-
-    def shift(self, axis: _Axis) -> Shift:
-        """From one index of an axis of the list to the next."""
-        return Shift(
-            axis.step * self.numbers[axis.factor], self._stride(axis, self.arrays[0].strides)
-        )
-
-    def _stride(self, axis: _Axis, own: Shape) -> int:
-        """In an array with these strides of its own."""
-        in_row = self._in_row(axis.step * self.row_bits[axis.factor], own)
-        return axis.step * self.strides[own][axis.factor] + in_row
-
-    def _in_row(self, bits: int, own: Shape) -> int:
-        """The address of a place in a packed row, from the row's."""
-        item, byte = divmod(bits // 8, self.itemsize)
-        return item * own[-1] + byte if bits else 0
-
-
-class Mover(NamedTuple):
-    """Makes the moves of boxes."""
-
-    source: Side | None  # a fill has none
-    target: Side
-    unit: int
-    kind: Kind
-    entering: Shape = ()  # the factors that pick an exchange's source bytes
-    leaving: Shape = ()  # and its target bytes
-
-    def moves(self, box: Box) -> Iterator[Move]:
-        axes = [_Axis(factor, len(taken)) for factor, taken in enumerate(box) if len(taken) > 1]
-        for block in self._cut_at_gaps(_Block(tuple([taken.start for taken in box]), axes)):
-            yield from self._moves_of_arrays(block)
-
-    def _sides(self) -> list[tuple[Side, list[_Axis]]]:
-        """Each with the axes along which a move has a view for every index."""
-        sides = (self.source, self.entering), (self.target, self.leaving)
-        return [(side, [_Axis(k, 2) for k in digits]) for side, digits in sides if side]
-
-    def _cut_at_gaps(self, block: _Block) -> Iterator[_Block]:
-        """Where items have gaps, an axis has a stride only if no step carries to the next item."""
-        for side, members in self._sides():
-            if not side.has_gaps:
-                continue
-            item_bits = 8 * side.itemsize
-            steps = [x.step * side.row_bits[x.factor] % item_bits for x in block.axes]
-            reaches = [(x.length - 1) * step for x, step in zip(block.axes, steps)]
-            start = max([_dot(x, side.row_bits) % item_bits for x in block.origins(members)])
-            if start + sum(reaches) >= item_bits:
-                worst = reaches.index(max(reaches))
-                for part in _split(block, worst, item_bits // gcd(item_bits, steps[worst])):
-                    yield from self._cut_at_gaps(part)
-                return
-        yield block
-
-    def _moves_of_arrays(self, block: _Block) -> Iterator[Move]:
-        """A list's arrays are ways if they lie close on the other side, and otherwise repeats."""
-        sides = self._sides()
-        listed = [x for x in block.axes if any(x.factor in side.list_factors for side, _ in sides)]
-        ways = self._ways(listed)
-        if ways and ways[0].length > _MOST_WAYS:
-            for part in _split(block, block.axes.index(ways[0]), _MOST_WAYS):
-                yield from self._moves_of_arrays(part)
-            return
-        apart = sorted([x for x in listed if x not in ways], key=lambda axis: axis.length)
-        repeat = ONCE
-        if apart and all(len(side.strides) == 1 for side, _ in sides):
-            longest = apart.pop()
-            source, target = (
-                x.shift(longest) if x else Shift() for x in (self.source, self.target)
-            )
-            repeat = Repeat(longest.length, source, target)
-        axes = [x for x in block.axes if x not in listed]
-        for origin in block.origins(apart):
-            yield self._move(_Block(origin, axes), ways)._replace(repeat=repeat)
-
-    def _move(self, block: _Block, ways: Sequence[_Axis]) -> Move:
-        shape, views = tuple([axis.length for axis in block.axes]), []
-        for side, members in self._sides():
-            origins = block.origins(ways if ways and side.list_factors else members)
-            step = side.shift(ways[0]).nbytes if ways else 0
-            views.append(tuple([side.view(origin, block.axes, step) for origin in origins]))
-        if self.source is None:
-            return Move(True, shape, self.unit, (), views[0], self.kind)
-        if ways and self.target.list_factors:
-            return Move(False, shape, self.unit, views[1], views[0])
-        return Move(True, shape, self.unit, views[0], views[1], self.kind)
-
-    def _ways(self, listed: Sequence[_Axis]) -> list[_Axis]:
-        """The axis of a list to weave along, if there is one."""
-        if self.source is None or self.kind != COPY:
-            return []
-        whole = self.target if self.source.list_factors else self.source
-        distances = {abs(whole.shift(axis).nbytes): axis for axis in listed if axis.length > 1}
-        return [distances[n] for n in sorted(distances)[:1] if n < _CACHE_LINE]
-
-
-def _split(block: _Block, number: int, period: int) -> Iterator[_Block]:
-    """Along one axis: into whole periods and the rest; or, if it is short, into its indices."""
-    axis = block.axes[number]
-
-    def with_axis(changed: _Axis, *added: _Axis) -> _Block:
-        return _Block(
-            block.origin, [*block.axes[:number], changed, *block.axes[number + 1 :], *added]
-        )
-
-    if axis.length <= period:
-        yield from [with_axis(axis._replace(length=1)).shift(axis, k) for k in range(axis.length)]
-        return
-    periods, rest = divmod(axis.length, period)
-    yield with_axis(_Axis(axis.factor, periods, axis.step * period), axis._replace(length=period))
-    if rest:
-        yield with_axis(axis._replace(length=rest)).shift(axis, periods * period)
+    copier = Mover(source, target, 1, kind, digits.entering, digits.leaving)
+    copies = moves(copier, first_in_bytes(copied, digits.source + digits.target), range(kept))
+    high_bytes = moves(Mover(None, target, 1, Fill(0)), copied, range(kept, whole))
+    pads = moves(
+        Mover(None, target, 1, Fill(fill)), first_in_bytes(filled, digits.target), range(whole)
+    )
+    return _with_lines(copies + high_bytes + pads, packing.source.bits == packing.target.bits)
 
 
 def padded_copy(factors: Factors, source: Layout, target: Layout, fill: int) -> PaddedCopy:
@@ -208,7 +75,7 @@ def padded_copy(factors: Factors, source: Layout, target: Layout, fill: int) -> 
     return PaddedCopy(move, tuple(ends), fill)
 
 
-def with_lines(moves: Sequence[Move]) -> list[Move]:
+def _with_lines(moves: Sequence[Move], may_stay_put: bool = True) -> list[Move]:
     """The moves of one call, each with its `line`, so that they can work in place.
 
     An axis *stays put* if it has the same length and stride in every view of every move. What lies
@@ -221,7 +88,7 @@ def with_lines(moves: Sequence[Move]) -> list[Move]:
     """
     if len(moves) == 1:
         moves = [moves[0].simplify().to_bytes()]  # so that slabs can cut a wide unit
-    staying = _axes_that_stay_put(moves)
+    staying = _axes_that_stay_put(moves) if may_stay_put else []
     lined = []
     for move in moves:
         if not move.has_ways and len(staying) == len(move.shape):
@@ -243,7 +110,3 @@ def _axes_that_stay_put(moves: Sequence[Move]) -> list[int]:
         if len({(x.shape[axis], view.strides[axis]) for x in moves for view in x.views}) == 1:
             staying.append(axis)
     return staying
-
-
-def _dot(index: Shape, weights: Shape) -> int:
-    return sum(map(mul, index, weights))

@@ -4,28 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from math import gcd, inf, lcm, prod
 from operator import index
-from typing import NamedTuple
 
 from ..._layouts import Layout
-from ..._plan.kinds import COPY, Fill
 from ..._plan.moves import Move
 from ..._plan.ops import Cut, Op, Range, Section
 from ..._plan.padding import PaddedCopy
 from ..._plan.primitives import Primitives, along
 from ..._types import Array, Shape
-from . import regions
-from .factors import Factors, apply_pattern
-from .lowering import Mover, Side, padded_copy, with_lines
-from .packing import Digits, Packing
+from . import padding, regions
+from .factors import Factors
+from .lowering import packed_moves, padded_copy, plain_moves
+from .packing import Packing, Row
 from .reading import Lengths, read_pattern
-
-
-class _Fit(NamedTuple):
-    """The operation on inputs of one shape. All is counted in elements, with a list as an axis."""
-
-    factors: Factors  # of the padded input
-    unpadded: Shape
-    cropped: Shape
+from .regions import Fit
 
 
 @dataclass(unsafe_hash=True)
@@ -37,10 +28,11 @@ class Rearrange(Op):
     takes_list: bool = False  # whose arrays are the pattern's first axis
     list_length: int | None = None  # for a list's gradients: the result's first axis is a list
     # Only `repack` sets the rest.
-    bits: int | None = None
-    itemsize: int = 0  # where `bits` or `fill` needs it
+    bits: int | tuple[int, int] | None = None  # a pair is for the input and the result
+    itemsize: int = 0  # of the input, where `bits` or `fill` needs it
     bitorder: tuple[str, str] = ("little", "little")
-    pad: bool = False
+    # In a shape, -1 keeps an axis, and None rounds it up as True does.
+    pad: bool | tuple[int | None, ...] = False
     fill: int = 0  # each byte of a pad
     crop: tuple[int | None, ...] | None = None  # None is all of an axis
 
@@ -57,12 +49,22 @@ class Rearrange(Op):
         return not (self.bits or self.fill)
 
     @property
+    def gives_bytes(self) -> bool:
+        return isinstance(self.bits, tuple)
+
+    @property
     def formula_passes(self) -> int:
-        return 64 // self.bits if self.bits else 1
+        return 64 // packing.kept_bits if (packing := self._packing) else 1
 
     @property
     def _packing(self) -> Packing | None:
-        return Packing(self.bits, self.itemsize, self.bitorder) if self.bits else None
+        if not self.bits:
+            return None
+        source, target = self.bits if isinstance(self.bits, tuple) else (self.bits, self.bits)
+        return Packing(
+            Row(source, self.itemsize, self.bitorder[0]),
+            Row(target, 1 if self.gives_bytes else self.itemsize, self.bitorder[1]),
+        )
 
     def on_tangents(self) -> Op:
         if self.bits:
@@ -86,31 +88,19 @@ class Rearrange(Op):
         fit = self._fit(inputs)
         shape = fit.cropped
         if packing := self._packing:
-            shape = packing.count_items(shape)
+            shape = packing.target.count_items(shape)
             packing.check_factors(fit.factors, self.pattern)
             if self.pad or self.crop is not None:
                 self._check_whole_bytes(fit, packing)
         return [shape[1:]] * self.list_length if self.list_length else [shape]
 
     def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
-        factors, unpadded, cropped = self._fit([x.shape for x in inputs])
-        if 0 in cropped or not outputs[0].itemsize:
+        fit = self._fit([x.shape for x in inputs])
+        if 0 in fit.cropped or not outputs[0].itemsize:
             return []
-        digits, exchange, unit = Digits(), None, inputs[0].itemsize
         if packing := self._packing:
-            factors, digits = packing.split_digits(factors)
-            exchange, unit = packing.exchange(digits), max(1, packing.bits // 8)
-        source = Side(factors, factors.inputs, inputs, 0, self.bits or 0)
-        target = Side(factors, factors.outputs, outputs, len(inputs), self.bits or 0)
-        copier = Mover(source, target, unit, exchange or COPY, digits.entering, digits.leaving)
-        filler = Mover(None, target, unit, Fill(self.fill))
-        copied, filled = regions.find_regions(factors, unpadded, cropped)
-        moves: list[Move] = []
-        for box in regions.first_in_bytes(copied, digits.source + digits.target):
-            moves += copier.moves(box)
-        for box in regions.first_in_bytes(filled, digits.target):
-            moves += filler.moves(box)
-        return with_lines(moves)
+            return packed_moves(packing, fit, inputs, outputs, self.fill)
+        return plain_moves(fit, inputs, outputs, self.fill)
 
     def lower_to_padded_copy(
         self, inputs: Sequence[Layout], outputs: Sequence[Layout]
@@ -133,7 +123,7 @@ class Rearrange(Op):
         if packing:
             x = packing.unpack(xp, x)
         if self.pad:
-            fill = self.fill % (1 << self.bits) if self.bits else self.fill
+            fill = self.fill % (1 << packing.target.bits) if packing else self.fill
             padded = factors.shape(factors.inputs)
             for axis in self._paddable_axes(len(padded)):
                 x = xp.extend(x, axis, padded[axis], fill)
@@ -146,19 +136,21 @@ class Rearrange(Op):
             for axis, length in enumerate(cropped):
                 x = along(x, axis, slice(0, length))
         if packing:
-            return [packing.pack(xp, x, packing.count_items(cropped), arrays[0].dtype)]
+            items = packing.target.count_items(cropped)
+            x = packing.pack(xp, x, items)
+            return [xp.finish(x, items) if self.gives_bytes else xp.from_bytes(x, arrays[0].dtype)]
         if self.list_length:
             return [xp.copy(along(x, 0, k), cropped[1:]) for k in range(self.list_length)]
         return [xp.copy(x, cropped)]
 
     def inverse(self, inputs: Sequence[Shape]) -> Op:
         """It pads with zeros what this one crops, and crops what this one pads."""
-        (lengths, sources, targets), unpadded, _ = self._fit(inputs)
+        factors, unpadded, _ = self._fit(inputs)
         return type(self)(
-            *Factors(lengths, targets, sources).spell(),
+            *Factors(factors.lengths, factors.outputs, factors.inputs).spell(),
             takes_list=bool(self.list_length),
             list_length=len(inputs) if self.takes_list else None,
-            pad=self.crop is not None,
+            pad=False if self.crop is None else factors.shape(factors.outputs),
             crop=unpadded if self.pad else None,
         )
 
@@ -177,6 +169,7 @@ class Rearrange(Op):
             factors = factors.join_neighbours()
         output_axes = {group[0]: axis for axis, group in enumerate(factors.outputs) if group}
         cuts, cut_factors, crop = [], [], [*(self.crop or ())]
+        pad: list[int | None] = [*padded]
         for axis, group in [*enumerate(factors.inputs)][self.takes_list :]:
             output_axis = output_axes.get(group[0]) if group else None
             if output_axis is None or cropped[output_axis] < uncropped[output_axis]:
@@ -190,11 +183,12 @@ class Rearrange(Op):
                 Cut(axis - self.takes_list, output_axis, (period,) * len(inputs), (output_period,))
             )
             cut_factors.append(group[0])
+            pad[axis] = None
             if crop:
                 crop[output_axis] = None
         pattern, lengths = factors.spell(cut_factors)
         op = replace(self, pattern=pattern, lengths=lengths, crop=tuple(crop) or None)
-        yield Section(op, sources, targets, cuts)
+        yield Section(replace(op, pad=tuple(pad)) if self.pad else op, sources, targets, cuts)
 
     def rows_in_any_length(self, rank: int) -> int | None:
         """A length of axis 0 that is cut as any other is; if that decides only its outer factor."""
@@ -218,22 +212,28 @@ class Rearrange(Op):
 
     def _in_items(self, periods: Shape, are_last: Sequence[bool]) -> Shape:
         """The least multiple of these periods that is whole items on both sides."""
-        sizes = [self._packing.in_item if self._packing and last else 1 for last in are_last]
+        rows = [x if last else None for x, last in zip(self._packing or (None, None), are_last)]
+        sizes = [row.least_elements if row else 1 for row in rows]
         times = lcm(*[size // gcd(size, period) for size, period in zip(sizes, periods)])
-        return tuple([period * times // size for size, period in zip(sizes, periods)])
+        return tuple(
+            [
+                row.count_items((n * times,))[0] if row else n * times
+                for row, n in zip(rows, periods)
+            ]
+        )
 
-    def _fit(self, inputs: Sequence[Shape]) -> _Fit:
+    def _fit(self, inputs: Sequence[Shape]) -> Fit:
         packing = self._packing
-        shape = packing.count_elements(inputs[0]) if packing else inputs[0]
+        shape = packing.source.count_elements(inputs[0]) if packing else inputs[0]
         if self.takes_list:
             shape = len(inputs), *shape
-        factors = apply_pattern(self.pattern, self.lengths, shape, self.pad)
+        factors = padding.apply(self.pattern, self.lengths, shape, self.pad)
         if self.takes_list and (needed := factors.shape(factors.inputs)[0]) != len(inputs):
             raise ValueError(
-                f"pad=True would need {index(needed)} arrays, but x is a list of {len(inputs)}; "
-                "add the missing arrays, or stack the list first"
+                f"pad={self.pad} would need {index(needed)} arrays, but x is a list of "
+                f"{len(inputs)}; add the missing arrays, or stack the list first"
             )
-        return _Fit(factors, shape, self._crop(factors.shape(factors.outputs)))
+        return Fit(factors, shape, self._crop(factors.shape(factors.outputs)))
 
     def _crop(self, shape: Shape) -> Shape:
         if self.crop is None:
@@ -247,15 +247,17 @@ class Rearrange(Op):
         return cropped
 
     def _paddable_axes(self, rank: int) -> list[int]:
-        """Whatever their lengths, so that a trace serves for all."""
+        """The axes that could be padded, whatever their lengths, so that a trace serves for all."""
+        if isinstance(self.pad, tuple):
+            return [axis for axis, length in enumerate(self.pad) if length != -1]
         recipe = read_pattern(self.pattern, tuple(dict(self.lengths)), rank)
         assert recipe is not None
         names, groups, _ = recipe
         return [axis for axis, group in enumerate(groups) if any(names[k] for k in group)]
 
-    def _check_whole_bytes(self, fit: _Fit, packing: Packing) -> None:
+    def _check_whole_bytes(self, fit: Fit, packing: Packing) -> None:
         """Refuse a pad or a crop that parts the elements of a byte, on either side."""
-        if packing.in_byte == 1 or 0 in fit.cropped:
+        if packing.kept_bits >= 8 or 0 in fit.cropped:
             return
         factors, digits = packing.split_digits(fit.factors)
         in_bytes = digits.source + digits.target
@@ -269,7 +271,7 @@ class Rearrange(Op):
                 # Another axis's limit may still cut the odd elements away.
                 copied, _ = regions.find_regions(factors, fit.unpadded, fit.cropped)
                 if not regions.are_whole_bytes(copied, in_bytes):
-                    given = "pad=True" if option == "pad" else f"crop={self.crop}"
+                    given = f"pad={self.pad}" if option == "pad" else f"crop={self.crop}"
                     raise ValueError(
                         f"{given} would mix kept elements of bits={self.bits} with others in one "
                         f"byte, as axis {axis} of {'x' if option == 'pad' else 'the result'} ends "

@@ -21,13 +21,21 @@ from .factors import Factors
 Box = tuple[range, ...]
 
 
+class Fit(NamedTuple):
+    """A call on inputs of one shape. All is counted in elements, with a list as an axis."""
+
+    factors: Factors  # of the padded input
+    unpadded: Shape
+    cropped: Shape
+
+
 class Regions(NamedTuple):
     copied: list[Box]
     filled: list[Box]
 
 
 def find_regions(factors: Factors, unpadded: Shape, cropped: Shape) -> Regions:
-    """The shapes are the input's and the result's. No factor is empty."""
+    """Cut the factors, of which none is empty, at the ends of the input and of the result."""
     boxes, filled = [tuple([range(length) for length in factors.lengths])], []
     for group, limit in zip(factors.outputs, cropped):
         boxes, _ = _cut(boxes, factors, group, limit)

@@ -1,0 +1,57 @@
+"""Reorder q and k for an engine that rotates neighbouring pairs, rather than each head's halves.
+
+    python rotary_pairs.py halves/ pairs/
+    python rotary_pairs.py pairs/ halves/ --back
+
+Everything that has an entry for each row of q or k moves with those rows: biases, norms and scales.
+The result is for such an engine alone. transformers would load it, and give wrong answers.
+"""
+
+import argparse
+import re
+
+import gpu_interleave as gi
+from gpu_interleave import checkpoints
+
+BY_ROW = "weight", "bias", "weight_scale", "SCB"
+
+
+def reorder(model: checkpoints.EditedModel, to_pairs: bool) -> None:
+    config = model.config
+    if config.get("rope_interleaved", False) == to_pairs:
+        raise ValueError(f"the config has rope_interleaved={to_pairs}, so there is nothing to do")
+    if (config | (config.get("rope_parameters") or {})).get("partial_rotary_factor", 1) != 1:
+        raise ValueError("only part of each head is rotary")
+    head_dim = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+    moving = []
+    for name in model:
+        if re.search(r"qkv|query_key_value|c_attn|kv_b_proj|vision|visual", name):
+            raise ValueError(f"{name} is fused, or has heads of its own kind")
+        found = re.fullmatch(r"(.*\b[qk]_(?:proj|norm|layernorm))\.(.+)", name)
+        if found and model[name].size > 1:
+            weight = model.get(f"{found[1]}.weight", ())
+            is_by_row = found[2] in BY_ROW and len(model[name]) == len(weight)
+            if not is_by_row or ("norm" in found[1] and model[name].ndim > 1):
+                raise ValueError(f"{name} has no entry for each row; see how it has to move")
+            moving.append(name)
+    if not moving:
+        raise ValueError(f"no name is that of q or k; they are like {list(model)[:5]}")
+
+    move = gi.to_interleaved if to_pairs else gi.to_planar
+    for name in moving:
+        model[name] = move(model[name], axis=0, span=head_dim)
+    config["rope_interleaved"] = to_pairs
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("target")
+    parser.add_argument("--back", action="store_true", help="go from pairs to halves")
+    args = parser.parse_args()
+    try:
+        with checkpoints.edit(args.source, args.target) as model:
+            reorder(model, to_pairs=not args.back)
+    except (KeyError, OSError, ValueError) as error:
+        parser.exit(1, f"error: {error}\n")

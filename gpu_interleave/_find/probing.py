@@ -1,0 +1,187 @@
+"""Calling a packer on arrays of our own making.
+
+An element may hold as little as one bit, so the index of each goes through in several calls, a few
+bits at a time.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._addresses import opaque_dtype
+from .._libraries import host_bytes
+from .._ops.rearrange import Bits, rearrange, repack
+from .._types import HostArray, Shape
+
+# With so few bits set in each byte, every kind of float is finite.
+_FINITE_BITS = 6
+# An answer is checked on so many random elements, but in no fewer and no more calls than these.
+_CHECKED_ELEMENTS, _LEAST_CHECKS, _MOST_CHECKS = 1 << 16, 1, 8
+
+
+class Order(NamedTuple):
+    """What a packer does to one example. All is counted in elements."""
+
+    sources: HostArray  # for each element of the result, its index in the input
+    shape: Shape
+    result_shape: Shape | None  # None, if its rows are not whole elements
+    in_byte: tuple[int, int]  # how many a byte of the input holds, and of the result
+
+
+def check_examples(examples: Sequence[Any], bits: Bits | None) -> None:
+    if not examples:
+        raise TypeError("there is no example; pass one or more arrays that the function takes")
+    libraries = [host_bytes.library_name(f"examples[{k}]", x) for k, x in enumerate(examples)]
+    first = examples[0]
+    for k, x in enumerate(examples):
+        if libraries[k] != libraries[0] or x.dtype != first.dtype:
+            raise TypeError(
+                f"examples[{k}] is {libraries[k]}'s {x.dtype}, but the first is {libraries[0]}'s "
+                f"{first.dtype}; pass examples of one library and dtype"
+            )
+        if x.ndim != first.ndim or not (x.ndim and x.nbytes):
+            raise ValueError(
+                f"examples[{k}] has shape {tuple(x.shape)}; pass examples that are not empty, "
+                "with one or more axes, and as many in each"
+            )
+    dtype = first.dtype if isinstance(first.dtype, np.dtype) else opaque_dtype(first.itemsize)
+    repack(np.empty(0, dtype), bits=bits)  # for its refusals
+
+
+class Packer:
+    """A function, as it treats arrays like one example, of this shape."""
+
+    def __init__(
+        self, function: Callable[[Any], Any], example: Any, shape: Shape, bits: Bits | None
+    ) -> None:
+        self._function, self._example, self._bits = function, example, bits
+        self._items, self._nbytes = shape, prod(shape) * example.itemsize
+        item_bits, name = 8 * example.itemsize, host_bytes.dtype_name(example)
+        widths = bits if isinstance(bits, (tuple, list)) else (bits or item_bits,) * 2
+        self._input_bits, self._output_bits = map(int, widths)
+        self._is_float = ("float" in name or "complex" in name) and self._input_bits >= item_bits
+        self._is_float = self._is_float and not name.endswith("_x2")  # fp4 has no infinity or NaN
+        self._is_bool = name == "bool" and self._input_bits == item_bits
+        # The low bits of an element that we may set.
+        self._used_bits = 1 if self._is_bool else min(self._input_bits, self._output_bits)
+        *outer, last = shape
+        if last * item_bits % self._input_bits:
+            repack(np.empty(last, opaque_dtype(example.itemsize)), bits=bits)  # which refuses
+        self._shape = *outer, last * item_bits // self._input_bits
+        self._random = np.random.default_rng(0)
+        self._result_bytes: int | None = None
+        self._result_shape: Shape | None = None
+
+    @cached_property
+    def order(self) -> Order:
+        """The function's order; or a refusal, if it does more than reorder."""
+        count = prod(self._shape)
+        digit_bits = min(self._used_bits, _FINITE_BITS if self._is_float else 8)
+        indices: HostArray = np.arange(count, dtype=np.int32 if count < 1 << 30 else np.int64)
+        raw = self._random_input()
+        given, moved = _low_bytes(raw, self._input_bits), self._low_bytes_after(raw)
+        sources: HostArray = np.zeros(len(moved), indices.dtype)
+        is_constant = np.ones(len(moved), bool)
+        for shift in range(0, max(1, (count - 1).bit_length()), digit_bits):
+            digits = (indices >> shift).astype(np.uint8) & (1 << digit_bits) - 1
+            found = self._low_bytes_after(_from_low_bytes(digits, self._input_bits))
+            is_constant &= found == moved
+            sources |= found.astype(indices.dtype) << shift
+        del indices
+
+        is_moved = (sources >= 0) & (sources < count) & (moved == given.take(sources, mode="clip"))
+        if not (is_moved | is_constant).all():
+            raise self._values_change(int(np.argmin(is_moved | is_constant)))
+        is_kept = np.zeros(count, bool)
+        is_kept[sources if is_moved.all() else sources[is_moved]] = True
+        if len(sources) != count or not is_kept.all():
+            raise ValueError(
+                f"elements are dropped, repeated or padded: of the {count} in an example of shape "
+                f"{self._items}, {np.count_nonzero(is_kept)} reach a result of "
+                f"{len(sources)}. If the function pads, use two examples that fill their tiles and "
+                "differ along every axis that is padded, and then add pad=True"
+            )
+        in_byte = max(1, 8 // self._input_bits), max(1, 8 // self._output_bits)
+        return Order(sources, self._shape, self._result_shape, in_byte)
+
+    def try_repack(self, found: dict[str, Any]) -> None:
+        """Let `repack` refuse these keywords for the example's shape."""
+        self._repacked(np.zeros(self._nbytes, np.uint8), found)
+
+    def verify(self, found: dict[str, Any]) -> None:
+        """Compare every byte: of zeros, of the most bits that can be set, and of random data."""
+        checks = min(max(_CHECKED_ELEMENTS // prod(self._shape), _LEAST_CHECKS), _MOST_CHECKS)
+        for byte in (0, 0xFF, *[None] * checks):
+            raw = self._random_input(byte)
+            theirs, ours = self._call(raw), self._repacked(raw, found)
+            if not np.array_equal(theirs, ours):
+                raise self._values_change(int(np.argmax(theirs != ours)) * 8 // self._output_bits)
+
+    def _repacked(self, raw: HostArray, found: dict[str, Any]) -> HostArray:
+        x = raw.view(opaque_dtype(self._example.itemsize)).reshape(self._items)
+        return host_bytes.to_host(repack(x, **found))
+
+    def _random_input(self, byte: int | None = None) -> HostArray:
+        """The bytes of an input whose elements are all allowed: random, or as near one byte."""
+        size = self._nbytes
+        raw = np.frombuffer(
+            self._random.bytes(size) if byte is None else bytes([byte]) * size, "u1"
+        )
+        if self._used_bits < self._input_bits:
+            period = max(8, self._input_bits)
+            mask = sum(
+                [(1 << self._used_bits) - 1 << at for at in range(0, period, self._input_bits)]
+            )
+            raw = raw & np.frombuffer(
+                mask.to_bytes(period // 8, "little") * (8 * size // period), "u1"
+            )
+        if self._is_float:  # with any other top byte, a float of any kind is finite
+            raw = np.where((raw & 0x7C == 0x7C) | (raw == 0x80), raw ^ 0x40, raw)
+        return raw
+
+    def _call(self, raw: HostArray) -> HostArray:
+        """The bytes of the function's result, for an input of these."""
+        result = self._function(host_bytes.from_host(raw, self._example, self._items))
+        result = np.asarray(result) if isinstance(result, np.generic) else result
+        host_bytes.library_name("the function's result", result)
+        if not host_bytes.is_contiguous(result):
+            result = rearrange(result, "... -> ...")
+        if self._result_bytes not in (None, result.nbytes):
+            raise ValueError(
+                "elements are dropped, repeated or padded, and how many depends on their values"
+            )
+        if 8 * result.nbytes % self._output_bits:
+            raise ValueError(
+                f"elements are dropped, repeated or padded: the result's {result.nbytes} bytes are "
+                f"not whole elements of {self._output_bits} bits"
+            )
+        *outer, last = result.shape or (1,)
+        row, spare = divmod(8 * last * result.itemsize, self._output_bits)
+        self._result_bytes, self._result_shape = result.nbytes, None if spare else (*outer, row)
+        return host_bytes.to_host(result)
+
+    def _low_bytes_after(self, raw: HostArray) -> HostArray:
+        return _low_bytes(self._call(raw), self._output_bits).copy()
+
+    def _values_change(self, element: int) -> ValueError:
+        return ValueError(
+            f"values change, or decide where they go: element {element} of the result for shape "
+            f"{self._items} is not always one element of the input. Leave any "
+            f"arithmetic out of the function, and see that bits={self._bits} is what it moves"
+        )
+
+
+def _low_bytes(raw: HostArray, bits: int) -> HostArray:
+    """The first byte of each element; or each element in a byte, if they are narrower."""
+    return repack(raw, bits=(bits, 8)) if bits < 8 else raw[:: bits // 8]
+
+
+def _from_low_bytes(low_bytes: HostArray, bits: int) -> HostArray:
+    if bits < 8:
+        return repack(low_bytes, bits=(8, bits))
+    raw = np.zeros(len(low_bytes) * bits // 8, np.uint8)
+    raw[:: bits // 8] = low_bytes
+    return raw

@@ -1,0 +1,59 @@
+"""The bytes of NumPy, CuPy and torch arrays, taken to the host and back."""
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from .._arguments import add_prefix, type_of
+from .._cuda.device import on_device
+from .._types import HostArray, Shape
+from .recognition import find_library
+
+
+def library_name(name: str, x: Any) -> str:
+    """Return "NumPy", "CuPy" or "torch". Refuse anything whose values are not just its bytes."""
+    library = find_library(x)
+    if library is None or library.NAME not in ("NumPy", "CuPy", "torch"):
+        raise TypeError(f"{name} is {type_of(x)}; pass a dense NumPy, CuPy or torch array")
+    if library.NAME == "torch":
+        from .torch import kinds, refusals
+
+        if type(x) not in kinds.PLAIN_TYPES or x.is_meta:
+            kind = type_of(x) + (" on the meta device" if x.is_meta else "")
+            raise TypeError(f"{name} is {kind}; pass a plain tensor that holds its own values")
+        try:
+            refusals.device_of(x)
+        except (TypeError, ValueError) as error:
+            raise add_prefix(f"{name} ", error) from None
+    return library.NAME
+
+
+def dtype_name(x: Any) -> str:
+    """The name that all three libraries have for its dtype, whatever the byte order."""
+    return str(x.dtype.name if isinstance(x.dtype, np.dtype) else x.dtype).removeprefix("torch.")
+
+
+def is_contiguous(x: Any) -> bool:
+    return bool(x.flags.c_contiguous if hasattr(x, "flags") else x.is_contiguous())
+
+
+def to_host(x: Any) -> HostArray:
+    """The bytes of a C-contiguous array, as one row. They are copied only from another device."""
+    if hasattr(x, "detach"):
+        x = x.detach().resolve_conj().resolve_neg().reshape(-1).cpu()
+        return x.as_strided(x.shape, (1,)).view(sys.modules["torch"].uint8).numpy()  # type: ignore[no-any-return]
+    if not isinstance(x, np.ndarray):
+        x = sys.modules["cupy"].asnumpy(x)
+    return np.asarray(x).reshape(-1).view(np.uint8)
+
+
+def from_host(raw: HostArray, like: Any, shape: Shape) -> Any:
+    """A new array of these bytes, with the library, dtype and device of `like`."""
+    if hasattr(like, "detach"):
+        tensor = sys.modules["torch"].from_numpy(raw.copy())
+        return tensor.view(like.dtype).reshape(shape).to(like.device)
+    host = raw.copy().view(like.dtype).reshape(shape)
+    if isinstance(like, np.ndarray):
+        return host
+    return on_device(like.data.device_id, sys.modules["cupy"].asarray, host)

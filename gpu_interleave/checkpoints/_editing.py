@@ -1,0 +1,186 @@
+"""A model that is being edited."""
+
+import contextlib
+import json
+import threading
+from collections.abc import Iterable, Iterator, MutableMapping
+from operator import length_hint
+from typing import Any
+
+import numpy as np
+
+from .. import _nvtx
+from .._arguments import type_of
+from .._files import engine, progress
+from .._files.handles import Handles
+from .._libraries import host_bytes
+from .._ops.rearrange import rearrange
+from .._plan import boxes
+from .._types import HostArray, Shape
+from ._dtypes import as_entry
+from ._format import METADATA
+from ._reading import Model
+from ._source import Source
+from ._stored import Stored
+from ._target import Target
+from ._writing import ShardWriter
+
+
+class EditedModel(Model, MutableMapping[str, HostArray]):
+    """What `edit` gives. Each name can be assigned once, since its array is written at once."""
+
+    _writer: ShardWriter
+
+    def __init__(self, source: Source, handles: Handles) -> None:
+        super().__init__(source, handles)
+        self._assigned: set[str] = set()
+        self._lock = threading.RLock()
+        self._unfinished: str | None = None  # the name that is being written, or that failed
+        self._failure: BaseException | None = None
+
+    def __setitem__(self, name: str, x: Any) -> None:
+        x = np.asarray(x) if isinstance(x, np.generic) else x
+        with self._lock:
+            self._check_assignable(name)
+            dtype, shape = as_entry(name, x)
+            with self._assigning(name):
+                self._writer.begin(dtype, x.nbytes)
+                self._append(x)
+                self._tensors[name] = self._writer.end(name, dtype, shape)
+
+    def stack(self, name: str, arrays: Iterable[Any]) -> None:
+        """Write arrays of one shape and dtype as a new first axis, holding one at a time.
+
+        The iterable may read and pop tensors, but not assign them.
+        """
+        with self._lock:
+            self._check_assignable(name)
+            with self._assigning(name):
+                dtype, shape = self._append_each(name, arrays)
+                self._tensors[name] = self._writer.end(name, dtype, shape)
+
+    def _append_each(self, name: str, arrays: Iterable[Any]) -> tuple[str, Shape]:
+        """Write the arrays of a stack, and return its dtype and shape."""
+        count, expected, first = 0, length_hint(arrays), None
+        for x in arrays:
+            x = np.asarray(x) if isinstance(x, np.generic) else x
+            dtype, shape = as_entry(f"{name}[{count}]", x)
+            if first is None:
+                first = dtype, shape
+                self._writer.begin(dtype, x.nbytes, expected)
+            if (dtype, shape) != first:
+                raise (ValueError if dtype == first[0] else TypeError)(
+                    f"{name}[{count}] is {dtype} of shape {shape}, but the first is "
+                    f"{first[0]} of shape {first[1]}; pass arrays of one shape and dtype"
+                )
+            self._append(x)
+            count += 1
+            del x  # before the next is made
+        if first is None:
+            raise ValueError(f"there is nothing to stack as {name}; pass at least one array")
+        return first[0], (count, *first[1])
+
+    def __delitem__(self, name: str) -> None:
+        self._check_open()
+        self._find(name)
+        self._refuse_assigned(name)
+        del self._tensors[name]
+
+    def popitem(self) -> tuple[str, HostArray]:
+        """Remove and return the last tensor that was not assigned."""
+        for name in reversed(self._tensors):
+            if name not in self._assigned:
+                return name, self.pop(name)
+        raise KeyError("the model has no tensor left that was not assigned")
+
+    def clear(self) -> None:
+        for name in self:
+            del self[name]
+
+    def _check_assignable(self, name: str) -> None:
+        self._check_open()
+        if not isinstance(name, str):
+            raise TypeError(f"the name {name!r} is {type_of(name)}; pass a string")
+        if name == METADATA:
+            raise ValueError(f"the format keeps the name {METADATA} for itself; pass another")
+        name.encode()  # which refuses what no header can hold
+        self._refuse_assigned(name)
+        self._refuse_after_failure()
+        if self._unfinished is not None:
+            raise ValueError(
+                f"{name} is assigned while {self._unfinished} is being stacked; "
+                "assign it before or after"
+            )
+
+    def _refuse_assigned(self, name: str) -> None:
+        if name in self._assigned:
+            raise ValueError(
+                f"{name} was assigned, and so is written already; assign each name once, "
+                "when its array is final"
+            )
+
+    def _refuse_after_failure(self) -> None:
+        if self._failure:
+            raise ValueError(
+                f"the edit has failed, as {self._unfinished} could not be written; start it again"
+            ) from self._failure
+
+    @contextlib.contextmanager
+    def _assigning(self, name: str) -> Iterator[None]:
+        """Remember a failure: the caller may catch it, but the model would lack a tensor."""
+        self._unfinished = name
+        try:
+            yield
+        except BaseException as error:
+            self._failure = error
+            raise
+        self._assigned.add(name)
+        self._unfinished = None
+
+    def _append(self, x: Any) -> None:
+        """Write an array's items in C order and little-endian, a bufferful at a time."""
+        shape, limit = tuple(x.shape), engine.BUFFER_BYTES // x.itemsize
+        x = x.detach() if hasattr(x, "detach") else x
+        with _nvtx.named_range("checkpoints.write", x.nbytes):
+            windows = boxes.cover(shape, boxes.trailing_box(shape, limit))
+            for piece in [x] if x.nbytes <= engine.BUFFER_BYTES else (x[cut] for cut in windows):
+                if not host_bytes.is_contiguous(piece):
+                    piece = rearrange(piece, "... -> ...")
+                raw = host_bytes.to_host(piece)
+                if isinstance(x.dtype, np.dtype) and not x.dtype.isnative:
+                    raw = raw.view(x.dtype).byteswap().view(np.uint8)
+                self._writer.append(raw.data)
+
+    @contextlib.contextmanager
+    def _writing(self, target: Target, most_bytes: int) -> Iterator[None]:
+        """Take assignments during the block, and then write all that it has not touched."""
+        total = sum([x.nbytes for x in self._tensors.values()]) + target.copied_bytes
+        with (
+            progress.bar(total) as advance,
+            ShardWriter(
+                target, self._metadata, self._largest_header, most_bytes, advance
+            ) as writer,
+        ):
+            self._writer = writer
+            yield
+            with self._lock:
+                self._close()
+                self._refuse_after_failure()
+                config = self._changed_config()
+                target.check_config(config)
+                for name, stored in self._tensors.items():
+                    if name not in self._assigned:
+                        self._keep(name, stored)
+                target.finish(writer.finish(), config, advance)
+
+    def _keep(self, name: str, stored: Stored) -> None:
+        with _nvtx.named_range("checkpoints.copy", stored.nbytes):
+            self._writer.begin(stored.dtype, stored.nbytes)
+            self._writer.append_file(stored.as_bytes)
+            self._writer.end(name, stored.dtype, stored.shape)
+
+    def _changed_config(self) -> dict[str, Any] | None:
+        # Compared as text, in which 1 is not True, and NaN is NaN.
+        if self._config is None or json.dumps(self._config) == json.dumps(self._stored_config()):
+            return None
+        return self._config

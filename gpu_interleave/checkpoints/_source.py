@@ -1,0 +1,69 @@
+"""What a path that is given as a model means."""
+
+import os
+import re
+from dataclasses import dataclass
+
+from ._folders import Folder, some
+from ._sets import Index, WeightSet, find_sets, is_index, stem_of
+
+CONFIG = "config.json"
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str  # as it was given
+    folder: Folder  # for a lone file, only that and its config
+    shards: list[str]  # to be read, by their names in the folder
+    index: Index | None  # that names those
+    own_files: list[str]  # of the same set of weights, read or not
+    other_sets: list[WeightSet]  # beside that one
+    is_one_file: bool = False
+
+    @classmethod
+    def find(cls, path: str) -> "Source":
+        parent, name = os.path.dirname(path) or os.curdir, os.path.basename(path)
+        if not (os.path.isdir(path) or is_index(name)):
+            config = [CONFIG] if os.path.isfile(os.path.join(parent, CONFIG)) else []
+            return cls(path, Folder(parent, config, []), [name], None, [name], [], is_one_file=True)
+        os.stat(path)
+        folder = Folder.listing(path if os.path.isdir(path) else parent)
+        sets = find_sets(folder)
+        beside = [x for x in sets if not x.subfolder]
+        if os.path.isdir(path):
+            own = _default_set(path, sets)
+            lone = [x for x in own.shards if stem_of(x) == os.path.splitext(x)[0] == "model"]
+            index = None if lone else next((x for x in own.indexes if x.shards), None)
+        else:
+            named = [(x, y) for x in beside for y in x.indexes if y.name == name and y.shards]
+            if not named:
+                raise ValueError(f"{path}: names no shard that is there; fetch the whole model")
+            (own, index), lone = named[0], []
+        shards = lone or (index.shards if index else _all_numbers(path, own.shards))
+        return cls(path, folder, shards, index, own.files, [x for x in beside if x is not own])
+
+    @property
+    def stem(self) -> str:
+        return stem_of(self.index.name if self.index else self.shards[0])
+
+
+def _default_set(path: str, sets: list[WeightSet]) -> WeightSet:
+    candidates = [x for x in sets if not (x.subfolder or x.other)]
+    named_model = [x for x in candidates if "model" in map(stem_of, x.files)]
+    if len(found := named_model or candidates) == 1:
+        return found[0]
+    listed = some([(x.indexes[0].name if x.indexes else x.files[0]) for x in sets], most=50)
+    if found:
+        raise ValueError(f"{path}: holds several sets of weights; name one of {listed}")
+    others = f"; it has {listed}" if sets else ""
+    raise ValueError(f"{path}: holds no .safetensors file of its own{others}")
+
+
+def _all_numbers(path: str, shards: list[str]) -> list[str]:
+    """Refuse shards with no index, if their names say that some are missing."""
+    counts = [int(found[1]) for x in shards if (found := re.search(r"-\d+-of-(\d+)", x))]
+    if counts and len(counts) < max(counts):
+        raise ValueError(
+            f"{path}: has only {len(counts)} of {max(counts)} shards; fetch the whole model"
+        )
+    return shards

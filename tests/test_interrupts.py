@@ -1,0 +1,67 @@
+"""A call that overwrites its own inputs finishes before a signal's exception is raised."""
+
+import signal
+from unittest import mock
+
+import pytest
+
+import gpu_interleave as gi
+from gpu_interleave._cpu import executor
+from gpu_interleave._cuda import launch
+from gpu_interleave._run import by_formula
+
+from . import reference
+from .arrays import assert_same, several
+
+pytestmark = pytest.mark.writes
+
+
+@pytest.fixture(params=[signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def interrupted(request):
+    """A signal comes before each step that writes. Its handler raises, as Ctrl-C's does."""
+    before = signal.signal(request.param, signal.default_int_handler)
+
+    def after_a_signal(owner, name):
+        real = getattr(owner, name)
+        return mock.patch.object(
+            owner, name, lambda *given: (signal.raise_signal(request.param), real(*given))[1]
+        )
+
+    with (
+        after_a_signal(executor, "_run_phases"),
+        after_a_signal(executor, "run_bound"),
+        after_a_signal(launch.Queue, "run_bound"),
+        after_a_signal(by_formula, "assign"),
+        mock.patch.object(by_formula, "_rehearse"),  # which assigns only to copies
+    ):
+        yield
+    assert signal.signal(request.param, before) is signal.default_int_handler
+
+
+@pytest.mark.parametrize("shift", [0, 1], ids=["in place", "onto each other"])
+def test_a_batch_is_done_first(backend, interrupted, shift):
+    hosts = several(3, (8, 12), "i2")
+    wanted = [reference.to_planar(x, axis=0)[0] for x in hosts]
+    arrays = [*map(backend.put, hosts)]
+    out = arrays[shift:] + arrays[:shift]
+    with pytest.raises(KeyboardInterrupt):
+        gi.batch(gi.to_planar, arrays, axis=0, out=out)
+    for x, right in zip(out, wanted):
+        assert_same(backend.get(x), right)
+
+
+def test_so_is_a_call_of_a_plan(backend, interrupted):
+    (host,) = several(1, (8, 12), "i2")
+    (wanted,), x = reference.to_planar(host), backend.put(host)
+    planned = gi.plan(gi.to_planar, x, out=x)
+    with pytest.raises(KeyboardInterrupt):
+        planned(x, out=x)
+    assert_same(backend.get(x), wanted)
+
+
+def test_a_call_that_leaves_its_inputs_alone_stops_at_once(backend, interrupted):
+    x, out = several(2, (8, 12), "i2")
+    before, placed = out.copy(), backend.put(out)
+    with pytest.raises(KeyboardInterrupt):
+        gi.to_planar(backend.put(x), out=placed)
+    assert_same(backend.get(placed), before)
