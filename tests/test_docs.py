@@ -11,7 +11,7 @@ import pytest
 
 import gpu_interleave as gi
 from benchmarks import report
-from gpu_interleave import _namespace, ascend
+from gpu_interleave import _find, _namespace, ascend
 from gpu_interleave._ops import batch, pair, plan, rearrange, regroup, ways
 
 from .process import ROOT
@@ -54,7 +54,7 @@ def test_examples(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "module",
-    [pair, ways, regroup, rearrange, batch, plan, _namespace, ascend],
+    [pair, ways, regroup, rearrange, batch, plan, _find, _namespace, ascend],
     ids=lambda module: module.__name__,
 )
 def test_docstrings(module):
@@ -66,7 +66,7 @@ def test_docstrings(module):
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+        headings = re.findall(r"^#+ (.*)", path.read_text().replace(",", ""), re.M)
         assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], anchor
 
 
