@@ -14,7 +14,7 @@ MAX_WAYS = 4096
 
 
 def type_of(value: object) -> str:
-    """As a message says it: "a list", "an int", "an array.array"."""
+    """The value's type as a message says it: "a list", "an int", "an array.array"."""
     kind = type(value)
     package = kind.__module__.partition(".")[0]
     return with_article(kind.__name__ if package == "builtins" else f"{package}.{kind.__name__}")
@@ -45,7 +45,7 @@ def _is_boolean(value: object) -> bool:
 
 
 def read_length(name: str, value: Any, low: int, array: object) -> int:
-    """As `read_integer`; but if a tracer of `array` has a symbol for it, that stays a symbol."""
+    """Read an integer of at least `low`. A symbol from the tracer of `array` stays a symbol."""
     # To Dynamo a symbol is an int. Other tracers have types of their own.
     if type(value) is int and value >= low:
         return value
@@ -63,7 +63,7 @@ def is_sequence(value: Any) -> bool:
 
 
 def length_of(values: Sized) -> int:
-    """As `len`, which overflows on a long enough range."""
+    """The count of values, even of a range so long that `len` overflows."""
     if isinstance(values, range) and values:
         return (values[-1] - values[0]) // values.step + 1
     return len(values)
@@ -110,7 +110,7 @@ def add_prefix(prefix: str, error: Exception) -> Exception:
 
 
 def warn(message: str, category: type[Warning]) -> None:
-    """At the first caller outside this package."""
+    """Warn at the line of the first caller outside this package."""
     level = 1
     while sys._getframe(level - 1).f_globals.get("__name__", "").startswith("gpu_interleave."):
         level += 1

@@ -6,7 +6,7 @@ plainer way has taken as long as it would cost. That is never worse than twice t
 
 
 class Budget:
-    """Times are estimates, so the same calls take the same route on every machine and every run."""
+    """The time earned so far. It is an estimate, so the same calls take the same route anywhere."""
 
     seconds = 0.0  # that the plainer way has taken so far
 

@@ -18,7 +18,7 @@ _used_bytes = 0
 
 
 def cached(size_of: Callable[[Any], int]) -> Callable[[F], F]:
-    """As `functools.cache`. `size_of` is a generous guess at the bytes of a result and its key."""
+    """Cache a function. `size_of` is a generous guess at the bytes of a result and its key."""
 
     def decorate(function: F) -> F:
         @functools.cache

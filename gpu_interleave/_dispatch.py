@@ -56,7 +56,7 @@ def _run_eagerly(entries: Sequence[Entry], name: str) -> Results:
 
 
 def _run_mixed(given: Sequence[Entry], name: str) -> Results:
-    """For operands of several types, or of one that is no library's array."""
+    """Run entries whose operands have several types, or a type that is no library's array."""
     library, entries = adopt_operands(given)
     results = profile.run_in_range(library.run, entries, name)
     if library.NAME == "CuPy":

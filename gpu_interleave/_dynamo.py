@@ -20,7 +20,7 @@ def is_dynamo_active() -> bool:
 
 
 def hide_from_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
-    """For work on addresses. Dynamo would follow it, and take its NumPy arrays for tensors."""
+    """Keep Dynamo out of work on addresses, whose NumPy arrays it would take for tensors."""
 
     def call(*arguments: *Arguments) -> T:
         if not is_dynamo_active():
@@ -33,7 +33,7 @@ def hide_from_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Argument
 
 
 def constant_to_dynamo(function: Callable[[*Arguments], T]) -> Callable[[*Arguments], T]:
-    """As `torch.compiler.assume_constant_result`: Dynamo runs it once, and keeps the result."""
+    """Have Dynamo run a function once and keep its result, as `assume_constant_result` does."""
 
     def call(*arguments: *Arguments) -> T:
         return function(*arguments)
@@ -62,7 +62,7 @@ def is_proxy(value: object) -> bool:
 
 
 def _is_dynamo_loaded() -> bool:
-    """Importing torch does not load it."""
+    """Whether Dynamo has been imported. Importing torch does not load it."""
     return "torch._dynamo" in sys.modules
 
 

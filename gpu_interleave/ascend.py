@@ -255,7 +255,7 @@ def _run_tile_form(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, 
 
 
 def _run(function: str, op: Op, used: dict[str, Array]) -> None:
-    """`used` holds the cells in use of the sources and then of dst0 and dst1."""
+    """Run one instruction. `used` holds the elements in use of the sources, dst0 and dst1."""
     *sources, dst0, dst1 = used.values()
     entry, memory = Entry(op, sources, (dst0, dst1)), _memory("dst0", dst0)
     look_up(memory, adopt_operands([entry])[1])  # for its refusals

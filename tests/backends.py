@@ -10,8 +10,8 @@ import pytest
 import gpu_interleave as gi
 from gpu_interleave import _cache
 from gpu_interleave._budget import Budget
-from gpu_interleave._cpu import executor, in_place, numpy_loops
-from gpu_interleave._cpu.compiled import cells, compiler, loops
+from gpu_interleave._cpu import assignments, executor, in_place, numpy_loops
+from gpu_interleave._cpu.compiled import compiler, loops, microtiles
 from gpu_interleave._cpu.grids import Sizes
 from gpu_interleave._cuda import launch
 
@@ -97,7 +97,7 @@ class Blocked(NumPy):
         sizes = Sizes(
             block=4096,
             straight_block=8192,
-            packed_block=2048,
+            panel=2048,
             wide_unit_block=1024,
             slab=256,
             short_line=256,
@@ -106,10 +106,11 @@ class Blocked(NumPy):
         return cpu_with(
             self.no_jit,
             mock.patch.multiple(executor, **limits),
-            mock.patch.multiple(numpy_loops, SIZES=sizes, LEAST_UNITS_FOR_CASTS=2),
+            mock.patch.object(numpy_loops, "SIZES", sizes),
+            mock.patch.multiple(assignments, LEAST_UNITS_FOR_CASTS=2, PANEL_BYTES=1024),
             mock.patch.object(loops, "SIZES", sizes),
             mock.patch.object(in_place, "STRIP_BYTES", 64),
-            mock.patch.multiple(cells, STREAMED_ROW_BYTES=1, LEAST_CELLS_TO_ALIGN=2),
+            mock.patch.multiple(microtiles, STREAMED_ROW_BYTES=1, LEAST_MICROTILES_TO_ALIGN=2),
             *self.more_patches(),
         )
 

@@ -1,4 +1,4 @@
-"""The CPU's loops: each kind of cell, on each kind of processor; long lines; and boxes."""
+"""The CPU's loops: each kind of microtile, on each kind of processor; long lines; and boxes."""
 
 import re
 from unittest import mock
@@ -22,7 +22,7 @@ from .test_out import check_in_buffer
 CPU = "numpy", "numpy_blocked", "compiled", "compiled_blocked"
 
 
-def each_kind_of_cell(backend):
+def each_kind_of_microtile(backend):
     for ways, dtype in (
         (2, "u1"),
         (3, "u2"),
@@ -57,7 +57,7 @@ def test_vectors_of_every_width(backend, width):
         mock.patch.object(loop_ir.Processor, "vector_bytes", return_value=width),
         mock.patch.object(compiler, "_loops", {}),
     ):
-        each_kind_of_cell(backend)
+        each_kind_of_microtile(backend)
 
 
 @pytest.mark.backends("compiled_blocked")
@@ -77,7 +77,7 @@ def test_the_ir_compiles_for_other_processors(
     from gpu_interleave._cpu.compiled import driver_ir, loop_ir
 
     with mock.patch.object(compiler, "loop_address", wraps=compiler.loop_address) as asked:
-        each_kind_of_cell(backend)
+        each_kind_of_microtile(backend)
     forms = {call.args[0] for call in asked.call_args_list}
     assert {form.streaming_alignment for form in forms} == {0, 16, 64}
     assert any(form.prefetches for form in forms)

@@ -41,6 +41,28 @@ def test_a_plan_does_not_grow_with_its_list(pattern):
     assert views(64 * 6) == views(64 * 600) < 100
 
 
+@pytest.mark.parametrize("pattern", LISTS[:2])
+@pytest.mark.parametrize("bits", [None, 4])
+def test_a_list_with_a_few_arrays_of_other_strides(backend, pattern, bits):
+    arrays = list(noise((200, 6, 4), "u1"))
+    for k in (0, 77, 78, 199):
+        arrays[k] = np.asfortranarray(arrays[k])
+    options = {"bits": bits} if bits else {}
+    backend.check(
+        "repack" if bits else "rearrange", arrays, pattern=pattern, listed=True, **options
+    )
+
+
+@pytest.mark.parametrize("pattern", LISTS[:2])
+def test_one_array_with_other_strides_does_not_make_a_plan_grow(pattern):
+    def moves(count):
+        layouts = [Layout.dense((32, 3), 1)] * count
+        layouts[200] = Layout((32, 3), (1, 32), 1)
+        return len(plan_new(Rearrange(pattern, (), takes_list=True), layouts).moves)
+
+    assert moves(64 * 6) == moves(64 * 600) == 3
+
+
 def test_a_very_long_list_is_prepared_once():
     """If it passed the cache's bound, each call would empty the cache and start again."""
     arrays = [np.ones((2, 2, 2), "u1")] * 40_000

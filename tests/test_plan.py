@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import pickle
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -144,6 +145,30 @@ def test_it_keeps_no_array():
     del x, out
     gc.collect()
     assert [ref() for ref in references] == [None, None]
+
+
+def test_a_pickled_plan_on_every_library(backend):
+    host = noise((3, 48), "u1")
+    options = {"pattern": "a (b c) -> b (a c)", "bits": 4, "c": 24}
+    copy = pickle.loads(pickle.dumps(gi.plan(gi.repack, backend.put(host * 0), **options)))
+    for x in (host[:2], host, host):
+        assert_same(backend.get(copy(backend.put(x))), *reference.repack(x, **options))
+
+
+def test_a_pickled_plan_prepares_itself_for_the_examples_layouts():
+    x, short = np.arange(6), np.arange(4)
+    copy = pickle.loads(pickle.dumps(gi.plan(gi.to_planar, x, out=x)))
+    assert copy(short, out=short).tolist() == [0, 2, 1, 3]
+    with pytest.raises(ValueError, match="shape"):
+        copy(x, out=short)
+    with not_the_ordinary_call():
+        assert copy(x, out=x).tolist() == PLANAR
+
+
+def test_a_plan_goes_to_another_process():
+    pickled = pickle.dumps(gi.plan(gi.weave, [np.arange(2)] * 2))
+    code = f"import pickle; print(*pickle.loads({pickled!r})([np.arange(2), -np.arange(2)]))"
+    assert python(code) == "0 0 1 -1\n"
 
 
 def test_from_several_threads():

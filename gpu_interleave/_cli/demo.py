@@ -72,7 +72,7 @@ def _measure(xp: ModuleType, job: DemoJob, noise: HostArray) -> tuple[bool, floa
 
 
 def _copy(xp: ModuleType, source: Any, target: Any) -> None:
-    """On a CPU, with as many threads as we take."""
+    """Copy an array; on a CPU, with as many threads as we take."""
     count = threads.count() if xp is np else 1
     bands = [*zip(*(xp.array_split(x.reshape(-1), count) for x in (target, source)))]
     threads.share(bands, lambda band, _: xp.copyto(*band), count)

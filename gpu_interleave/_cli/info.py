@@ -16,7 +16,7 @@ _PACKAGES = (
 
 
 def versions() -> dict[str, str]:
-    """Of Python and of those related packages that are installed, without importing them."""
+    """The versions of Python and of related packages that are installed. It imports none."""
     found = {"gpu_interleave": __version__, "python": platform.python_version()}
     for name in _PACKAGES:
         for package in metadata.distributions(name=name):

@@ -31,7 +31,7 @@ class Outcome:
 
     @contextlib.contextmanager
     def catching_signals(self, until_exit: bool) -> Iterator[None]:
-        """Leave alone those that are ignored, as under `nohup`.
+        """Catch the signals that end a job, but not one that is ignored, as under `nohup`.
 
         With `until_exit`, an outcome that is settled stays so while Python shuts down.
         """

@@ -19,11 +19,11 @@ LONG_ROW_BYTES = 512
 
 
 class Sizes(NamedTuple):
-    """In bytes, what suits one kind of loop."""
+    """The sizes of block, in bytes, that suit one kind of loop."""
 
     block: int  # stays in cache while several moves pass over it
     straight_block: int  # the most for a block whose views all run the same way, in one pass
-    packed_block: int  # goes through the work area twice, in a transposition
+    panel: int  # goes through the work area twice, in a transposition
     wide_unit_block: int  # in a transposition whose units are a few cache lines
     slab: int  # in place, short lines go through the work area so many bytes at a time
     short_line: int  # the longest line that goes through it whole
@@ -31,7 +31,10 @@ class Sizes(NamedTuple):
 
 
 class Step(NamedTuple):
-    """One row of a schedule: run a move, shifted by so many bytes on each side."""
+    """One row of a schedule: run a move, shifted by so many bytes on each side.
+
+    Among consecutive steps of one move, none reads what an earlier one wrote.
+    """
 
     move: int
     source_offset: int = 0
@@ -83,7 +86,7 @@ class Loop(Protocol):
 
 
 def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
-    """For a move whose sides share no memory."""
+    """The grids of a move whose sides share no memory."""
     move = straighten(move)
     # With many ways, blocks grow so that each way is still worth its overhead.
     limit = sizes.block * max(1, move.ways // 64)
@@ -105,7 +108,7 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
 def grids_of(
     move: Move, box: Shape, work_on: Callable[[Move, int], BlockWork]
 ) -> Iterator[BlockGrid]:
-    """`work_on` is given a grid's first block, and the number of the work area's cursor."""
+    """Cut a move into boxes. `work_on` takes a grid's first block and the work area's cursor."""
     for window, counts in boxes.grids(move.shape, box):
         block, cursors = _with_cursors(move.crop(window))
         axes = [axis for axis, count in enumerate(counts) if count > 1]
@@ -144,5 +147,5 @@ def _with_cursors(block: Move) -> tuple[Move, list[Cursor]]:
 
 
 def straighten(move: Move) -> Move:
-    """Many ways or wide units as one copy, where they can be, so that its stores run straight."""
+    """Fold many ways or wide units into one copy if possible, so that its stores run straight."""
     return move.fold().simplify() if move.ways > FEW_WAYS or move.unit >= 256 else move

@@ -33,7 +33,7 @@ def _strip_bytes(move: Move) -> int:
 
 
 def _line_bytes(move: Move) -> int:
-    """Lines that lie across one another go together, or each would pass over the memory of all."""
+    """The bytes of a line, with those that lie across it: alone, each would pass over them all."""
     strides = move.woven[0].strides
     pitch = min([abs(strides[axis]) for axis in move.line])
     across = [n for n, stride in zip(move.shape, strides) if abs(stride) < pitch]

@@ -39,7 +39,7 @@ class _Slots(NamedTuple):
 
 
 def transpose(sizes: Sizes, homes: Sequence[int], block: Move, work_area: int) -> BlockWork:
-    """`homes` names the woven view that each plane lies on."""
+    """Schedule one line's transposition. `homes` names the woven view that each plane lies on."""
     return _Transposition(sizes, homes, block, work_area).schedule()
 
 
@@ -53,6 +53,7 @@ class _Transposition:
         self.length = min(self.rounds, self._super_element_bytes(sizes) // self.element_bytes)
         self.slabs = self.rounds // self.length
         self.shape = replace_axis(block.shape, self.axis, self.length)
+        self.spares = max(1, sizes.slab // (self.length * self.element_bytes))
 
         # Each area as a plain row of elements.
         self.areas = [self._with_pitch(x, x.strides[self.axis] // block.ways) for x in block.woven]
@@ -78,7 +79,7 @@ class _Transposition:
         return view.with_strides(replace_axis(view.strides, self.axis, pitch))
 
     def _in_work_area(self, start: int, pitch: int) -> View:
-        """Both are counted in elements."""
+        """A view in the work area. `start` and `pitch` are counted in elements."""
         within = dense_strides(replace_axis(self.shape, self.axis), self.block.unit)
         strides = *within[: self.axis], pitch * self.element_bytes, *within[self.axis :]
         return View(self.work_area, start * self.element_bytes, strides)
@@ -87,47 +88,51 @@ class _Transposition:
         return np.array([view.strides[self.axis] for view in self.areas])[area]
 
     def _place_super_elements(self, homes: Sequence[int]) -> None:
-        """Work out where each belongs, and where each way goes in an unwoven slab.
+        """Work out where each way goes in an unwoven slab, and each super-element in the end.
 
-        Ways may share a plane, as the two Y of YUYV do. With a `length` of 2, a slab of it gives:
+        Ways may share a plane, as the two Y of YUYV do. With a `length` of 2, the first pass
+        turns a slab into four super-elements. Each is moved on behalf of one way, though the two
+        Y hold their elements alternately:
 
-            y0 u0 y1 v0 y2 u1 y3 v1   ->   y0 y1 | y2 y3 | u0 u1 | v0 v1
+            woven          y0 u0 y1 v0 y2 u1 y3 v1
+            unwoven        y0 y1 | y2 y3 | u0 u1 | v0 v1
+            moved for      way 0 | way 2 | way 1 | way 3
+            rank             0   |   1   |   2   |   3      the way's place, in memory's order
+            rank_in_plane    0   |   1   |   0   |   0
+            ways_in_plane    2   |   2   |   1   |   1
 
-        The first Y takes elements 0 and 2 of that, and the second 1 and 3. But the first
-        super-element is moved on behalf of the first Y, and the second of the second.
+        All places are counted in elements.
         """
         block, length = self.block, self.length
         starts = [
             _Slots(home, (plane.offset - self.areas[home].offset) // int(self._pitch(home)))
             for home, plane in zip(homes, block.planes)
         ]
+        # The last slot of the super-element of each part, slab and way.
         final_area = np.empty((block.parts, self.slabs, block.ways), np.int64)
         final_element = np.empty_like(final_area)
-        part_starts = np.arange(block.parts)[:, None] * self.rounds
-        # A slab is unwoven with its ways in the order that their planes have in memory.
+        earlier_parts = np.arange(block.parts)[:, None] * self.rounds
         self.slab_planes, self.slab_elements = list(block.planes), np.empty(block.ways, np.int64)
-        earlier_in_plane = 0  # of the ways
+        rank_in_plane = 0
         for rank, way in enumerate(sorted(range(block.ways), key=starts.__getitem__)):
             home, way_start = starts[way]
             ways_in_plane = block.planes[way].strides[self.axis] // int(self._pitch(home))
-            plane_start = way_start - earlier_in_plane
-            plane_in_slab = (rank - earlier_in_plane) * length
-            slab_starts = np.arange(self.slabs) * ways_in_plane * length
+            plane_start = way_start - rank_in_plane
+            earlier_slabs = np.arange(self.slabs) * ways_in_plane * length
+            earlier_ways = rank_in_plane * length
             final_area[..., way] = home
-            final_element[..., way] = (
-                plane_start + part_starts + slab_starts + earlier_in_plane * length
-            )
-            self.slab_planes[way] = self._in_work_area(
-                plane_in_slab + earlier_in_plane, ways_in_plane
-            )
+            final_element[..., way] = plane_start + earlier_parts + earlier_slabs + earlier_ways
+
+            plane_in_slab = (rank - rank_in_plane) * length
+            self.slab_planes[way] = self._in_work_area(plane_in_slab + rank_in_plane, ways_in_plane)
             self.slab_elements[way] = rank * length
-            earlier_in_plane = (earlier_in_plane + 1) % ways_in_plane
+            rank_in_plane = (rank_in_plane + 1) % ways_in_plane
         # After the first pass, super-element k lies in slot k. Slot j is to get `sources[j]`.
-        # One more slot, the last, is the work area's.
+        # The spare slots, in the work area, come last.
         self.sources = np.lexsort((final_element.ravel(), final_area.ravel()))
         self.slots = _Slots(
-            np.append(final_area.flat[self.sources], block.parts),
-            np.append(final_element.flat[self.sources], 0),
+            np.append(final_area.flat[self.sources], np.full(self.spares, block.parts)),
+            np.append(final_element.flat[self.sources], np.arange(self.spares) * length),
         )
 
     def schedule(self) -> BlockWork:
@@ -152,7 +157,8 @@ class _Transposition:
             steps = unweaving.copy()
             steps["source_offset"] = unweaving["target_offset"]
             steps["target_offset"] = unweaving["source_offset"]
-        return BlockWork([move.simplify() for move in moves], steps, slab_bytes + leftover.nbytes)
+        work_bytes = max(slab_bytes + leftover.nbytes, self.spares * self.length * self.element_bytes)
+        return BlockWork([move.simplify() for move in moves], steps, work_bytes)
 
     def _unweave_slabs(self, part: int) -> None:
         ways, length, woven = self.block.ways, self.length, self.block.woven[part]
@@ -175,14 +181,23 @@ class _Transposition:
         self.steps.append(np.hstack([unweaving, copying_back]).ravel())
 
     def _follow_cycles(self) -> None:
-        # A cycle's first super-element waits in the work area, and each slot takes from the next.
-        spare = len(self.sources)
-        chain = np.array(
-            [spare, *[k for cycle in cycles(self.sources.tolist()) for k in (*cycle, spare)]]
-        )
-        upcoming = np.roll(chain, 1 if self.block.weaving else -2)[:-1]
-        source, target, upcoming_slots = map(self.slots.pick, (chain[1:], chain[:-1], upcoming))
-        self.steps.append(self._copies(source, target, upcoming_slots, halved=False))
+        """A cycle's first super-element waits in the work area, and each slot takes from the next.
+
+        As many cycles as may wait go together, so that NumPy finds long runs of like steps.
+        """
+        all_cycles, first_spare = [*cycles(self.sources.tolist())], len(self.sources)
+        sources: list[int] = []
+        targets: list[int] = []
+        for start in range(0, len(all_cycles), self.spares):
+            group = all_cycles[start : start + self.spares]
+            spares = range(first_spare, first_spare + len(group))
+            sources += [x[0] for x in group] + [k for x in group for k in x[1:]] + [*spares]
+            targets += [*spares] + [k for x in group for k in x[:-1]] + [x[-1] for x in group]
+        source, target = np.array([sources, targets], np.int64)
+        # Woven, the steps are undone last to first, so the next one reads an earlier target.
+        upcoming = np.roll(target, 1) if self.block.weaving else np.roll(source, -1)
+        pick = self.slots.pick
+        self.steps.append(self._copies(pick(source), pick(target), pick(upcoming), halved=False))
 
     def _run_once(self, moves: Sequence[Move]) -> None:
         for move in moves:
@@ -201,7 +216,7 @@ class _Transposition:
     def _steps(
         self, move: Any, source: Any, target: Any, upcoming: _Slots, halved: bool
     ) -> NDArray[np.void]:
-        """One for each element of the arguments, broadcast together."""
+        """Make a step for each element of the arguments, broadcast together."""
         cursors, starts = np.array([(view.operand, view.offset) for view in self.areas]).T
         is_one_run = self._pitch(upcoming.area) == self.element_bytes  # or it is not prefetched
         cursor = np.where(is_one_run, cursors[upcoming.area], self.work_area)

@@ -9,10 +9,10 @@ from .._plan.exchanges import Exchange
 from .._plan.kinds import Picks
 from .._plan.moves import Move
 from .._plan.plans import Plan
-from . import grids, in_place, numpy_loops, packing
+from . import grids, in_place, numpy_loops, panels
 from .compiled import compiler, loops
-from .compiled.cells import LoopForm
-from .grids import BlockGrid, Loop, Sizes
+from .compiled.microtiles import LoopForm
+from .grids import BlockGrid, Loop
 from .picking import PickingLoop
 
 # The loops of each phase.
@@ -63,7 +63,7 @@ class LoopChoice:
         """The program for one more call, which has so many entries."""
         gains = self._numpy_seconds * entries >= _LEAST_GAIN
         seconds = self._numpy_seconds if gains else 0
-        # LLVM is earned by all calls, and fitting cells by those of this plan.
+        # LLVM is earned by all calls, and fitting microtiles by those of this plan.
         has_llvm = _loading_budget.affords(_LOADING_LLVM, seconds)
         if self._fitting_budget.affords(self._fitting_seconds, seconds) and has_llvm:
             self._compile(seconds)
@@ -83,7 +83,7 @@ class LoopChoice:
 
     def numpy_program(self) -> Program:
         if self._numpy is None:
-            phases = self._grids(numpy_loops.SIZES)
+            phases = self._grids(compiled=False)
             self._numpy = _charge([[*map(numpy_loops.NumPyLoop, phase)] for phase in phases])
         return self._numpy
 
@@ -92,7 +92,7 @@ class LoopChoice:
         if not compiler.is_enabled():
             raise compiler.UnavailableError
         if self._fitted is None:
-            phases = self._grids(loops.SIZES)
+            phases = self._grids(compiled=True)
             self._fitted = [
                 [loops.FittedGrid(x, self._streaming) for x in phase] for phase in phases
             ]
@@ -104,22 +104,25 @@ class LoopChoice:
                 return None
         return _charge([[*map(loops.CompiledLoop, phase)] for phase in self._fitted])
 
-    def _grids(self, sizes: Sizes) -> list[list[BlockGrid]]:
+    def _grids(self, compiled: bool) -> list[list[BlockGrid]]:
         return [
             [
                 grids.repeat_grid(grid, move)
                 for move in moves
-                for grid in _grids_of(move.once(), sizes)
+                for grid in _grids_of(move.once(), compiled)
             ]
             for moves in self._plan.phases
         ]
 
 
-def _grids_of(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
+def _grids_of(move: Move, compiled: bool) -> Iterable[BlockGrid]:
+    sizes = loops.SIZES if compiled else numpy_loops.SIZES
     if move.in_place:
         return in_place.grids_in_place(move, sizes)
-    if move.nbytes > sizes.packed_block and packing.suits(move):
-        return packing.grids_packed(move, sizes)
+    # NumPy's assignments stage a copy by themselves, in the few cases where it gains by that.
+    takes_panels = compiled or not move.has_ways
+    if takes_panels and move.nbytes > sizes.panel and panels.suits(move):
+        return panels.grids_of_panels(move, sizes)
     return grids.grids_apart(move, sizes)
 
 

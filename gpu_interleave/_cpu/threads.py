@@ -32,7 +32,7 @@ def count() -> int:
 
 
 def _start_thread(function: _Job) -> None:
-    """With a stack that LLVM fits in, however small the program wants its own threads' to be."""
+    """Start a thread with a stack that LLVM fits in, whatever size the program has set."""
     with FORK_LOCK:  # which also keeps two callers from taking each other's size for the program's
         theirs = _thread.stack_size(_STACK_BYTES)
         try:
@@ -42,7 +42,7 @@ def _start_thread(function: _Job) -> None:
 
 
 class _Pool:
-    """`threading` and `concurrent.futures` take locks in Python, which Ctrl-C can leave held."""
+    """Our worker threads. `concurrent.futures` takes locks that Ctrl-C can leave held."""
 
     def __init__(self) -> None:
         self.forget()
@@ -120,7 +120,7 @@ def run_uninterrupted(function: Callable[[], T]) -> T:
 def _with_helpers(
     jobs: Sequence[_Job], lead: Callable[[Sequence[_Job]], None], stops: Sequence[_Job]
 ) -> None:
-    """`lead` starts the jobs. Then come the `stops`, and each job has ended or never begins."""
+    """Let `lead` start the jobs, then run the `stops`. On return no job runs, or will begin."""
     # A job runs while it holds its gate. The ending takes every gate, and keeps it.
     gates: list[Any] = [_thread.RLock() for _ in jobs]
     errors: list[BaseException] = []

@@ -117,7 +117,7 @@ class Hand(NamedTuple):
 
 
 class Deal(NamedTuple):
-    """Its digits may run past the end of an axis, and then leave threads idle."""
+    """Who holds what in a square. Its digits may run past an axis, and leave threads idle."""
 
     geometry: Geometry
     loading: Hand
@@ -268,7 +268,7 @@ class _Candidate(NamedTuple):
 
 
 def _shortest_runs_first(geometry: Geometry) -> list[Digit]:
-    """All digits, in such an order that each lengthens the side whose runs are the shorter."""
+    """Order all digits so that each lengthens the side whose runs are then the shorter."""
     candidates = [
         _Candidate(abs(geometry.stride(digit, side)), side == SOURCE, digit)
         for side in (SOURCE, TARGET)

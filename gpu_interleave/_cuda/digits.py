@@ -10,7 +10,7 @@ WORD_DIGITS = 5
 def steps(
     loaded: Sequence[Hashable], wanted: Sequence[Hashable], inverted: Collection[Hashable]
 ) -> Shape:
-    """From one order of digits to another, lowest first. They may have any names."""
+    """The steps that turn one order of digits into another, lowest first. Any names will do."""
     order = [*loaded]
     found = [0x11 * place for place, digit in enumerate(order) if digit in inverted]
     for place, digit in enumerate(wanted):

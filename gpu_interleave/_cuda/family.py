@@ -49,7 +49,7 @@ class Fit(Protocol):
     """How one family would carry out a move."""
 
     def highest_count(self, move: Move) -> int:
-        """That any counter in the kernel would reach."""
+        """The highest value that any counter in the kernel would reach."""
 
     def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]: ...
 

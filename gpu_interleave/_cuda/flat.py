@@ -95,7 +95,7 @@ def _fit_fill(placed: PlacedMove) -> Flat:
 
 
 class _Widths(NamedTuple):
-    """In bytes, of an item of the aligned family."""
+    """The widths of an item of the aligned family, in bytes."""
 
     way: int  # what it takes of each way
     woven_access: int

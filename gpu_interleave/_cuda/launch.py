@@ -110,7 +110,7 @@ _prepare_cached = _cache.cached(_cached_bytes)(_prepare)
 
 @functools.cache
 def load(kernel: Kernel, capacity: int, device: int) -> LoadedKernel:
-    """For a table of so many jobs, on the current `device`."""
+    """Compile a kernel for a table of so many jobs. `device` must be the current one."""
     import cupy
 
     with _nvtx.named_range("compile"):

@@ -30,7 +30,7 @@ class _Field(NamedTuple):
 
 
 def _fields(deal: Deal) -> list[_Field]:
-    """One for each axis that ends within a tile, and one for each end of a padded source."""
+    """The job's fields: one for each axis that ends within a tile, and for each padded end."""
     axes, extents, tiles = deal.geometry.axes, deal.extents, deal.tiles_along
 
     def field(weights: Shape, length: int, sides: Shape) -> _Field:

@@ -135,7 +135,7 @@ def fit_padded(placed: PlacedMove, copy: PaddedCopy) -> Squares | None:
 
 
 def _geometry(placed: PlacedMove, sides: Sequence[Sequence[View]]) -> Geometry:
-    """`sides` has the sources and the targets, with an exchange's members as their last axes."""
+    """The move's axes as digits. In `sides`, each view's last axes are an exchange's members."""
     move, exchange = placed.move, _exchange_of(placed.move)
     source, target, rank = sides[SOURCE][0], sides[TARGET][0], len(move.shape)
 

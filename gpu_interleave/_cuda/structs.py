@@ -20,7 +20,7 @@ GATHER_AXES = 4
 
 
 def _struct(name: str, /, **fields: Any) -> Struct:
-    """With no `__dict__`, so that a misspelt field is an error."""
+    """A ctypes structure with no `__dict__`, so that a misspelt field is an error."""
     return type(name, (ctypes.Structure,), {"_fields_": [*fields.items()], "__slots__": ()})
 
 
@@ -29,7 +29,7 @@ Segment = _struct("Segment", first=u16, length=u16, next=u16)
 
 
 def divisor(by: int) -> Any:
-    """Such that n // by == (n * magic) >> (31 + shift), for n below 2^31."""
+    """The magic and shift for which n // by == (n * magic) >> (31 + shift), if n < 2^31."""
     shift = (by - 1).bit_length()
     return Divisor(by=by, magic=ceil_div(1 << (31 + shift), by), shift=shift)
 

@@ -48,7 +48,7 @@ def launches(entries: Sequence[AlignedPlan], tuning: Tuning) -> Iterator[Launch]
 
 
 def _fill_table(kernel: Kernel, capacity: int, queued: Sequence[tuple[int, Job]]) -> Launch:
-    """Every job's struct starts with `base` and then `first_block`."""
+    """Lay out a table of jobs. Every job's struct starts with `base` and then `first_block`."""
     base, first_block = kernel.job_struct.base, kernel.job_struct.first_block
     rows, blocks = [], 0
     for entry, job in queued:

@@ -63,7 +63,7 @@ class Tile(NamedTuple):
 
 
 def most_views(rank: int) -> int:
-    """That fit one kernel argument."""
+    """The most views of this rank that fit one kernel argument."""
     none, one = (sizeof(structs.tile_job(max(_USUAL_RANK, rank), views)) for views in (0, 1))
     return (ARGUMENT_BYTES - none) // (one - none)
 

@@ -84,7 +84,7 @@ def _pack_side(side: Side, runs: Runs, tiling: Tiling, views: range) -> Any:
 
 
 def _shared_strides(extents: Shape, source: Runs, source_strides: Shape) -> Shape:
-    """Of a slice in shared memory, where the source's runs lie one after another."""
+    """The strides of a slice in shared memory, where the source's runs lie one after another."""
     strides, covered = [], VECTOR_BYTES * source.vectors
     for axis, extent in enumerate(extents):
         if axis in source.axes:
@@ -96,7 +96,7 @@ def _shared_strides(extents: Shape, source: Runs, source_strides: Shape) -> Shap
 
 
 def _gather_terms(extents: Shape, shared_strides: Shape, target: Runs) -> tuple[Shape, Shape]:
-    """`gather_reciprocal` and `gather_carry`.
+    """The job's fields `gather_reciprocal` and `gather_carry`.
 
     When an index wraps round, the next axis's stride is added and all the steps taken are undone.
     """

@@ -40,7 +40,7 @@ _EDGES_IN_EVERY_WARP_BYTES = 1024  # as it has with runs up to this long: two en
 
 
 class Side(NamedTuple):
-    """All that the search needs to know of the source or the target."""
+    """The source or the target, as far as the search needs to know it."""
 
     dense_axes: Shape  # along which its bytes are adjacent, innermost first
     alignments: Shape  # for each axis, what divides its strides, up to a sector
@@ -49,7 +49,7 @@ class Side(NamedTuple):
 
 
 class Runs(NamedTuple):
-    """One side of a slice."""
+    """The runs of one side of a slice."""
 
     axes: Shape  # those that a run covers, innermost first; only the last may be cut short
     nbytes: int
@@ -109,7 +109,7 @@ class Geometry(NamedTuple):
         return Runs(tuple(axes), nbytes, alignment, vectors_touched(nbytes, alignment))
 
     def runs_if_they_fit(self, extents: Sequence[int]) -> tuple[Runs, Runs] | None:
-        """Of the source and the target, if a block has a thread for each vector of such a slice."""
+        """The source's and the target's runs, if a block has a thread for each of their vectors."""
         both = self.runs(self.source, extents), self.runs(self.target, extents)
         slice_bytes = self.word_bytes * prod(extents)
         vectors = max([slice_bytes // runs.nbytes * runs.vectors for runs in both])
@@ -142,7 +142,7 @@ def _from_rounded_length(geometry: Geometry) -> Tiling | None:
 
 @_cache.cached(lambda _: 3000)
 def _search(geometry: Geometry) -> Tiling | None:
-    """From the smallest slice that holds a whole line, and from those that hold a share of one."""
+    """Grow a tiling from the smallest slice with a whole line, or with a share of one."""
     lengths, line = geometry.lengths, geometry.line
     whole_line = tuple([length if axis in line else 1 for axis, length in enumerate(lengths)])
     starts = [whole_line]
@@ -195,7 +195,7 @@ def _best_slice_axis(geometry: Geometry, extents: Shape) -> Tiling | None:
 
 
 def _fit_waves(geometry: Geometry, tiling: Tiling) -> Tiling:
-    """Where there are few tiles, the count of slices at which they keep the whole card busy."""
+    """Where there are few tiles, choose a count of slices that keeps the whole card busy."""
     tuning, held = geometry.tuning, geometry.held_slices
     wave = tuning.multiprocessors * tuning.tile_resident // tuning.tile_threads
     if tiling.slice_axis in geometry.line or tiling.blocks > _FEW_WAVES * wave:

@@ -63,14 +63,14 @@ class FileArray:
         return self.within(0, self.dtype, (1, prod(self.shape)))
 
     def crop(self, window: Sequence[slice]) -> "FileArray":
-        """As indexing with a slice for each leading axis."""
+        """The part that indexing gives, with a slice for each leading axis."""
         ranges = [range(length)[cut] for length, cut in zip(self.shape, window)]
         skipped = sum([taken.start * stride for taken, stride in zip(ranges, self.strides)])
         shape = *map(len, ranges), *self.shape[len(ranges) :]
         return replace(self, shape=shape, start=self.start + skipped)
 
     def corner(self, valid: tuple[int, int] | None) -> "FileArray":
-        """So many rows and columns of each tile; or with None, all of them."""
+        """The first `valid` rows and columns of each tile; or with None, the whole array."""
         if valid is None:
             return self
         return self.crop([*[slice(None)] * (len(self.shape) - 2), *map(slice, valid)])

@@ -165,7 +165,7 @@ class _Block:
 
 
 def _views_by_side(moves: Sequence[Move]) -> dict[_Side, dict[View, Runs]]:
-    """Each view's units. A plane's step between parts is one more axis, as is that between ways."""
+    """The runs of each view, by side. A step between parts or ways counts as one more axis."""
     found: dict[_Side, dict[View, Runs]] = defaultdict(dict)
     for move in moves:
         sides = (move.planes, move.parts, not move.weaving), (move.woven, move.ways, move.weaving)

@@ -38,7 +38,7 @@ def held_zeros(
 
 
 def in_c_order(x: FileArray, stack: contextlib.ExitStack) -> FileArray:
-    """`x`; or if that is in Fortran order, a copy that lasts as long as `stack`."""
+    """Return `x`; or if that is in Fortran order, a copy that lasts as long as `stack`."""
     if not x.is_fortran:
         return x
     (held,) = held_zeros(x.dtype, [x.shape], stack)

@@ -40,7 +40,7 @@ class Runs(NamedTuple):
         return tuple([packed.get(stride, stride) for stride in strides])
 
     def places(self, memory: memoryview) -> Iterator[tuple[int, memoryview]]:
-        """Each run's start in the file, and its share of `memory`."""
+        """Yield each run's start in the file, and its share of `memory`."""
         starts = [self.start]
         for stride, length in self.outer:
             starts = np.add.outer(np.arange(length) * stride, starts).ravel().tolist()

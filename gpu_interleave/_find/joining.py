@@ -163,7 +163,7 @@ def _splits(readings: Sequence[Reading], axis: int) -> Iterator[_Split]:
 def _precedence(
     parts: Sequence[_Part], readings: Sequence[Reading]
 ) -> dict[_Part, set[_Part]] | None:
-    """For each part, those known to lie outside it in the result; or None, if examples conflict."""
+    """Map each part to those known to lie outside it in the result. None if examples conflict."""
     before: dict[_Part, set[_Part]] = {part: set() for part in parts}
     for k, reading in enumerate(readings):
         places = {x: _place(x.steps[k], reading) for x in parts if x.lengths[k] > 1}
@@ -176,7 +176,7 @@ def _precedence(
 
 
 def _place(step: int, reading: Reading) -> tuple[int, int]:
-    """Where the part that begins at this step lies in the result, from the innermost."""
+    """The place in the result, from the innermost, of the part that begins at this step."""
     holders = [k for k, x in enumerate(reading.factors) if x.step <= step < x.step * x.length]
     return holders[0], step
 

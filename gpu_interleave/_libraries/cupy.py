@@ -23,7 +23,7 @@ _captured: list[cupy.ndarray] = []
 
 
 def _empty(shape: Shape, like: cupy.ndarray, as_bytes: bool) -> cupy.ndarray:
-    """CuPy wraps memory in any dtype, but allocates none that is big-endian, a date or a string."""
+    """Wrap new memory as an array. CuPy itself allocates no big-endian items, dates or strings."""
     dtype = cupy.dtype("u1") if as_bytes else like.dtype
     return cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize))
 

@@ -24,7 +24,7 @@ NAME = "Dask"
 
 
 class _Primitives(Primitives):
-    """Only to join and pad: a chunk's own library does the rest."""
+    """Dask's joining and padding. A chunk's own library does the rest."""
 
     def concat(self, arrays: Sequence[da.Array], axis: int, shape: Shape) -> da.Array:
         return da.concatenate(arrays, axis=axis)
@@ -54,7 +54,7 @@ def _library_of(chunk: object) -> Library:
 
 
 def _keeping_bits(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
-    """Joining chunks would convert them to native byte order and drop a record's padding."""
+    """View records and swapped items as raw bits, since joining chunks would convert them."""
     meta = arrays[0]._meta
     if meta.dtype.isnative and meta.dtype.names is None:
         return _padded_results(op, arrays)
@@ -76,7 +76,7 @@ def _padded_results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
 
 
 def _results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
-    """Section by section, each output joined from its ranges."""
+    """Compute the outputs section by section, and join each from its ranges."""
     shapes = [x.shape for x in arrays]
     # No period should be longer than the chunks are on the axis that the operation works along.
     plain_axes = [x.input_axis for x in pieces.whole_section(op, shapes).cuts if x.is_anywhere]
@@ -102,7 +102,7 @@ def _in_range(x: da.Array, part: Range) -> da.Array:
 
 
 def _longest_chunk(arrays: Sequence[da.Array], axis: int) -> float:
-    """Or no limit, if the axis is in one piece."""
+    """The length of the longest chunk along an axis; or infinity, if the axis is in one piece."""
     if all(len(x.chunks[axis]) == 1 for x in arrays):
         return inf
     return max(1, *(max(x.chunks[axis]) for x in arrays))
@@ -150,7 +150,7 @@ def _one_chunk_each(shapes: Sequence[Shape]) -> list[list[Shape]]:
 
 
 def _periods_in_chunks(cut: Cut, count: int, arrays: Sequence[da.Array]) -> Shape:
-    """For each chunk along a cut but the last, which has all that is left."""
+    """The count of periods in each chunk along a cut, but the last, which has all that is left."""
     if cut.is_anywhere:
         return arrays[0].chunks[cut.input_axis][:-1]  # type: ignore[no-any-return]
     longest = _longest_chunk(arrays, cut.input_axis)
@@ -175,7 +175,7 @@ def _run_on_chunks(op: Op, *chunks: object) -> object:
 
 
 def _unwrap(chunk: object) -> object:
-    """Dask gives a list for each axis that the output lacks. Such an axis has one chunk."""
+    """Unwrap the list that Dask gives for each axis that the output lacks. It has one chunk."""
     while isinstance(chunk, list):
         (chunk,) = chunk
     return chunk

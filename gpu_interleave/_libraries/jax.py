@@ -19,7 +19,7 @@ NAME = "JAX"
 
 
 class _Primitives(Primitives):
-    """JAX's values have no identity or layout, so there is nothing to copy."""
+    """JAX's primitives. Its values have no identity or layout, so there is nothing to copy."""
 
     def finish(self, new: jax.Array, shape: Shape) -> jax.Array:
         return new.reshape(shape)
@@ -60,7 +60,7 @@ class _Primitives(Primitives):
 
 
 def check(entries: Sequence[Entry]) -> None:
-    """By running them, which writes nothing, and compiles them."""
+    """Check entries by running them, which writes nothing, and compiles them."""
     run(entries)
 
 
@@ -74,7 +74,7 @@ def run(entries: Sequence[Entry]) -> Results:
 def _shardings(
     op: Op, arrays: Sequence[jax.Array]
 ) -> tuple[tuple[NamedSharding, ...] | None, bool]:
-    """Each result's sharding, if the inputs have one to keep, and whether it is in their type."""
+    """The results' shardings, if the inputs have one to keep; and whether it is in their type."""
     typed = [s for x in arrays if (s := jax.typeof(x).sharding).mesh.explicit_axes]
     placed = [getattr(x, "sharding", None) for x in arrays if not isinstance(x, jax.core.Tracer)]
     named = typed or [s for s in placed if isinstance(s, NamedSharding)]
@@ -87,7 +87,7 @@ def _shardings(
 
 
 def _fit_sharding(sharding: NamedSharding, new_axes: dict[int, int], shape: Shape) -> NamedSharding:
-    """`sharding` on the axes' new places, but replicated along any that it no longer divides."""
+    """Move `sharding` to the axes' new places, and replicate along any that it does not divide."""
     spec = {}
     for axis, names in enumerate(sharding.spec):
         if axis not in new_axes and (axis >= len(shape) or axis in new_axes.values()):
@@ -129,5 +129,5 @@ def _jitted(op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool) ->
 
 
 def _is_narrow_float(dtype: Any) -> bool:
-    """XLA may widen those just to move them, which loses the payloads of NaNs."""
+    """Whether it is a float that XLA may widen just to move it, which loses a NaN's payload."""
     return bool(jnp.issubdtype(dtype, jnp.floating) and jnp.finfo(dtype).bits in (8, 16))

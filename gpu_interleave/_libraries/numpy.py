@@ -25,7 +25,7 @@ _SHORT_ROW, _MANY_ROWS = 4, 128
 
 
 class _Primitives(Primitives):
-    """Each result owns its data, as a planned one does, and keeps its byte order."""
+    """NumPy's primitives. Each result owns its data, as a planned one does, and its byte order."""
 
     def reshape(self, x: Any, shape: Shape) -> Any:
         return x.reshape(shape)
@@ -88,7 +88,7 @@ _PRIMITIVES = _Primitives(np)
 
 
 def layout_of(description: Description) -> Layout:
-    """For CuPy's arrays too."""
+    """The layout of a NumPy or CuPy array."""
     shape, strides, dtype, _ = description
     return Layout(shape, strides, dtype.itemsize)
 

@@ -23,7 +23,7 @@ class Library(Protocol):
         """Check every entry, and then carry them out. All operands are arrays of this library."""
 
     def check(self, entries: Sequence[Entry], /) -> Route | None:
-        """Only check them; but for what the route checks, if they would be run by address."""
+        """Check entries without running them. Return the route, if they would be run by address."""
 
 
 # (a module, the class of its arrays, their adapter). Only modules already imported are looked in.

@@ -78,7 +78,7 @@ def _overlaps(entries: Sequence[Entry]) -> list[Overlap]:
 
 
 def _is_writable(x: Array) -> bool:
-    """Found by assigning nothing. DLPack cannot tell: its older versions mark all read-only."""
+    """Whether assigning nothing to `x` works. Older versions of DLPack mark all read-only."""
     nothing = (slice(0, 0), ...) if x.ndim else ...
     try:
         x[nothing] = x[nothing]

@@ -39,7 +39,7 @@ class AxisOp(Op):
     def whole_section(
         self, inputs: Sequence[Shape], input_periods: Shape = (), output_periods: Shape = ()
     ) -> Section:
-        """All of a call. It can be cut on the other axes, and on this one if it has periods."""
+        """The call as one section, with cuts on the other axes, and on this one given periods."""
         rank, input_count, output_count = len(inputs[0]), len(inputs), self.tuple_length or 1
         cuts = []
         for axis in range(rank):
@@ -70,7 +70,7 @@ class Operands:
         return View(operand, start * stride, split, step * stride)
 
     def move(self, planes: Sequence[View], lengths: Shape, pitch: int, start: int = 0) -> Move:
-        """To the woven operands from element `start` on, where a round is `pitch` elements."""
+        """The move to the woven operands from element `start` on. A round is `pitch` elements."""
         _, rounds, block = lengths
         woven = tuple([self.view(x, start, pitch, block, rounds * pitch) for x in self.woven])
         shape = replace_axis(self.shape, self.axis, *lengths)

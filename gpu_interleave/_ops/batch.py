@@ -30,7 +30,7 @@ ENTRY_MAKERS: dict[Callable[..., Any], Callable[..., Entry]] = {
 
 
 def entry_maker(function: Callable[..., Any], done: str) -> Callable[..., Entry]:
-    """Or a refusal, which says what cannot be `done`."""
+    """The maker of a public function's entries. Refuse any other: it cannot be `done`."""
     if function not in list(ENTRY_MAKERS):  # which takes what cannot be hashed
         names = ", ".join([known.__name__ for known in ENTRY_MAKERS])
         raise TypeError(f"function={function!r} cannot be {done}; pass one of {names}")
@@ -125,7 +125,7 @@ def interleave_batch(
     axis: int = -1,
     out: Sequence[Iterable[A]] | None = None,
 ) -> tuple[list[A], list[A]]:
-    """`interleave` many pairs, in a few kernel launches.
+    """Interleave many pairs, in a few kernel launches.
 
     Parameters
     ----------
@@ -155,7 +155,7 @@ def deinterleave_batch(
     axis: int = -1,
     out: Sequence[Iterable[A]] | None = None,
 ) -> tuple[list[A], list[A]]:
-    """`deinterleave` many pairs: the inverse of `interleave_batch`, with the same parameters.
+    """Deinterleave many pairs: the inverse of `interleave_batch`, with the same parameters.
 
     Examples
     --------

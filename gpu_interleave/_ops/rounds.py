@@ -71,12 +71,12 @@ def read_round(
 
 
 def _are_integers(values: Sequence[Any], low: int) -> bool:
-    """Thousands at a glance. Dynamo's may be symbols, which must each be read."""
+    """Whether all are integers, told at a glance. Dynamo's may be symbols, so it reads each."""
     return not is_dynamo_active() and {*map(type, values)} == {int} and min(values) >= low
 
 
 def _is_one_element_tensor(value: Any) -> bool:
-    """torch takes one for an integer, whatever its shape."""
+    """Whether it is a tensor of one element, which torch takes for an integer in any shape."""
     return hasattr(value, "numel") and not isinstance(value, tuple) and value.numel() == 1
 
 
@@ -130,7 +130,7 @@ class Rounds(AxisOp):
             raise self.indivisible(shape, self.describe_round(), pitch)
 
     def plane_edges(self, rounds: int) -> list[int]:
-        """Where arrays that last so many rounds start, end to end; and where the last one ends."""
+        """The starts of arrays that last so many rounds, laid end to end; and then their end."""
         return [0, *accumulate([share * rounds for share in self.shares])]
 
     def round_moves(

@@ -46,7 +46,7 @@ class Exchange(NamedTuple):
 
     @property
     def permutation(self) -> Shape:
-        """`sources`, as if the side with fewer members had as many: zeros, or never stored."""
+        """Extend `sources` to a permutation: the narrower side gains zeros, or unstored bits."""
         zeros = iter(range(len(self.sources) - self.sources.count(None), len(self.sources)))
         return *[next(zeros) if digit is None else digit for digit in self.sources], *self.dropped
 

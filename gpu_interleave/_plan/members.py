@@ -40,7 +40,7 @@ def joined(members: Sequence[View]) -> View | None:
 
 
 def _join_pairs(views: Sequence[View]) -> list[View] | None:
-    """Each two views as one, with a last axis of length 2."""
+    """Join each two views as one with a last axis of length 2. None if their strides differ."""
     pairs = []
     for first, second in zip(views[0::2], views[1::2]):
         if (first.operand, first.strides) != (second.operand, second.strides):

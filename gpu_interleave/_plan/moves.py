@@ -23,7 +23,7 @@ FEW_WAYS = 8
 
 
 class View(NamedTuple):
-    """Where one plane or woven view lies. Everything but `operand` is in bytes."""
+    """The place of one plane or woven view. Everything but `operand` is in bytes."""
 
     operand: int  # counts through the entry's inputs, then its outputs, then its scratch
     offset: int
@@ -123,12 +123,12 @@ class Move(NamedTuple):
 
     @property
     def is_transposing(self) -> bool:
-        """Of a simplified move: whether some view's memory runs in another order than the axes."""
+        """Whether some view's memory runs in another order than the axes. Simplify it first."""
         pairs = [pair for strides in self.strides for pair in pairwise(strides)]
         return any(abs(outer) < abs(inner) for outer, inner in pairs)
 
     def first_ways(self) -> Shape | None:
-        """For each way, the first of those that share its plane: (0, 1, 0, 3) for YUYV.
+        """Map each way to the first of those that share its plane: (0, 1, 0, 3) for YUYV.
 
         None, unless the last axis runs through adjacent bytes on both sides.
         """
@@ -154,7 +154,7 @@ class Move(NamedTuple):
         return self._replace(repeat=ONCE)
 
     def unroll(self) -> Iterator["Move"]:
-        """Each repetition as a move of its own."""
+        """Yield each repetition as a move of its own."""
         for k in range(self.repeat.times):
             sources = tuple([self.repeat.source.apply(view, k) for view in self.sources])
             targets = tuple([self.repeat.target.apply(view, k) for view in self.targets])

@@ -34,7 +34,7 @@ class Op(ABC):
 
     @property
     def tuple_length(self) -> int | None:
-        """Of the function's result; or None, if that is one array."""
+        """The length of the function's result; or None, if that is one array."""
         return None
 
     @property
@@ -58,7 +58,7 @@ class Op(ABC):
 
     @property
     def formula_steps(self) -> int:
-        """Those of Python in its formula, beyond one for each array."""
+        """The steps of Python in its formula, beyond one for each array."""
         return 0
 
     def on_tangents(self) -> "Op":

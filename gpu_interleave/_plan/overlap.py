@@ -25,7 +25,7 @@ APART, READ_FIRST = Overlap(), Overlap(read_first=True)
 
 
 def wholly_in_place(count: int) -> Overlap:
-    """Each of so many outputs lies on the input of the same number."""
+    """The overlap in which each of so many outputs lies on the input of the same number."""
     return Overlap(in_place=tuple([SameCells(index, index) for index in range(count)]))
 
 
@@ -108,7 +108,7 @@ def _exact_overlaps(placed: Sequence[PlacedEntry]) -> list[Overlap]:
             operands.append(Operand(at + low, at + high, at, layout, number, position, written))
 
     def used_region(x: Operand) -> Operand:
-        """With `valid`, only that is read or written."""
+        """The part of an operand that is read or written, which is less than all with `valid`."""
         entry, footprint, _ = placed[x.entry]
         op, count = entry.op, len(entry.inputs)
         if op.valid is None:

@@ -12,7 +12,7 @@ from .moves import Move
 
 
 class End(NamedTuple):
-    """Where a padded axis of the source ends.
+    """The end of a padded axis of the source.
 
     With `"(m i) -> i m"`, `i=4` and 10 elements, the weights of m and i are 4 and 1, and the length
     is 10: an index is a pad if `4 * m + i >= 10`.

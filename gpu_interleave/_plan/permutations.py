@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 
 def cycles(sources: Sequence[int]) -> Iterator[list[int]]:
-    """Place `p` takes what is at `sources[p]`, which follows it in its cycle. None has length 1."""
+    """Yield the cycles longer than 1. Place `p` takes what is at `sources[p]`, which is next."""
     sources = list(sources)
     for first in range(len(sources)):
         cycle, place = [], first

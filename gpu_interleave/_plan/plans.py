@@ -19,7 +19,7 @@ SCRATCH_BYTES = 32 << 20
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """Phases run in order, and the moves of one phase in any order. Hashed by identity."""
+    """The moves of one entry. Phases run in order, and the moves of a phase in any order."""
 
     phases: tuple[tuple[Move, ...], ...]
     scratch: int
@@ -71,7 +71,7 @@ def plan_into(
 def plan_one_pass(
     op: Op, layouts: Sequence[Layout], input_count: int, overlap: Overlap, can_pick: bool = False
 ) -> Plan | None:
-    """In place with no scratch, for an executor that can hold whole lines."""
+    """The plan in place with no scratch, for an executor that can hold whole lines."""
     homes = {input_count + pair.output: pair.input for pair in overlap.in_place}
     if can_pick and (move := _by_picks(op, layouts, input_count, homes)):
         return _plan_of_one(move)
@@ -110,7 +110,7 @@ def lower(op: Op, layouts: Sequence[Layout], input_count: int) -> list[Move]:
 def _by_picks(
     op: Op, layouts: Sequence[Layout], input_count: int, homes: dict[int, int]
 ) -> Move | None:
-    """Simplified. The picked axis is its line, and so stays last."""
+    """The call as one simplified move of picks, if it can be. The picked axis is its line."""
     move = op.lower_to_picks(layouts[:input_count], layouts[input_count:])
     return staging.one_pass(move, homes) if move and move.nbytes else None
 
@@ -133,7 +133,7 @@ class ScratchSharing(NamedTuple):
 
 
 def share_scratch(plans: Sequence[Plan], overlaps: Sequence[Overlap]) -> ScratchSharing:
-    """Entries that must read before anything is written go first, and all together."""
+    """Place the entries' scratch. Those that must read before any write go first, together."""
     groups: list[dict[int, int]] = []
     nbytes = 0
     for read_first in (True, False):

@@ -30,7 +30,7 @@ def itemsize(x: Any) -> int:
 
 
 class Primitives:
-    """By the array API standard. A library overrides what it does better another way.
+    """What formulas are made of, by the array API standard. A library may override any.
 
     Axes are not negative. Those that take a `shape` return a new C-contiguous array of that shape.
     """
@@ -39,11 +39,11 @@ class Primitives:
         self.namespace = namespace
 
     def reshape(self, x: Array, shape: Shape) -> Array:
-        """Perhaps a view."""
+        """Reshape `x`. The result may be a view."""
         return self.namespace.reshape(x, shape)  # type: ignore[no-any-return]
 
     def permute(self, x: Array, axes: Shape) -> Array:
-        """Perhaps a view."""
+        """Permute the axes of `x`. The result may be a view."""
         return self.namespace.permute_dims(x, axes)  # type: ignore[no-any-return]
 
     def copy(self, x: Array, shape: Shape) -> Array:
@@ -75,7 +75,7 @@ class Primitives:
         return region
 
     def extend(self, x: Array, axis: int, length: int, fill: int) -> Array:
-        """To `length` along `axis`, with items in which each byte is `fill`."""
+        """Lengthen `x` to `length` along `axis`, with items in which each byte is `fill`."""
         shape = tuple(x.shape)
         added = replace_axis(shape, axis, length - shape[axis])
         if fill:
@@ -88,15 +88,15 @@ class Primitives:
         return self.namespace.zeros(shape, dtype=like.dtype, device=like.device)  # type: ignore[no-any-return]
 
     def full(self, like: Any, shape: Shape, byte: int) -> Array:
-        """Of uint8, on the device of `like`."""
+        """A new array of uint8 that holds `byte`, on the device of `like`."""
         return self.namespace.full(shape, byte, dtype=self.namespace.uint8, device=like.device)  # type: ignore[no-any-return]
 
     def cast(self, x: Array, dtype: Any) -> Any:
-        """Between integers, keeping the low bits."""
+        """Cast between integers, keeping the low bits."""
         return self.namespace.astype(x, dtype)
 
     def to_bytes(self, x: Any) -> Array:
-        """As uint8, with a new last axis for each item's bytes. The standard can only shift."""
+        """Split items into uint8, along a new last axis. The standard can only shift for that."""
         size = itemsize(x)
         parts = [self.cast(x >> 8 * k if k else x, self.namespace.uint8) for k in range(size)]
         return self.stack(parts, x.ndim, (*x.shape, size))
@@ -121,5 +121,5 @@ class Primitives:
         return True
 
     def assign(self, target: Array, result: Array) -> None:
-        """Into the leading corner of `target`."""
+        """Write `result` into the leading corner of `target`."""
         target[(*[slice(0, length) for length in result.shape], ...)] = result

@@ -32,7 +32,7 @@ class Operand(NamedTuple):
 
 
 def share_a_byte(a: Operand, b: Operand) -> bool:
-    """`np.shares_memory` is exact, and never reads the views."""
+    """Whether two operands share a byte. `np.shares_memory` is exact, and reads no view."""
     left, right = (
         np.ndarray(shape, opaque_dtype(itemsize), ADDRESS_SPACE, address - FIRST_ADDRESS, strides)
         for address, (shape, strides, itemsize) in ((a.address, a.layout), (b.address, b.layout))

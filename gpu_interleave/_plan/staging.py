@@ -37,7 +37,7 @@ def one_pass(move: Move, homes: dict[int, int]) -> Move:
 
 
 def _transposition_as_weave(move: Move) -> Move:
-    """Where a copy swaps two neighbouring axes of its line, the shorter one is a set of ways."""
+    """Recast a swap of two neighbouring axes of the line as a weave, whose ways are the shorter."""
     if not move.is_strided_copy or len(move.line) != 2:
         return move
     (source,), (target,) = move.sources, move.targets
@@ -85,7 +85,7 @@ def through_scratch(move: Move, scratch: int, offset: int = 0) -> Phases:
 
 
 def _with_axis(copy: Move, repeat: Repeat) -> Move:
-    """Repetitions within the same operands are only one more axis."""
+    """Repeat a copy. Within the same operands, that is only one more axis."""
     if repeat.target.operands or len(copy.views) != 2:
         return copy._replace(repeat=repeat)
     source, target = (
@@ -96,7 +96,7 @@ def _with_axis(copy: Move, repeat: Repeat) -> Move:
 
 
 def all_at_once(moves: Sequence[Move], scratch: int) -> Staged:
-    """All that the moves read, and then all that they write."""
+    """Stage the moves so that all their reads come before all their writes."""
     phases: Phases = [[], []]
     needed = 0
     for move in moves:
@@ -108,14 +108,14 @@ def all_at_once(moves: Sequence[Move], scratch: int) -> Staged:
 
 
 def align_scratch(offset: int) -> int:
-    """To a multiple of 256, so that every move finds its own scratch equally aligned."""
+    """Round up to a multiple of 256, so that every move finds its scratch equally aligned."""
     return round_up(offset, 256)
 
 
 def by_slabs(
     moves: Sequence[Move], in_place: Sequence[SameCells], scratch: int, slab_bytes: int
 ) -> Staged:
-    """In place, a slab of whole lines at a time. The moves agree on every axis outside the line."""
+    """Stage work in place, by slabs of whole lines. The moves agree on all axes but the line."""
     first = moves[0]
     batch_axes = [axis for axis in range(len(first.shape)) if axis not in first.line]
     batch_axes.sort(key=lambda axis: -abs(first.woven[0].strides[axis]))

@@ -14,7 +14,7 @@ DeviceOf = Callable[[Any], object]
 
 
 def check_entries(entries: Sequence[Entry], device_of: DeviceOf) -> None:
-    """All the checks, for arrays that are not run by address."""
+    """Make all the checks on arrays that are not run by address."""
     first_device = None
     for entry in entries:
         arrays, devices = [*entry.inputs, *entry.out], []

@@ -21,7 +21,7 @@ class Executor(Protocol):
     # The steps of running one plan, for a caller who keeps what lies between them.
 
     def alignment(self, addresses: Sequence[int]) -> Hashable:
-        """All that `prepare` and `takes_one_pass` use of the addresses."""
+        """A key of all that `prepare` and `takes_one_pass` use of the addresses."""
 
     def prepare(self, plan: Plan, addresses: Sequence[int]) -> Any:
         """Compile all that the plan needs, earned or not."""

@@ -24,7 +24,7 @@ class Route(NamedTuple):
 
 
 class _Placing(NamedTuple):
-    """All that a plan and its jobs take from the addresses."""
+    """A key of all that a plan and its jobs take from the addresses."""
 
     overlaps: tuple[Overlap, ...]
     alignment: Hashable

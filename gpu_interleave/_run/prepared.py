@@ -108,7 +108,7 @@ class PreparedCall:
         )
 
     def plan_into(self, executor: Executor, overlap: Overlap, addresses: Sequence[int]) -> Plan:
-        """For `out`: in place in one pass, if the executor can do that at these addresses."""
+        """The plan that fills `out`: in one pass, if it is in place and the executor can."""
         call = self.op, self.layouts, self.input_count, overlap
         slab_bytes = 0
         if overlap.in_place:

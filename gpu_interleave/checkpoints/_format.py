@@ -111,7 +111,7 @@ def to_json(header: dict[str, Any]) -> bytes:
 
 
 def header_bytes(header: dict[str, Any], least: int = 0) -> bytes:
-    """All that comes before the data, as the official writer has it; in at least so many bytes."""
+    """Encode a header as the official writer does, padded to at least so many bytes."""
     text = to_json(header).ljust(least - LENGTH_BYTES)
     text += b" " * (-len(text) % 8)
     if len(text) > MOST_JSON_BYTES:

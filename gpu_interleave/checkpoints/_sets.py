@@ -30,7 +30,7 @@ class Index(NamedTuple):
     shards: list[str]  # none, if they were not downloaded
 
     def with_growth(self, growth: Mapping[str, int]) -> bytes | None:
-        """Its new text, once its totals have gained so much; or None, if it is still true."""
+        """The index's text, once its totals have gained so much; or None, if it is still true."""
         totals = self.content.get("metadata")
         if not isinstance(totals, dict):
             return None

@@ -75,7 +75,7 @@ def refusal(siblings: Sequence[str], names: Iterable[str]) -> ValueError:
 
 
 def _suffixes(name: str) -> Iterator[str]:
-    """From the shortest: ".bias", ".q_proj.bias", and so on."""
+    """Yield a name's suffixes from the shortest: ".bias", ".q_proj.bias", and so on."""
     end = len(name)
     while (end := name.rfind(".", 0, end)) >= 0:
         yield name[end:]

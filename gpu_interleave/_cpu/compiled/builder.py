@@ -21,7 +21,7 @@ def function_type(pointers: int) -> Any:
 
 
 class Builder(ir.IRBuilder):  # type: ignore[misc]
-    """For a module with one function, which takes pointers and returns nothing."""
+    """Builds a module with one function, which takes pointers and returns nothing."""
 
     def __init__(self, name: str, pointers: int) -> None:
         function = ir.Function(ir.Module(), function_type(pointers), name)
@@ -79,7 +79,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
     @contextlib.contextmanager
     def for_range(self, start: Value, stop: Value, step: Value = 1) -> Iterator[Value]:
-        """As Python's, for a positive step."""
+        """Emit a loop as Python's `for ... in range` runs it, for a positive step."""
         before, body, after = self.block, self.append_basic_block(), self.append_basic_block()
         self.cbranch(self.less(start, stop), body, after)
         self.position_at_end(body)

@@ -12,7 +12,7 @@ from ... import _cache, _nvtx
 from ..._arguments import warn
 from ..._forks import FORK_LOCK
 from .. import threads
-from .cells import LoopForm
+from .microtiles import LoopForm
 
 # Each takes some 30 KiB and a few of the system's 65,530 mappings. Later plans use NumPy's loops.
 MOST_LOOPS = 512
@@ -74,9 +74,9 @@ def is_enabled() -> bool:
 
 
 def seconds_to_compile(form: LoopForm) -> float:
-    """Roughly, on a 2.5 GHz EPYC."""
-    runs = sum([len(cell.continues) for cell in form.cells])
-    return 0.008 + 15e-6 * runs * sum([cell.stored_lanes for cell in form.cells])
+    """Estimate the time to compile a loop, on a 2.5 GHz EPYC."""
+    runs = sum([len(tile.continues) for tile in form.microtiles])
+    return 0.008 + 15e-6 * runs * sum([tile.stored_lanes for tile in form.microtiles])
 
 
 def missing_loops(forms: Iterable[LoopForm]) -> list[LoopForm]:
@@ -104,12 +104,12 @@ def loop_address(form: LoopForm) -> int:
 
 
 def driver() -> Callable[[bytes, bytes], None]:
-    """`run(grid, call)`. It is there once a loop is."""
+    """The compiled `run(grid, call)`. It exists once any loop has been compiled."""
     assert _engine is not None
     return _engine.driver
 
 
-@_cache.cached(lambda _: 1000)  # its cells are counted where they are made
+@_cache.cached(lambda _: 1000)  # its microtiles are counted where they are made
 def _digest(form: LoopForm) -> bytes:
     return hashlib.sha256(repr(form).encode()).digest()
 

@@ -14,7 +14,7 @@ def module(name: str) -> str:
     words_per_cursor = b.add(grid.rank, i64(len(CursorHeader._fields)))
 
     def read_cursor(cursor: Value) -> tuple[CursorHeader, Value]:
-        """And a pointer to its strides."""
+        """Read a cursor's header, and a pointer to its strides."""
         reader = RecordReader(b, b.word_at(cursor_records, b.mul(cursor, words_per_cursor)))
         return reader.record(CursorHeader), reader.rest()
 

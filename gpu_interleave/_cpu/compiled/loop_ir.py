@@ -1,7 +1,7 @@
 """The IR of one loop, `loop(job, cursors, step)`: vector loads, shuffles and stores, in a nest.
 
-Every loop's last cell steps back to end with its axis, so there is no scalar tail. Only the width
-of the vectors, and the fence, are chosen for a processor.
+Every loop's last microtile steps back to end with its axis, so there is no scalar tail. Only the
+width of the vectors, and the fence, are chosen for a processor.
 """
 
 from collections.abc import Sequence
@@ -12,9 +12,9 @@ from typing import NamedTuple
 from llvmlite import ir
 
 from ..grids import CACHE_LINE, Step
-from . import cells, permute_ir
+from . import microtiles, permute_ir
 from .builder import I32, I64, Builder, RecordReader, Value, i64
-from .cells import Cell, LoopAxis, LoopForm
+from .microtiles import LoopAxis, LoopForm, Microtile
 from .permute_ir import Lanes
 from .records import JobHeader, RunHeader
 from .shuffles import vectors_of_run
@@ -45,8 +45,8 @@ class _Run(NamedTuple):
     nbytes: int
 
 
-class _PlacedCell(NamedTuple):
-    cell: Cell
+class _PlacedTile(NamedTuple):
+    tile: Microtile
     loads: list[_Run]
     stores: list[_Run]
 
@@ -59,7 +59,9 @@ class _LoopWriter:
     def __init__(self, form: LoopForm, processor: Processor, name: str) -> None:
         self.b = b = Builder(name, pointers=3)
         self.form, self.processor = form, processor
-        runs = [lanes for cell in form.cells for lanes in (*cell.loads, *map(len, cell.stores))]
+        runs = [
+            lanes for tile in form.microtiles for lanes in (*tile.loads, *map(len, tile.stores))
+        ]
         vector_bytes = processor.vector_bytes(form.lane_bytes, max(runs) * form.lane_bytes)
         self.lanes = Lanes(form.lane_bytes, vector_bytes // form.lane_bytes)
         job, self.cursors, step = b.function.args
@@ -72,42 +74,42 @@ class _LoopWriter:
         b.write(first_prefetch, self.next_prefetch)
         self.job.record(JobHeader)
         *outer, inner = [self.job.record(LoopAxis) for _ in range(self.form.depth)]
-        placed_cells = [self._read_runs(cell) for cell in self.form.cells]
+        placed_tiles = [self._read_runs(tile) for tile in self.form.microtiles]
         with ExitStack() as nest:
             indices = []
             for length, size in outer:
                 index = nest.enter_context(b.for_range(0, length, size))
                 indices.append(b.minimum(index, b.sub(length, size)))
-            for cell, loads, stores in placed_cells:
+            for tile, loads, stores in placed_tiles:
                 loads, stores = (
                     [self._advance(x, indices) for x in runs] for runs in (loads, stores)
                 )
-                self._row(_PlacedCell(cell, loads, stores), inner.length)
+                self._row(_PlacedTile(tile, loads, stores), inner.length)
         if self.form.streaming_alignment:
             self._fence()
         return b.finish()
 
-    def _read_runs(self, cell: Cell) -> _PlacedCell:
+    def _read_runs(self, tile: Microtile) -> _PlacedTile:
         b, form, runs = self.b, self.form, []
-        for number, lanes in enumerate([*cell.loads, *map(len, cell.stores)]):
+        for number, lanes in enumerate([*tile.loads, *map(len, tile.stores)]):
             header, strides = self.job.record(RunHeader), self.job.words(form.depth)
-            shift = self.step.source_offset if number < len(cell.loads) else self.step.target_offset
+            shift = self.step.source_offset if number < len(tile.loads) else self.step.target_offset
             start = b.byte_at(
                 b.to_pointer(b.read(self.cursors, header.cursor)), b.add(header.offset, shift)
             )
-            if cell.continues[number]:
+            if tile.continues[number]:
                 strides[-1] = lanes * form.lane_bytes // form.inner_step
             runs.append(_Run(start, strides, lanes * form.lane_bytes))
-        return _PlacedCell(cell, runs[: len(cell.loads)], runs[len(cell.loads) :])
+        return _PlacedTile(tile, runs[: len(tile.loads)], runs[len(tile.loads) :])
 
     def _advance(self, run: _Run, indices: Sequence[Value]) -> _Run:
-        """By these indices of its outermost remaining loops."""
+        """The run at these indices of its outermost remaining loops."""
         start = run.start
         for index, stride in zip(indices, run.strides):
             start = self.b.byte_at(start, self.b.mul(index, i64(stride)))
         return _Run(start, run.strides[len(indices) :], run.nbytes)
 
-    def _row(self, placed: _PlacedCell, length: Value) -> None:
+    def _row(self, placed: _PlacedTile, length: Value) -> None:
         """The innermost loop. It starts before the row, so that whole steps align the stores."""
         b, size = self.b, self.form.inner_step
         groups = self._split_stores(placed)
@@ -115,29 +117,29 @@ class _LoopWriter:
         stop = b.sub(length, i64(leads[0] if len(groups) == 1 else 1 - size))
         with b.for_range(0, stop, size) as counter:
             if self.form.prefetches:
-                self._prefetch_for_later_step(placed.cell.stored_lanes * self.form.lane_bytes)
-            for (cell, loads, stores), lead in zip(groups, leads):
+                self._prefetch_for_later_step(placed.tile.stored_lanes * self.form.lane_bytes)
+            for (tile, loads, stores), lead in zip(groups, leads):
                 index = b.maximum(b.add(counter, i64(lead)), 0)
                 index = b.minimum(index, b.sub(length, i64(size)))
-                loaded = self._load(cell, [self._advance(run, [index]).start for run in loads])
+                loaded = self._load(tile, [self._advance(run, [index]).start for run in loads])
                 targets = [self._advance(run, [index]).start for run in stores]
-                stored = permute_ir.stored_vectors(b, cell, loaded, self.lanes)
-                for start, taken, vectors in zip(targets, cell.stores, stored):
+                stored = permute_ir.stored_vectors(b, tile, loaded, self.lanes)
+                for start, taken, vectors in zip(targets, tile.stores, stored):
                     self._store(start, len(taken), vectors)
 
-    def _split_stores(self, placed: _PlacedCell) -> list[_PlacedCell]:
-        """The cell; or one for each of a few non-temporal runs, as each is aligned differently."""
-        cell, loads, stores = placed
+    def _split_stores(self, placed: _PlacedTile) -> list[_PlacedTile]:
+        """The microtile; or one for each of a few non-temporal runs, to align each by itself."""
+        tile, loads, stores = placed
         if self.form.streaming_alignment < CACHE_LINE or len(stores) > _MOST_SEPARATE_STORES:
             return [placed]
         not_prefetched = (False,) * len(loads)  # the first has done that
         return [
-            _PlacedCell(
-                cell._replace(stores=(taken,), continues=not_prefetched if k else cell.continues),
+            _PlacedTile(
+                tile._replace(stores=(taken,), continues=not_prefetched if k else tile.continues),
                 loads,
                 [run],
             )
-            for k, (taken, run) in enumerate(zip(cell.stores, stores))
+            for k, (taken, run) in enumerate(zip(tile.stores, stores))
         ]
 
     def _aligning_start(self, run: _Run, length: Value) -> Value:
@@ -154,17 +156,17 @@ class _LoopWriter:
         modulus = CACHE_LINE // common
         start = b.udiv(b.ptrtoint(run.start, I64), i64(common))
         back = b.and_(b.mul(start, i64(pow(stride // common, -1, modulus))), i64(modulus - 1))
-        too_short = b.less(length, cells.LEAST_CELLS_TO_ALIGN * self.form.inner_step)
+        too_short = b.less(length, microtiles.LEAST_MICROTILES_TO_ALIGN * self.form.inner_step)
         return b.select(too_short, i64(0), b.neg(back))
 
-    def _load(self, cell: Cell, starts: Sequence[Value]) -> list[Value]:
+    def _load(self, tile: Microtile, starts: Sequence[Value]) -> list[Value]:
         b, lane_bytes, vectors = self.b, self.form.lane_bytes, []
-        for start, lanes, continues in zip(starts, cell.loads, cell.continues):
+        for start, lanes, continues in zip(starts, tile.loads, tile.continues):
             for first, width in vectors_of_run(lanes, self.lanes.in_vector):
                 pointer = b.byte_at(start, first * lane_bytes)
                 vectors.append(b.load(pointer, typ=self.lanes.vector_type(width), align=1))
             if continues and self.form.streaming_alignment:
-                ahead = max(4 * CACHE_LINE, _PREFETCH_BYTES // len(cell.loads) ** 2)
+                ahead = max(4 * CACHE_LINE, _PREFETCH_BYTES // len(tile.loads) ** 2)
                 for offset in range(0, lanes * lane_bytes, CACHE_LINE):
                     self._prefetch(b.byte_at(start, ahead + offset), _INTO_L1)
         return vectors
@@ -190,13 +192,13 @@ class _LoopWriter:
                 for vector, pointer in stores:
                     b.store(vector, pointer, align=1)
 
-    def _prefetch_for_later_step(self, cell_bytes: int) -> None:
-        """Measured: it makes cycles of 8 KiB twice as fast."""
+    def _prefetch_for_later_step(self, tile_bytes: int) -> None:
+        """Prefetch what a later step reads. Measured: it makes cycles of 8 KiB twice as fast."""
         b, shift = self.b, self.step.prefetch_shift
         address = b.read(self.next_prefetch)
-        for offset in range(0, cell_bytes, CACHE_LINE):
+        for offset in range(0, tile_bytes, CACHE_LINE):
             self._prefetch(b.to_pointer(b.add(address, b.lshr(i64(offset), shift))), _INTO_L2)
-        b.write(b.add(address, b.lshr(i64(cell_bytes), shift)), self.next_prefetch)
+        b.write(b.add(address, b.lshr(i64(tile_bytes), shift)), self.next_prefetch)
 
     def _prefetch(self, pointer: Value, locality: int) -> None:
         for_reading, data_cache = 0, 1
@@ -204,7 +206,7 @@ class _LoopWriter:
         self.b.call_intrinsic("llvm.prefetch.p0", pointer, *options)
 
     def _fence(self) -> None:
-        """Non-temporal stores are otherwise unordered, so another thread could miss them."""
+        """Emit a fence, without which another thread could miss the non-temporal stores."""
         if self.processor.triple.startswith("x86_64"):
             # LLVM's own fence may become a locked instruction, which promises nothing of them.
             self.b.call_intrinsic("llvm.x86.sse.sfence")

@@ -12,7 +12,7 @@ from ..._addresses import address_of
 from ..._integers import ceil_div
 from ..._plan.moves import Move
 from ..grids import STEP_DTYPE, BlockGrid, Sizes, Step, straighten
-from . import cells, compiler
+from . import compiler, microtiles
 from .records import CallHeader, CursorHeader, GridHeader, JobHeader, RunHeader
 
 # Measured on an EPYC: in place, slabs of 4 KiB are 1.6 times as fast as those of 16 KiB or more,
@@ -21,7 +21,7 @@ from .records import CallHeader, CursorHeader, GridHeader, JobHeader, RunHeader
 SIZES = Sizes(
     block=512 << 10,
     straight_block=4 << 20,
-    packed_block=1 << 20,
+    panel=1 << 20,
     wide_unit_block=32 << 10,
     slab=4 << 10,
     short_line=256 << 10,
@@ -33,11 +33,11 @@ _WORD_BYTES = 8
 
 
 class FittedGrid:
-    """A grid with a cell for each move, so that it is known which loops it needs."""
+    """A grid with a microtile for each move, so that it is known which loops it needs."""
 
     def __init__(self, grid: BlockGrid, streaming: bool) -> None:
         self.grid, (moves, schedule, _) = grid, grid.work
-        groups = [[*_split_for_cells(move)] for move in moves]
+        groups = [[*_split_for_microtiles(move)] for move in moves]
         self.moves = []
         work_area = len(grid.cursors) - 1
         prefetching: set[int] = set()
@@ -46,7 +46,9 @@ class FittedGrid:
         for number, group in enumerate(groups):
             for move in group:
                 is_streamed = streaming and move.targets[0].operand != work_area
-                self.moves.append(cells.fit_cell(move, is_streamed, number in prefetching))
+                self.moves.append(
+                    microtiles.fit_microtile(move, is_streamed, number in prefetching)
+                )
         self.forms = {move.form for move in self.moves}
         if schedule is None:
             self.schedule = np.array([Step(k) for k in range(len(self.moves))], STEP_DTYPE)
@@ -63,12 +65,12 @@ class FittedGrid:
         return 1000 + 200 * len(self.grid.cursors) + 600 * runs + 2 * self.schedule.nbytes
 
 
-def _split_for_cells(move: Move) -> Iterator[Move]:
-    """Into groups of ways, of equal size."""
+def _split_for_microtiles(move: Move) -> Iterator[Move]:
+    """Split a move's ways into groups of equal size, each few enough for one microtile."""
     move = straighten(move)
     if move.unit >= _SEPARATE_WAYS_BYTES:
         return move.split_ways(1)
-    return move.split_ways(ceil_div(move.ways, ceil_div(move.ways, cells.MOST_RUNS)))
+    return move.split_ways(ceil_div(move.ways, ceil_div(move.ways, microtiles.MOST_RUNS)))
 
 
 class CompiledLoop:
@@ -112,7 +114,7 @@ class CompiledLoop:
         self._driver(self._record, self._call.pack(work_area, first, end, *own))
 
 
-def _job_words(move: cells.FittedMove) -> list[int]:
+def _job_words(move: microtiles.FittedMove) -> list[int]:
     words = [*JobHeader(loop_address=compiler.loop_address(move.form)), *chain(*move.axes)]
     for run in move.runs:
         words += *RunHeader(cursor=run.operand, offset=run.offset), *run.strides

@@ -1,4 +1,4 @@
-"""The IR of what a cell does in registers, between its loads and its stores."""
+"""The IR of what a microtile does in registers, between its loads and its stores."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -9,7 +9,7 @@ from llvmlite import ir
 from ..._plan.exchanges import Exchange, Term
 from ..._plan.kinds import Fill
 from .builder import Builder, Value
-from .cells import Cell
+from .microtiles import Microtile
 from .shuffles import Network, vectors_of_run
 
 
@@ -22,16 +22,16 @@ class Lanes(NamedTuple):
 
 
 def stored_vectors(
-    b: Builder, cell: Cell, loaded: Sequence[Value], lanes: Lanes
+    b: Builder, tile: Microtile, loaded: Sequence[Value], lanes: Lanes
 ) -> list[list[Value]]:
     """The vectors of each stored run."""
-    if isinstance(cell.kind, Fill):
-        runs = [vectors_of_run(len(taken), lanes.in_vector) for taken in cell.stores]
-        return [[_repeat(cell.kind.byte, lanes.vector_type(x.width)) for x in run] for run in runs]
-    if not isinstance(cell.kind, Exchange):
-        return _shuffle(b, Network.cheapest(cell, lanes.in_vector), loaded)
-    before, after = _networks_round_exchange(cell, cell.kind, lanes.in_vector)
-    members = _exchange(b, cell.kind, _shuffle(b, before, loaded))
+    if isinstance(tile.kind, Fill):
+        runs = [vectors_of_run(len(taken), lanes.in_vector) for taken in tile.stores]
+        return [[_repeat(tile.kind.byte, lanes.vector_type(x.width)) for x in run] for run in runs]
+    if not isinstance(tile.kind, Exchange):
+        return _shuffle(b, Network.cheapest(tile, lanes.in_vector), loaded)
+    before, after = _networks_round_exchange(tile, tile.kind, lanes.in_vector)
+    members = _exchange(b, tile.kind, _shuffle(b, before, loaded))
     return _shuffle(b, after, [vector for run in members for vector in run])
 
 
@@ -43,16 +43,16 @@ def _shuffle(b: Builder, network: Network, given: Sequence[Value]) -> list[list[
 
 
 def _networks_round_exchange(
-    cell: Cell, exchange: Exchange, widest: int
+    tile: Microtile, exchange: Exchange, widest: int
 ) -> tuple[Network, Network]:
     """A member's lanes may be in any order, so take the cheaper of the source's and target's."""
-    length, choices = len(cell.members[0]), []
+    length, choices = len(tile.members[0]), []
     exchanged = (length,) * exchange.target_members  # a run for each
-    for order in (range(length), sorted(range(length), key=cell.members[0].__getitem__)):
-        members = tuple([tuple([lanes[k] for k in order]) for lanes in cell.members])
+    for order in (range(length), sorted(range(length), key=tile.members[0].__getitem__)):
+        members = tuple([tuple([lanes[k] for k in order]) for lanes in tile.members])
         places = {lane: place for place, lane in enumerate(order)}
-        stores = [tuple([k - k % length + places[k % length] for k in run]) for run in cell.stores]
-        halves = Cell(cell.loads, members, ()), Cell(exchanged, tuple(stores), ())
+        stores = [tuple([k - k % length + places[k % length] for k in run]) for run in tile.stores]
+        halves = Microtile(tile.loads, members, ()), Microtile(exchanged, tuple(stores), ())
         choices.append((Network.cheapest(halves[0], widest), Network.cheapest(halves[1], widest)))
     return min(choices, key=lambda both: sum([len(network.shuffles) for network in both]))
 

@@ -2,7 +2,7 @@
 
     a grid:  GridHeader, the count on each axis, and for each cursor CursorHeader and its strides
     a step:  `grids.Step`, whose `move` is the address of a job
-    a job:   JobHeader, a `cells.LoopAxis` for each loop, and for each run RunHeader and its strides
+    a job:   JobHeader, a LoopAxis for each loop, and for each run RunHeader and its strides
     a call:  CallHeader, and the addresses of each cursor's operands
 
 Python fills these tuples with numbers, and the IR reads them back with values for fields.

@@ -1,4 +1,4 @@
-"""A cell's permutation as a network of two-vector shuffles.
+"""A microtile's permutation as a network of two-vector shuffles.
 
 Taking each stored vector straight from the loaded ones costs the square of the number of runs.
 Merging the runs in pairs, as a merge sort does, costs n log n; so does splitting them in halves.
@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
-from .cells import Cell
+from .microtiles import Microtile
 
 
 class Vector(NamedTuple):
-    """Of a run, in lanes."""
+    """The lanes of a run that one vector holds."""
 
     first: int
     width: int
@@ -33,7 +33,7 @@ _NOWHERE = _Place(-1, 0)
 
 
 def vectors_of_run(lanes: int, widest: int) -> list[Vector]:
-    """Those that cover a run, each a power of two wide. The last may step back over the others."""
+    """The vectors that cover a run, each a power of two wide. The last may overlap the others."""
     width = min(widest, 1 << (lanes.bit_length() - 1))
     vectors = [Vector(first, width) for first in range(0, lanes - width + 1, width)]
     if rest := lanes % width:
@@ -43,26 +43,26 @@ def vectors_of_run(lanes: int, widest: int) -> list[Vector]:
 
 
 class Network:
-    """Vectors are numbered: first those that are loaded, then the result of each shuffle."""
+    """Shuffles that permute a run. Vectors are numbered: the loaded ones, then each result."""
 
-    def __init__(self, cell: Cell, widest: int, in_stages: bool) -> None:
+    def __init__(self, tile: Microtile, widest: int, in_stages: bool) -> None:
         self._widest = widest
         self._widths: list[int] = []
         self.shuffles: list[Shuffle] = []
         loaded: dict[int, _Place] = {}
-        for start, lanes in zip(accumulate(cell.loads, initial=0), cell.loads):
+        for start, lanes in zip(accumulate(tile.loads, initial=0), tile.loads):
             for first, width in vectors_of_run(lanes, widest):
                 for lane in range(width):
                     loaded.setdefault(start + first + lane, _Place(len(self._widths), lane))
                 self._widths.append(width)
         # For each stored lane: which loaded lane it is, and where that can be found for now.
-        self._sources = [*chain(*cell.stores)]
+        self._sources = [*chain(*tile.stores)]
         self._places = [loaded[source] for source in self._sources]
 
-        runs = [range(*ends) for ends in pairwise(accumulate(map(len, cell.stores), initial=0))]
-        if in_stages and len(cell.loads) >= len(runs):
-            load_of_lane = [load for load, lanes in enumerate(cell.loads) for _ in range(lanes)]
-            by_load: list[list[int]] = [[] for _ in cell.loads]
+        runs = [range(*ends) for ends in pairwise(accumulate(map(len, tile.stores), initial=0))]
+        if in_stages and len(tile.loads) >= len(runs):
+            load_of_lane = [load for load, lanes in enumerate(tile.loads) for _ in range(lanes)]
+            by_load: list[list[int]] = [[] for _ in tile.loads]
             for stored, source in enumerate(self._sources):
                 by_load[load_of_lane[source]].append(stored)
             self._merge(by_load)
@@ -75,8 +75,8 @@ class Network:
         ]
 
     @classmethod
-    def cheapest(cls, cell: Cell, widest: int) -> "Network":
-        both = [cls(cell, widest, in_stages) for in_stages in (False, True)]
+    def cheapest(cls, tile: Microtile, widest: int) -> "Network":
+        both = [cls(tile, widest, in_stages) for in_stages in (False, True)]
         return min(both, key=lambda network: len(network.shuffles))
 
     def _merge(self, groups: Sequence[Sequence[int]]) -> None:
@@ -126,6 +126,6 @@ class Network:
 
 
 def _halves(groups: Sequence[Sequence[int]]) -> Iterable[Sequence[Sequence[int]]]:
-    """Those that hold more than one group."""
+    """The two halves of these groups, but not one that holds a single group."""
     middle = (len(groups) + 1) // 2
     return [half for half in (groups[:middle], groups[middle:]) if len(half) > 1]

@@ -93,7 +93,7 @@ class Comparison:
             return Findings(tallies, self._find_mistake(results) if is_result_wrong else None)
 
     def _differences(self, result: FileArray, dump: FileArray) -> Iterator[_Difference]:
-        """Compare them a window at a time, masked cells too: each row of those is a system call."""
+        """Compare a window at a time. Masked cells are read too: to skip each row costs more."""
         if not dump.shape:
             result, dump = result.as_one_row(), dump.as_one_row()
         shape, cell = tuple(map(min, result.shape, dump.shape)), opaque_dtype(dump.dtype.itemsize)

@@ -101,7 +101,7 @@ def _checked_writing(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
-    """`watched` says that a compiler, a tracer or a transform must see what the call does."""
+    """Check and run entries. `watched` says that a tracer or a transform must see the work."""
     writing, tensors = _checked_writing(entries), kinds.tensors_of(entries)
     if any(hasattr(x, "device_mesh") for x in tensors):
         from . import sharded

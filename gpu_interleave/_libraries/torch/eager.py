@@ -21,7 +21,7 @@ from .primitives import PRIMITIVES
 
 
 def run(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
-    """With autograd. Gradients may be tensors of any kind, so `run_backward` is given them."""
+    """Run entries under autograd. Gradients, which may be of any kind, go to `run_backward`."""
     writing, needs_grad = [], False
     for entry in entries:
         if entry.out:
@@ -44,7 +44,7 @@ def run(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
 
 
 def _run_with_gradients(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
-    """One node for each entry, so that a backward pass through one leaves the others alone."""
+    """Give each entry its own node, so that a backward pass through one leaves the others."""
     results, writing = [], []
     for entry, call in zip(entries, look_up(MEMORY, entries)):
         if entry.out:

@@ -107,7 +107,7 @@ def can_use_operator(tensors: Sequence[torch.Tensor]) -> bool:
 
 
 def _has_lazy_bit(x: torch.Tensor) -> bool:
-    """As `is_conj` or `is_neg`, which torch.compile cannot trace."""
+    """Whether `is_conj` or `is_neg` holds. torch.compile cannot trace those two."""
     keys, names = torch._C._dispatch_keys(x), torch._C.DispatchKey
     return keys.has(names.Conjugate) or keys.has(names.Negative)  # type: ignore[no-any-return]
 

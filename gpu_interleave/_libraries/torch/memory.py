@@ -52,7 +52,7 @@ MEMORY = Memory[torch.Tensor](
 
 
 def overlaps_of(entries: Sequence[Entry]) -> list[Overlap]:
-    """As exactly as can be told, for entries that torch's own operations will write."""
+    """The overlaps of entries that torch's own operations will write, as far as can be told."""
     tensors = kinds.tensors_of(entries)
     if torch.compiler.is_dynamo_compiling() or torch.jit.is_tracing():
         return by_formula.overlaps_by_identity(entries)
@@ -77,7 +77,7 @@ def _has_constant_layout(x: torch.Tensor) -> bool:
 
 
 def _first_element(x: torch.Tensor) -> Hashable:
-    """Equal for tensors that start alike, though their offsets are symbols."""
+    """A key that is equal for tensors that start alike, though their offsets are symbols."""
     if any(isinstance(length, int) and length == 0 for length in x.shape):
         return id(x)
     return x.untyped_storage(), str(x.storage_offset() * x.itemsize)

@@ -39,7 +39,7 @@ def move(entries: Sequence[Entry]) -> Results:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _check_and_write(fields: symbolic.Fields, inputs: Tensors, out: Tensors) -> None:
-    """Only a tracer's tensors show that `w.detach()` is `w`: the operator may be given two copies.
+    """Check overlaps while tracing, where `w.detach()` shows as `w`; the operator may get copies.
 
     The refusal waits for the program to run, since Dynamo would change the type of the error.
     """

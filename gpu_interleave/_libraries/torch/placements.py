@@ -127,7 +127,7 @@ def _shard_counts(x: DTensor, placements: Placements, axis: int) -> dict[int, in
 
 
 def _shard_lengths(length: int, counts: Sequence[int]) -> Shape:
-    """As `torch.chunk` cuts, once for each count, with empty shards at the end."""
+    """The shards' lengths after a `torch.chunk` for each count, with empty ones at the end."""
     lengths = [length]
     for count in counts:
         sizes = [(whole, ceil_div(whole, count)) for whole in lengths]

@@ -19,7 +19,7 @@ VMAP_VIEWS_DTYPES = torch._C._dispatch_has_kernel_for_dispatch_key(
 
 
 class TorchPrimitives(Primitives):
-    """By torch's own names, since vmap has no rules for some of the standard's."""
+    """The primitives by torch's own names, since vmap has no rules for some of the standard's."""
 
     def permute(self, x: torch.Tensor, axes: Shape) -> torch.Tensor:
         return x.permute(axes)
@@ -61,7 +61,7 @@ class TorchPrimitives(Primitives):
         return self.copy(new.view(dtype), tuple(new.shape[:-1]))
 
     def as_bits(self, x: torch.Tensor) -> torch.Tensor:
-        """Packed fp4 has no `stack`, and a copy of a bool may turn a byte above 1 into 1."""
+        """View fp4 and bool as uint8: the one has no `stack`, and a copy may alter the other."""
         if x.dtype in _MOVED_AS_BYTES and (x.dtype != torch.bool or _can_view_bool(x)):
             return x.view(torch.uint8)
         return x
@@ -86,7 +86,7 @@ class TorchPrimitives(Primitives):
 
 
 class EagerPrimitives(TorchPrimitives):
-    """For small calls on ordinary tensors. As with a planned call, no result is a view."""
+    """The primitives for small calls on ordinary tensors. No result is a view."""
 
     def finish(self, new: torch.Tensor, shape: Shape) -> torch.Tensor:
         new = new.contiguous()
@@ -100,7 +100,7 @@ PRIMITIVES, EAGER_PRIMITIVES = TorchPrimitives(torch), EagerPrimitives(torch)
 
 
 def _can_view_bool(x: torch.Tensor) -> bool:
-    """Exporters, wrappers and other devices may have no view as another dtype."""
+    """Whether `x` has a view as uint8. Exporters, wrappers and other devices may have none."""
     if not VMAP_VIEWS_DTYPES and torch._C._are_functorch_transforms_active():
         return False
     return (x.is_cpu or x.is_cuda) and not (kinds.must_be_portable() or kinds.is_wrapper(x))
@@ -109,7 +109,7 @@ def _can_view_bool(x: torch.Tensor) -> bool:
 def _without_autocast(
     join: Callable[..., torch.Tensor], arrays: Sequence[torch.Tensor], axis: int
 ) -> torch.Tensor:
-    """Autocast would promote what is joined."""
+    """Join arrays with autocast off, since it would promote them."""
     kind = "cpu" if arrays[0].is_cpu else arrays[0].device.type
     if (kind == "cpu" or torch.amp.is_autocast_available(kind)) and torch.is_autocast_enabled(kind):
         with torch.autocast(kind, enabled=False):

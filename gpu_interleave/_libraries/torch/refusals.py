@@ -82,7 +82,7 @@ def check_derivatives(entries: Sequence[Entry]) -> None:
 
 
 def check_autograd_allows_out(entries: Sequence[Entry]) -> None:
-    """As torch's own functions do, for entries with `out`."""
+    """Refuse `out` where autograd would record the call, as torch's own functions do."""
     tensors = kinds.tensors_of(entries)
     if torch.is_grad_enabled() and any(x.requires_grad for x in tensors):
         raise RuntimeError(

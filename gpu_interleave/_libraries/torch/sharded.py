@@ -23,7 +23,7 @@ from .placements import Placements, Sharding, plan_sharding
 
 
 def run(entries: Sequence[Entry], run_locally: Run) -> Results:
-    """`run_locally` takes entries of plain tensors."""
+    """Run entries of DTensors. `run_locally` takes entries of their plain shards."""
     shardings = [plan_sharding(entry, alone=len(entries) == 1) for entry in entries]
     for entry in entries:
         _check_shards(_on_shards(entry, entry.op))
@@ -55,7 +55,7 @@ def run(entries: Sequence[Entry], run_locally: Run) -> Results:
 
 
 def _check_shards(entry: Entry) -> None:
-    """Before any exchange, which would crash on a freed shard or drop a quantized one's scales."""
+    """Refuse a freed shard, on which an exchange would crash, and one with scales to lose."""
     for index, x in enumerate([*entry.inputs, *entry.out]):
         try:
             refusals.device_of(x)

@@ -13,7 +13,7 @@ Fields = Sequence[tuple[str, Any, int, int, int | None]]
 
 
 def encode(entries: Sequence[Entry]) -> Fields:
-    """All of the entries but their tensors."""
+    """Write the entries as plain fields, without their tensors."""
     return [
         (type(op).__name__, _fields_of(op), len(inputs), len(out), number)
         for op, inputs, out, number in entries
@@ -21,7 +21,7 @@ def encode(entries: Sequence[Entry]) -> Fields:
 
 
 def _fields_of(op: Op) -> tuple[tuple[str, Any], ...]:
-    """Not by `vars`, which torch 2.11 cannot trace."""
+    """The operation's fields by name. torch 2.11 cannot trace `vars`."""
     return tuple([(name, getattr(op, name)) for name in (*op.__match_args__, "valid")])
 
 

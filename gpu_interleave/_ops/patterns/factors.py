@@ -22,7 +22,7 @@ class Factors(NamedTuple):
         return tuple([prod([self.lengths[factor] for factor in group]) for group in groups])
 
     def strides(self, groups: Groups, axis_strides: Shape) -> Shape:
-        """Of each factor, in an array that has these axes."""
+        """The stride of each factor, in an array that has these axes."""
         strides = [0] * len(self.lengths)
         for group, stride in zip(groups, axis_strides):
             lengths = tuple([self.lengths[factor] for factor in group])
@@ -31,7 +31,7 @@ class Factors(NamedTuple):
         return tuple(strides)
 
     def join_neighbours(self) -> "Factors":
-        """Without factors of length 1 inside an axis, and with those that stay together as one."""
+        """Drop factors of length 1 inside an axis, and join those that stay together."""
         lengths = list(self.lengths)
         alone = {group[0] for group in self.inputs if len(group) == 1}
         alone &= {group[0] for group in self.outputs if len(group) == 1}
@@ -49,7 +49,7 @@ class Factors(NamedTuple):
         return Factors(lengths, inputs, outputs)
 
     def spell(self, inferred: Sequence[int] = ()) -> tuple[str, Lengths]:
-        """As a pattern, with the length of every factor but those `inferred`."""
+        """Write them as a pattern, with the length of every factor but those `inferred`."""
         sides = [
             " ".join(["(" + " ".join([f"f{k}" for k in group]) + ")" for group in side])
             for side in (self.inputs, self.outputs)
@@ -58,7 +58,7 @@ class Factors(NamedTuple):
         return " -> ".join(sides), tuple([(f"f{k}", self.lengths[k]) for k in given])
 
     def split(self, factor: int, inner_length: int) -> "Factors":
-        """With the innermost part of a factor as one of its own, which is numbered last."""
+        """Make the innermost part of a factor into one of its own, which is numbered last."""
         lengths, inner = [*self.lengths, inner_length], len(self.lengths)
         lengths[factor] //= inner_length
         inputs, outputs = (
@@ -69,7 +69,7 @@ class Factors(NamedTuple):
 
 
 def apply_pattern(pattern: str, given: Lengths, shape: Shape, pad: bool) -> Factors:
-    """Or a refusal. Plain arithmetic, so that a compiler can follow it with symbols for lengths."""
+    """Find each factor's length, or refuse. A compiler can follow this with symbols for lengths."""
     by_name = dict(given)
     if recipe := read_pattern(pattern, tuple(by_name), len(shape)):
         names, input_groups, output_groups = recipe

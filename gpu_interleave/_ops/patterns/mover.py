@@ -5,6 +5,7 @@ Splitting an axis of a strided array is a view, on either side. So a box is one 
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from math import gcd
 from operator import mul
 from typing import NamedTuple
@@ -23,7 +24,7 @@ _MOST_WAYS = 64
 
 
 class _Axis(NamedTuple):
-    """Of a move: so many indices of a factor, `step` apart."""
+    """An axis of a move: so many indices of a factor, `step` apart."""
 
     factor: int
     length: int
@@ -40,7 +41,7 @@ class _Block(NamedTuple):
         return _Block(tuple(origin), self.axes)
 
     def origins(self, axes: Sequence[_Axis]) -> list[Shape]:
-        """At every index of these axes, with the first running fastest."""
+        """The origin at every index of these axes, with the first running fastest."""
         blocks = [self]
         for axis in axes:
             blocks = [block.shift(axis, k) for k in range(axis.length) for block in blocks]
@@ -48,12 +49,12 @@ class _Block(NamedTuple):
 
 
 class Side:
-    """Where the elements of the inputs, or of the outputs, lie."""
+    """The places of the inputs' elements, or of the outputs'."""
 
     def __init__(
         self, factors: Factors, groups: Groups, arrays: Sequence[Layout], first: int, bits: int
     ) -> None:
-        """`first` is the first array's operand. With no packing, `bits` is 0.
+        """Lay out the arrays, which are the operands from `first` on. Unpacked, `bits` is 0.
 
         With packing, the last factor is in no group: it counts the bytes of an element.
         """
@@ -75,14 +76,18 @@ class Side:
         offset = _dot(index, self.strides[own]) + self._in_row(_dot(index, self.row_bits), own)
         return View(self.first + number, offset, tuple([self._stride(x, own) for x in axes]), step)
 
-    def shift(self, axis: _Axis) -> Shift:
-        """From one index of an axis of the list to the next."""
-        return Shift(
-            axis.step * self.numbers[axis.factor], self._stride(axis, self.arrays[0].strides)
-        )
+    def shift(self, index: Shape, axis: _Axis) -> Shift:
+        """The shift from this index to the next along an axis of the list."""
+        own = self.arrays[_dot(index, self.numbers)].strides
+        return Shift(axis.step * self.numbers[axis.factor], self._stride(axis, own))
+
+    def strides_along(self, index: Shape, axis: _Axis) -> list[Shape]:
+        """The strides of the array at each step from this index, along an axis of the list."""
+        first, step = _dot(index, self.numbers), axis.step * self.numbers[axis.factor]
+        return [self.arrays[first + k * step].strides for k in range(axis.length)]
 
     def _stride(self, axis: _Axis, own: Shape) -> int:
-        """In an array with these strides of its own."""
+        """The stride of an axis, in an array with these strides of its own."""
         in_row = self._in_row(axis.step * self.row_bits[axis.factor], own)
         return axis.step * self.strides[own][axis.factor] + in_row
 
@@ -108,12 +113,12 @@ class Mover(NamedTuple):
             yield from self._moves_of_arrays(block)
 
     def _sides(self) -> list[tuple[Side, list[_Axis]]]:
-        """Each with the axes along which a move has a view for every index."""
+        """Each side, with the axes along which a move has a view for every index."""
         sides = (self.source, self.entering), (self.target, self.leaving)
         return [(side, [_Axis(k, 2) for k in digits]) for side, digits in sides if side]
 
     def _cut_at_gaps(self, block: _Block) -> Iterator[_Block]:
-        """Where items have gaps, an axis has a stride only if no step carries to the next item."""
+        """Cut a block until no step carries over a gap between items, so that axes have strides."""
         for side, members in self._sides():
             if not side.has_gaps:
                 continue
@@ -132,28 +137,44 @@ class Mover(NamedTuple):
         """A list's arrays are ways if they lie close on the other side, and otherwise repeats."""
         sides = self._sides()
         listed = [x for x in block.axes if any(x.factor in side.list_factors for side, _ in sides)]
-        ways = self._ways(listed)
+        ways = self._ways(block.origin, listed)
         if ways and ways[0].length > _MOST_WAYS:
             for part in _split(block, block.axes.index(ways[0]), _MOST_WAYS):
                 yield from self._moves_of_arrays(part)
             return
         apart = sorted([x for x in listed if x not in ways], key=lambda axis: axis.length)
-        repeat = ONCE
-        if apart and all(len(side.strides) == 1 for side, _ in sides):
-            longest = apart.pop()
-            source, target = (
-                x.shift(longest) if x else Shift() for x in (self.source, self.target)
-            )
-            repeat = Repeat(longest.length, source, target)
         axes = [x for x in block.axes if x not in listed]
-        for origin in block.origins(apart):
-            yield self._move(_Block(origin, axes), ways)._replace(repeat=repeat)
+        if not apart:
+            yield self._move(_Block(block.origin, axes), ways)
+            return
+        for origin in block.origins(apart[:-1]):
+            yield from self._repeated_moves(_Block(origin, axes), ways, apart[-1])
+
+    def _repeated_moves(self, block: _Block, ways: Sequence[_Axis], axis: _Axis) -> Iterator[Move]:
+        """A move for each stretch of a list's axis along which the arrays have the same strides."""
+        views = self._view_origins(block, ways)
+        columns = [side.strides_along(x, axis) for side, origins in views for x in origins]
+        for _, stretch in groupby(zip(*columns)):
+            times = len([*stretch])
+            source, target = (
+                side.shift(block.origin, axis) if side else Shift()
+                for side in (self.source, self.target)
+            )
+            repeat = Repeat(times, source, target) if times > 1 else ONCE
+            yield self._move(block, ways)._replace(repeat=repeat)
+            block = block.shift(axis, times)
+
+    def _view_origins(self, block: _Block, ways: Sequence[_Axis]) -> list[tuple[Side, list[Shape]]]:
+        """Each side, with the first index of each of its views."""
+        return [
+            (side, block.origins(ways if ways and side.list_factors else members))
+            for side, members in self._sides()
+        ]
 
     def _move(self, block: _Block, ways: Sequence[_Axis]) -> Move:
         shape, views = tuple([axis.length for axis in block.axes]), []
-        for side, members in self._sides():
-            origins = block.origins(ways if ways and side.list_factors else members)
-            step = side.shift(ways[0]).nbytes if ways else 0
+        for side, origins in self._view_origins(block, ways):
+            step = side.shift(block.origin, ways[0]).nbytes if ways else 0
             views.append(tuple([side.view(origin, block.axes, step) for origin in origins]))
         if self.source is None:
             return Move(True, shape, self.unit, (), views[0], self.kind)
@@ -161,17 +182,17 @@ class Mover(NamedTuple):
             return Move(False, shape, self.unit, views[1], views[0])
         return Move(True, shape, self.unit, views[0], views[1], self.kind)
 
-    def _ways(self, listed: Sequence[_Axis]) -> list[_Axis]:
+    def _ways(self, origin: Shape, listed: Sequence[_Axis]) -> list[_Axis]:
         """The axis of a list to weave along, if there is one."""
         if self.source is None or self.kind != COPY:
             return []
         whole = self.target if self.source.list_factors else self.source
-        distances = {abs(whole.shift(axis).nbytes): axis for axis in listed if axis.length > 1}
+        distances = {abs(whole.shift(origin, x).nbytes): x for x in listed if x.length > 1}
         return [distances[n] for n in sorted(distances)[:1] if n < _CACHE_LINE]
 
 
 def _split(block: _Block, number: int, period: int) -> Iterator[_Block]:
-    """Along one axis: into whole periods and the rest; or, if it is short, into its indices."""
+    """Split one axis into whole periods and the rest; or, if it is short, into its indices."""
     axis = block.axes[number]
 
     def with_axis(changed: _Axis, *added: _Axis) -> _Block:

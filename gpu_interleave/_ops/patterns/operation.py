@@ -144,7 +144,7 @@ class Rearrange(Op):
         return [xp.copy(x, cropped)]
 
     def inverse(self, inputs: Sequence[Shape]) -> Op:
-        """It pads with zeros what this one crops, and crops what this one pads."""
+        """The operation that undoes this one. It pads what this crops, and crops what this pads."""
         factors, unpadded, _ = self._fit(inputs)
         return type(self)(
             *Factors(factors.lengths, factors.outputs, factors.inputs).spell(),
@@ -157,7 +157,7 @@ class Rearrange(Op):
     def sections(
         self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
     ) -> Iterator[Section]:
-        """It can be cut along a factor that is the outermost of an axis on both sides."""
+        """Yield sections, which can be cut along a factor that is outermost on both sides."""
         sources = [Range(k) for k in range(len(inputs))]
         targets = [Range(k) for k in range(self.list_length or 1)]
         factors, unpadded, cropped = self._fit(inputs)

@@ -31,7 +31,7 @@ def _padded_to(pad: tuple[int | None, ...], shape: Shape) -> Shape:
 
 
 def _refuse_two_meanings(pattern: str, given: Lengths, shape: Shape, factors: Factors) -> None:
-    """`(two n i)` may be one axis with pads at its end, or two halves with pads after each."""
+    """Refuse to pad `(two n i)`: it may be one axis with pads at its end, or two padded halves."""
     recipe = read_pattern(pattern, tuple(dict(given)), len(shape))
     assert recipe is not None
     padded = factors.shape(factors.inputs)

@@ -99,7 +99,7 @@ def explain(pattern: str, lengths: Lengths, shape: Shape, pad: bool) -> str:
 
 @constant_to_dynamo
 def name_factor(pattern: str, factor: int, count: int) -> str:
-    """For a message. Of `count` factors, those that the pattern does not name are its `...`."""
+    """Name a factor for a message. Of `count`, those that the pattern does not name are `...`."""
     names = [x for x in re.findall(r"\.\.\.|\w+", pattern.partition("->")[0]) if x != "1"]
     if "..." in names:
         at = names.index("...")

@@ -55,7 +55,7 @@ def first_in_bytes(boxes: Sequence[Box], digits: Shape) -> list[Box]:
 
 
 def are_whole_bytes(copied: Sequence[Box], digits: Shape) -> bool:
-    """Pads and crops take the last elements, so a byte with any that is copied has its first."""
+    """Whether no pad or crop ends within a byte. Both take an axis's last elements."""
     firsts = first_in_bytes(copied, digits)
     return bool(_count(copied) == _count(firsts) * 2 ** len({*digits}))
 

@@ -1,6 +1,6 @@
-"""Cells: the few hundred bytes of a move that a loop loads, permutes in registers, and stores.
+"""Microtiles: the few hundred bytes of a move that a loop loads, permutes in registers, and stores.
 
-Ways, shared planes, short rows, transposes and odd units are all just different cells. One for
+Ways, shared planes, short rows, transposes and odd units are all just different microtiles. One for
 unweaving two ways, were a vector four lanes wide:
 
     loads    one run of 8 lanes          0 1 2 3 4 5 6 7
@@ -30,22 +30,22 @@ from ..grids import CACHE_LINE, LONG_ROW_BYTES
 
 # Of loads, and of stores. More would not fit in registers, and would be slow to compile.
 MOST_RUNS = 16
-_MOST_CELL_BYTES = 1536
+_MOST_MICROTILE_BYTES = 1536
 _WIDEST_UNIT = 32
 # A load takes in a gap of so many bytes between two elements, which is quicker than going round it.
 _MOST_GAP_BYTES = 32
 # Non-temporal stores are slow on part of a cache line, so they need rows this long for each run.
 STREAMED_ROW_BYTES = 512
-# In a row of fewer cells, one more to align the stores costs more than it saves.
-LEAST_CELLS_TO_ALIGN = 12
+# In a row of fewer microtiles, one more to align the stores costs more than it saves.
+LEAST_MICROTILES_TO_ALIGN = 12
 
 
-class Cell(NamedTuple):
-    """All is counted in lanes. The loaded lanes are numbered as if their runs lay end to end."""
+class Microtile(NamedTuple):
+    """The loads and stores of one step, in lanes. Loaded lanes are numbered from run to run."""
 
     loads: Shape  # the length of each run; with none, `fill` is stored
     stores: tuple[Shape, ...]  # for each run, the loaded lanes that it takes
-    continues: tuple[bool, ...]  # for each run, whether the next cell's starts where it ends
+    continues: tuple[bool, ...]  # for each run, whether the next microtile's starts where it ends
     kind: Kind = COPY
     members: tuple[Shape, ...] = ()  # for each source member, the loaded lanes that it takes
 
@@ -58,8 +58,8 @@ class LoopForm(NamedTuple):
     """What a loop is compiled for. It takes all else at run time, from its job."""
 
     lane_bytes: int
-    cells: tuple[Cell, ...]  # one for each part, or one for both
-    inner_step: int  # a cell's length along the innermost loop
+    microtiles: tuple[Microtile, ...]  # one for each part, or one for both
+    inner_step: int  # a microtile's length along the innermost loop
     depth: int  # of the nested loops
     streaming_alignment: int  # stores so aligned are non-temporal; with 0, none are
     prefetches: bool  # what a schedule's step says will be read soon
@@ -67,13 +67,13 @@ class LoopForm(NamedTuple):
 
 class LoopAxis(NamedTuple):
     length: int
-    step: int  # the cell's length along it
+    step: int  # the microtile's length along it
 
 
 class FittedMove(NamedTuple):
     form: LoopForm
     axes: list[LoopAxis]  # outermost first
-    runs: list[View]  # of each cell, its loads and then its stores; with strides on those axes
+    runs: list[View]  # of each microtile, its loads and then its stores; with strides on those axes
 
 
 class _Run(NamedTuple):
@@ -82,12 +82,12 @@ class _Run(NamedTuple):
 
 
 class _Gathering(NamedTuple):
-    cell: Cell
+    tile: Microtile
     loads: list[_Run]
     stores: list[_Run]
 
 
-def fit_cell(move: Move, streaming: bool, prefetches: bool) -> FittedMove:
+def fit_microtile(move: Move, streaming: bool, prefetches: bool) -> FittedMove:
     whole_unit = []
     if (unit := move.unit) > _WIDEST_UNIT:
         move = move.to_bytes()
@@ -98,7 +98,7 @@ def fit_cell(move: Move, streaming: bool, prefetches: bool) -> FittedMove:
     for box in chain(whole_unit, _candidate_boxes(move)):
         if fitted := _fit_box(move, box, streaming, prefetches):
             return fitted
-    raise AssertionError(f"{move} has too many ways for a cell")
+    raise AssertionError(f"{move} has too many ways for a microtile")
 
 
 def _candidate_boxes(move: Move) -> Iterator[Shape]:
@@ -116,23 +116,23 @@ def _candidate_boxes(move: Move) -> Iterator[Shape]:
 
 
 def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> FittedMove | None:
-    """The loop whose cell is this box of the move, unless that is too much for one."""
-    # The parts of a short row are neighbours, so they share a cell.
+    """The loop whose microtile is this box of the move, unless that is too much for one."""
+    # The parts of a short row are neighbours, so they share a microtile.
     parts_are_near = all(abs(view.step) <= move.unit * prod(box) for view in move.planes)
     if parts_are_near and move.units_at_index <= MOST_RUNS:
-        parts_of_cells = [range(move.parts)]
+        parts_of_tiles = [range(move.parts)]
     else:
-        parts_of_cells = [range(part, part + 1) for part in range(move.parts)]
-    if prod(box) * move.unit * move.units_at_index // len(parts_of_cells) > _MOST_CELL_BYTES:
+        parts_of_tiles = [range(part, part + 1) for part in range(move.parts)]
+    if prod(box) * move.unit * move.units_at_index // len(parts_of_tiles) > _MOST_MICROTILE_BYTES:
         return None
 
     looped = [axis for axis, size in enumerate(box) if size < move.shape[axis]] or [0]
     distances = [n for view in move.views for n in (view.offset, view.step, *view.strides)]
     lane_bytes, inner = gcd(8, move.unit, *distances), looped[-1]
-    cells, runs, alignment = [], [], CACHE_LINE if streaming else 0
-    for parts in parts_of_cells:
-        sources, targets = _views_in_cell(move, parts)
-        # Offsets within each operand alone decide the cell, so it is found cached for new lengths.
+    tiles, runs, alignment = [], [], CACHE_LINE if streaming else 0
+    for parts in parts_of_tiles:
+        sources, targets = _views_in_microtile(move, parts)
+        # Only offsets within each operand decide the microtile, so new lengths find it cached.
         origins = {view.operand: view.offset for view in sources + targets}
         sides = (
             tuple([View(x.operand, x.offset - origins[x.operand], x.strides) for x in side])
@@ -141,18 +141,18 @@ def _fit_box(move: Move, box: Shape, streaming: bool, prefetches: bool) -> Fitte
         found = _gather(next(sides), next(sides), box, move.unit, lane_bytes, inner, move.kind)
         if not found:
             return None
-        cells.append(found.cell)
+        tiles.append(found.tile)
         for (operand, offset, strides, _), _ in found.loads + found.stores:
             runs.append(
                 View(operand, origins[operand] + offset, tuple([strides[k] for k in looped]))
             )
         allowed = _streaming_alignment(found.stores, lane_bytes, move.shape, box, looped)
         alignment = min(alignment, allowed)
-    form = LoopForm(lane_bytes, tuple(cells), box[inner], len(looped), alignment, prefetches)
+    form = LoopForm(lane_bytes, tuple(tiles), box[inner], len(looped), alignment, prefetches)
     return FittedMove(form, [LoopAxis(move.shape[axis], box[axis]) for axis in looped], runs)
 
 
-def _views_in_cell(move: Move, parts: range) -> tuple[list[View], list[View]]:
+def _views_in_microtile(move: Move, parts: range) -> tuple[list[View], list[View]]:
     """The source and the target of each part and way."""
     if not move.has_ways:
         return [*move.planes], [*move.woven]
@@ -161,7 +161,7 @@ def _views_in_cell(move: Move, parts: range) -> tuple[list[View], list[View]]:
     return (planes, woven) if move.weaving else (woven, planes)
 
 
-@_cache.cached(lambda found: 8000 + (40 * found.cell.stored_lanes if found else 0))
+@_cache.cached(lambda found: 8000 + (40 * found.tile.stored_lanes if found else 0))
 def _gather(
     sources: Sequence[View],
     targets: Sequence[View],
@@ -177,7 +177,7 @@ def _gather(
     load_lengths = tuple([run.lanes for run in loads])
     if (
         max(len(loads), len(stores)) > MOST_RUNS
-        or sum(load_lengths) * lane_bytes > _MOST_CELL_BYTES
+        or sum(load_lengths) * lane_bytes > _MOST_MICROTILE_BYTES
     ):
         return None
     taken, members = np.zeros(len(stored_lanes), np.int64), []
@@ -192,8 +192,8 @@ def _gather(
         for run in loads + stores
     ]
     taken_by_run = tuple([tuple(lanes.tolist()) for lanes in np.split(taken, store_ends)])
-    cell = Cell(load_lengths, taken_by_run, tuple(continues), kind, tuple(members))
-    return _Gathering(cell, loads, stores)
+    tile = Microtile(load_lengths, taken_by_run, tuple(continues), kind, tuple(members))
+    return _Gathering(tile, loads, stores)
 
 
 def _find_runs(
@@ -202,7 +202,7 @@ def _find_runs(
     """The runs that `box` of these views forms; and the number, in them, of each of its lanes.
 
     Runs are numbered by the first way that they hold, not by address. So planes in another `order`
-    give the same cell, and differ only in the loop's job.
+    give the same microtile, and differ only in the loop's job.
     """
     indices = np.indices(box).reshape(len(box), -1)
     run_of_lane = np.empty((len(views), prod(box) * unit // lane_bytes), np.int64)
@@ -233,7 +233,7 @@ def _find_runs(
 def _streaming_alignment(
     stores: Sequence[_Run], lane_bytes: int, shape: Shape, box: Shape, looped: Sequence[int]
 ) -> int:
-    """At which these stores may be non-temporal; or 0.
+    """The alignment at which these stores may be non-temporal; or 0, if they may not be.
 
     A cache line that gets both kinds of store is very slow, as are part lines in many runs at once.
     """
@@ -246,7 +246,7 @@ def _streaming_alignment(
         if stores[0].start.strides[row_axis] == row_bytes:  # rows with no gap count as one
             row_bytes *= shape[row_axis]
     run_bytes = gcd(*(run.lanes * lane_bytes for run in stores))
-    # Whole cache lines leave a cell of ordinary stores at each end of a row.
+    # Whole cache lines leave a microtile of ordinary stores at each end of a row.
     if len(stores) > 1 and run_bytes % CACHE_LINE == 0 and row_bytes >= 32 * STREAMED_ROW_BYTES:
         return CACHE_LINE
     common = gcd(run_bytes, *(run.start.strides[axis] for run in stores for axis in outer))

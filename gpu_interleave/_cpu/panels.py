@@ -1,6 +1,6 @@
 """Large transpositions, a block at a time by way of the work area, as BLAS packs its panels.
 
-A cell's loads and stores are short and far apart, and each would wait for memory. So a block is
+A microtile's loads and stores are short and far apart, and each would wait for memory. So a block is
 copied in by the source's long runs, permuted in the cache, and copied out by the target's. On an
 EPYC that is about twice as fast as permuting it where it lies. A block that is one run of the
 source is not copied in, but prefetched while the one before is permuted.
@@ -23,7 +23,7 @@ from .grids import CACHE_LINE, STEP_DTYPE, BlockGrid, BlockWork, Sizes, Step, gr
 
 # Rows a multiple of this apart fall into the same few sets of the cache, so they get a gap.
 _CONFLICTING_BYTES, _GAP_BYTES = 256, 64
-# With more than this between whole cache lines on both sides, a cell is better off in the cache.
+# With more than this between whole cache lines on both sides, a microtile is better off in the cache.
 _MOST_DIRECT_BYTES = 1000
 # The block, as a share of the usual one, if that much is still one run. Prefetched, it stays in L2.
 _SHARE_OF_ONE_RUN = 8
@@ -47,11 +47,11 @@ def suits(move: Move) -> bool:
     return prod(lines) * move.unit * move.units_at_index > _MOST_DIRECT_BYTES
 
 
-def grids_packed(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
+def grids_of_panels(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
     move = move.fold().simplify()
-    box, source = move.box_within(sizes.packed_block // _SHARE_OF_ONE_RUN), move.sources[0]
+    box, source = move.box_within(sizes.panel // _SHARE_OF_ONE_RUN), move.sources[0]
     if not _is_one_run(box, move.unit, source):
-        box = move.box_within(sizes.packed_block)
+        box = move.box_within(sizes.panel)
     return grids_of(move, box, _through_work_area)
 
 
@@ -77,7 +77,7 @@ def _through_work_area(block: Move, work_area: int) -> BlockWork:
 
 
 def _copies(copy: Move, *views: View) -> list[Move]:
-    """From each view to the next."""
+    """The moves that copy from each view to the next."""
     return [
         Move.copy(copy.shape, copy.unit, *ends).simplify().find_ways() for ends in pairwise(views)
     ]
