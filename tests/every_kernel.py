@@ -33,7 +33,7 @@ ALIGNED = {
     *(f"{verb}3_aligned16_unit{unit}" for verb in VERBS for unit in (1, 2, 4, 8)),
 }
 # Squares whose loads and stores differ in width. Only one call reaches each.
-UNEVEN = {"squares_load2_store4_shared", "squares_load4_store16"}
+UNEVEN = {"squares_load2_store4_shared", "squares_load4_store16", "squares_load16_store8_shared"}
 LABELS = {
     *ALIGNED,
     *(f"{label}_inplace" for label in ALIGNED),
@@ -47,6 +47,7 @@ LABELS = {
     *(f"tile8_word{word}" for word in (1, 2, 4)),
     *(f"{verb}_words{word}" for verb in VERBS for word in (1, 2, 4, 8, 16)),
     *(f"exchange{members}_words{word}" for members in (2, 4, 8) for word in (1, 2, 4, 8, 16)),
+    *("exchange2to1_words1", "exchange2to1_words16"),
     *(f"squares_load{n}_store{n}{end}" for n in (1, 2, 4, 8, 16) for end in ("", "_shared")),
     *UNEVEN,
     "cycles",
@@ -163,6 +164,12 @@ def _cases(multiprocessors):
         options = {"pattern": "n r (c d) -> d r (c n)", "bits": 8 // members, "d": members}
         options |= {"listed": True, "bitorder": ("big", "little")}
         yield "repack", members, options, (3, 701), word, 0, 0
+    # Elements that change their width: a thread stores more or less than it loads.
+    for bits, unit in (((4, 8), 1), ((8, 4), 1), ((32, 4), 4)):
+        yield "repack", 1, {"bits": bits}, (136, 144), unit, 0, 0
+    for word in (1, 16):
+        options = {"pattern": "n r c -> r (c n)", "bits": (8, 4), "listed": True}
+        yield "repack", 2, options, (3, 701), word, 0, 0
     yield "repack", 1, {**_PADDED_ROWS, "bits": 8}, (90, 6), 1, 0, 3
     for unit in (1, 2, 4, 8):  # a single round, which has no runs for a tile
         yield "weave", 9, {}, (300, 1), unit, 0, "gaps"

@@ -15,7 +15,7 @@ from gpu_interleave._ops.regroup import ToPlanar
 from gpu_interleave._plan.overlap import wholly_in_place
 from gpu_interleave._plan.plans import plan_new, plan_one_pass
 
-from .arrays import noise, several
+from .arrays import assert_same, noise, several
 from .process import EARNED, python
 from .test_out import check_in_buffer
 
@@ -174,6 +174,23 @@ def test_a_pair_of_long_lines_in_place(backend, name, turn):
 
     x = noise(7 * rows, "u4")
     check_in_buffer(backend, x, name, pair, lambda x: pair(x)[::turn], axis=0)
+
+
+@pytest.mark.backends(*CPU)
+@pytest.mark.parametrize("dtype", ["u1", "u2", "V3", "u8"])
+def test_transposes_whose_rows_share_the_caches_sets(backend, dtype):
+    x = noise((2, 150, 4096), dtype)
+    for view in (x[..., :300], x[:, ::-1, 5:90:2]):
+        backend.check("rearrange", [view], pattern="e n k -> e k n")
+
+
+@pytest.mark.backends("numpy", "compiled")
+@pytest.mark.parametrize("shape", [(2048, 2048), (1024, 2752), (2753, 1021)])
+def test_a_large_transpose_in_place(backend, shape):
+    """It has many short cycles, or a few long ones, of super-elements that NumPy takes in batches."""
+    x = noise(shape, "u2")
+    wanted = x.T.copy()
+    assert_same(gi.rearrange(x, "m k -> k m", out=x.reshape(wanted.shape)), wanted)
 
 
 @pytest.mark.parametrize("mib", [128, 512, 8192])

@@ -13,7 +13,7 @@ import pytest
 from benchmarks.packers import load_file as load_module
 
 from .conftest import MODEL
-from .process import ROOT
+from .process import ROOT, recipe
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
 from safetensors.torch import load_file, save_file  # noqa: E402
@@ -97,6 +97,16 @@ def test_a_real_llama_becomes_a_phi3(model_file, in_shards):
         whole = transformers.AutoModelForCausalLM.from_pretrained(source)
         whole.save_pretrained(source := "model", max_shard_size="100MB")
     check_fusing(source)
+
+
+def test_the_readmes_conversion():
+    save_tiny("Llama")
+    recipe("../README.md", "fuse")("model", "fused")
+    wanted = tensors_in("model")
+    for layer in ("model.layers.0.mlp", "model.layers.1.mlp"):
+        both = [wanted.pop(f"{layer}.{name}_proj.weight") for name in ("gate", "up")]
+        wanted[f"{layer}.gate_up_interleaved.weight"] = torch.stack(both, 1).flatten(0, 1)
+    assert_same_tensors(tensors_in("fused"), wanted)
 
 
 def test_a_bias_has_no_place_in_a_phi3(capsys):

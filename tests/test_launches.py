@@ -27,6 +27,18 @@ def test_one_launch_for_each_call(launches, offset):
         assert len(launches) == done
 
 
+@pytest.mark.parametrize(
+    ("x", "pattern", "lengths"),
+    [
+        (noise((300, 90)), "(m a r) (k c) -> (m k r a c)", {"a": 4, "r": 32, "c": 4}),
+        (noise((2, 20, 28, 28), "u2"), "b (g c) h w -> b g h w c", {"c": 16}),
+    ],
+)
+def test_edges_and_pads_go_in_the_launch_of_the_whole_tiles(launches, x, pattern, lengths):
+    CudaOnHost().check("repack", [x], pattern=pattern, pad=True, **lengths)
+    assert len(launches) == 1
+
+
 def test_empty_input_launches_nothing(launches):
     gi.interleave(*[as_cupy(noise((0, 4)))] * 2)
     assert not launches

@@ -119,7 +119,9 @@ def _evicts_its_rows(move: Move) -> bool:
         return False
     rows, pitch = move.shape[-1], abs(move.sources[0].strides[-1])
     apart_in_cache = gcd(pitch, _PAGE_BYTES)
-    if pitch < FAR_ROW_BYTES or rows <= max(_SHORT_AXIS, _L1_BYTES // max(CACHE_LINE, apart_in_cache)):
+    if pitch < FAR_ROW_BYTES or rows <= max(
+        _SHORT_AXIS, _L1_BYTES // max(CACHE_LINE, apart_in_cache)
+    ):
         return False
     # A wider unit takes more of each line, so the miss costs less than one more pass would.
     return move.unit <= 2 or apart_in_cache >= FAR_ROW_BYTES

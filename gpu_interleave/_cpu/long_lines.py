@@ -53,6 +53,7 @@ class _Transposition:
         self.length = min(self.rounds, self._super_element_bytes(sizes) // self.element_bytes)
         self.slabs = self.rounds // self.length
         self.shape = replace_axis(block.shape, self.axis, self.length)
+        self.strides_in_element = dense_strides(replace_axis(self.shape, self.axis), block.unit)
         self.spares = max(1, sizes.slab // (self.length * self.element_bytes))
 
         # Each area as a plain row of elements.
@@ -80,7 +81,7 @@ class _Transposition:
 
     def _in_work_area(self, start: int, pitch: int) -> View:
         """A view in the work area. `start` and `pitch` are counted in elements."""
-        within = dense_strides(replace_axis(self.shape, self.axis), self.block.unit)
+        within = self.strides_in_element
         strides = *within[: self.axis], pitch * self.element_bytes, *within[self.axis :]
         return View(self.work_area, start * self.element_bytes, strides)
 
@@ -104,29 +105,29 @@ class _Transposition:
         All places are counted in elements.
         """
         block, length = self.block, self.length
-        starts = [
-            _Slots(home, (plane.offset - self.areas[home].offset) // int(self._pitch(home)))
-            for home, plane in zip(homes, block.planes)
-        ]
-        # The last slot of the super-element of each part, slab and way.
-        final_area = np.empty((block.parts, self.slabs, block.ways), np.int64)
-        final_element = np.empty_like(final_area)
-        earlier_parts = np.arange(block.parts)[:, None] * self.rounds
-        self.slab_planes, self.slab_elements = list(block.planes), np.empty(block.ways, np.int64)
-        rank_in_plane = 0
-        for rank, way in enumerate(sorted(range(block.ways), key=starts.__getitem__)):
-            home, way_start = starts[way]
-            ways_in_plane = block.planes[way].strides[self.axis] // int(self._pitch(home))
-            plane_start = way_start - rank_in_plane
-            earlier_slabs = np.arange(self.slabs) * ways_in_plane * length
-            earlier_ways = rank_in_plane * length
-            final_area[..., way] = home
-            final_element[..., way] = plane_start + earlier_parts + earlier_slabs + earlier_ways
+        home = np.array(homes)
+        pitch = self._pitch(home)
+        skipped = [plane.offset - self.areas[k].offset for k, plane in zip(homes, block.planes)]
+        way_start = np.array(skipped) // pitch
+        ways_in_plane = np.array([plane.strides[self.axis] for plane in block.planes]) // pitch
+        rank, rank_in_plane = np.empty((2, block.ways), np.int64)
+        place = 0
+        for number, way in enumerate(np.lexsort((way_start, home))):
+            rank[way], rank_in_plane[way] = number, place
+            place = (place + 1) % ways_in_plane[way]
 
-            plane_in_slab = (rank - rank_in_plane) * length
-            self.slab_planes[way] = self._in_work_area(plane_in_slab + rank_in_plane, ways_in_plane)
-            self.slab_elements[way] = rank * length
-            rank_in_plane = (rank_in_plane + 1) % ways_in_plane
+        self.slab_elements = rank * length
+        starts_in_slab = (rank - rank_in_plane) * length + rank_in_plane
+        self.slab_planes = [
+            *map(self._in_work_area, starts_in_slab.tolist(), ways_in_plane.tolist())
+        ]
+
+        # The last slot of the super-element of each part, slab and way.
+        plane_start = way_start - rank_in_plane
+        earlier_parts = np.arange(block.parts)[:, None, None] * self.rounds
+        earlier_slabs = np.arange(self.slabs)[:, None] * ways_in_plane * length
+        final_element = plane_start + earlier_parts + earlier_slabs + rank_in_plane * length
+        final_area = np.broadcast_to(home, final_element.shape)
         # After the first pass, super-element k lies in slot k. Slot j is to get `sources[j]`.
         # The spare slots, in the work area, come last.
         self.sources = np.lexsort((final_element.ravel(), final_area.ravel()))
@@ -157,7 +158,9 @@ class _Transposition:
             steps = unweaving.copy()
             steps["source_offset"] = unweaving["target_offset"]
             steps["target_offset"] = unweaving["source_offset"]
-        work_bytes = max(slab_bytes + leftover.nbytes, self.spares * self.length * self.element_bytes)
+        work_bytes = max(
+            slab_bytes + leftover.nbytes, self.spares * self.length * self.element_bytes
+        )
         return BlockWork([move.simplify() for move in moves], steps, work_bytes)
 
     def _unweave_slabs(self, part: int) -> None:

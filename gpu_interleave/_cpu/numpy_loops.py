@@ -6,7 +6,7 @@ Python between assignments holds the GIL, so it must be brief for threads to gai
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import prod
-from operator import mul
+from operator import mul, setitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS
 from .._layouts import byte_bounds, dense_strides
-from .._plan.moves import Move, View
+from .._plan.moves import View
 from .._plan.staging import align_scratch
 from .._types import DType, HostArray, Shape
 from .assignments import Assignment, assignments_of
@@ -52,12 +52,14 @@ class NumPyLoop:
         # The work area past what the moves use is spare. It comes after the grid's own cursors.
         self._spare_start, spare = align_scratch(used_bytes), View(len(grid.cursors), 0, ())
         self._moves = [assignments_of(straighten(move), spare) for move in moves]
-        spare_bytes = max([_end_in(spare.operand, x) for own in self._moves for x in own], default=0)
+        spare_bytes = max(
+            [_end_in(spare.operand, x) for own in self._moves for x in own], default=0
+        )
         self.work_bytes = self._spare_start + spare_bytes
         if schedule is None:
             self._batches = [_Batch(move, 0, 0) for move in range(len(moves))]
         else:
-            self._batches = [*_batches_of(schedule, moves)]
+            self._batches = [*_batches_of(schedule, [*map(_steps_in_batch, self._moves)])]
 
     def cached_bytes(self) -> int:
         batches = sum([400 + 16 * np.size(x.source_offsets) for x in self._batches])
@@ -85,17 +87,26 @@ def _end_in(operand: int, x: Assignment) -> int:
     return x.target.offset + byte_bounds(x.shape, x.target.strides, x.target_dtype.itemsize)[1]
 
 
-def _batches_of(schedule: NDArray[np.void], moves: Sequence[Move]) -> Iterator[_Batch]:
+def _steps_in_batch(assignments: Sequence[Assignment]) -> int:
+    """How many steps of a move may go together. Only those of one plain assignment can."""
+    x, *others = assignments
+    if others or x.write is not setitem:
+        return 1
+    return _BATCH_BYTES // (prod(x.shape) * x.target_dtype.itemsize)
+
+
+def _batches_of(schedule: NDArray[np.void], most_steps: Sequence[int]) -> Iterator[_Batch]:
     """Gather consecutive steps of one move. One by one, Python would take longer than they do."""
     changes = np.flatnonzero(np.diff(schedule["move"])) + 1
     for start, end in pairwise([0, *changes.tolist(), len(schedule)]):
-        move = int(schedule["move"][start])
-        sources, targets = (schedule[x][start:end].copy() for x in ("source_offset", "target_offset"))
-        count = _BATCH_BYTES // moves[move].nbytes
-        if min(count, end - start) < _LEAST_IN_BATCH or not moves[move].is_strided_copy:
+        steps = schedule[start:end]
+        move = int(steps["move"][0])
+        sources, targets = steps["source_offset"].copy(), steps["target_offset"].copy()
+        count = most_steps[move]
+        if min(count, len(steps)) < _LEAST_IN_BATCH:
             yield from [_Batch(move, *pair) for pair in zip(sources.tolist(), targets.tolist())]
         else:
-            for k in range(0, end - start, count):
+            for k in range(0, len(steps), count):
                 yield _Batch(move, sources[k : k + count], targets[k : k + count])
 
 
@@ -126,7 +137,9 @@ def _assign_together(
 ) -> None:
     """Read at every offset, and then write at every offset."""
 
-    def at_any_offset(shape: Shape, dtype: DType, view: View, offsets: Any) -> tuple[HostArray, Any]:
+    def at_any_offset(
+        shape: Shape, dtype: DType, view: View, offsets: Any
+    ) -> tuple[HostArray, Any]:
         least = int(offsets.min())
         start = places[view.operand] + view.offset + least - FIRST_ADDRESS
         shape, strides = (int(offsets.max()) - least + 1, *shape), (1, *view.strides)

@@ -1,7 +1,7 @@
 """Large transpositions, a block at a time by way of the work area, as BLAS packs its panels.
 
-A microtile's loads and stores are short and far apart, and each would wait for memory. So a block is
-copied in by the source's long runs, permuted in the cache, and copied out by the target's. On an
+A microtile's loads and stores are short and far apart, and each would wait for memory. So a block
+is copied in by the source's long runs, permuted in the cache, and copied out by the target's. On an
 EPYC that is about twice as fast as permuting it where it lies. A block that is one run of the
 source is not copied in, but prefetched while the one before is permuted.
 
@@ -23,7 +23,8 @@ from .grids import CACHE_LINE, STEP_DTYPE, BlockGrid, BlockWork, Sizes, Step, gr
 
 # Rows a multiple of this apart fall into the same few sets of the cache, so they get a gap.
 _CONFLICTING_BYTES, _GAP_BYTES = 256, 64
-# With more than this between whole cache lines on both sides, a microtile is better off in the cache.
+# A microtile is better off in the cache if it takes more than this to cover whole lines on both
+# sides.
 _MOST_DIRECT_BYTES = 1000
 # The block, as a share of the usual one, if that much is still one run. Prefetched, it stays in L2.
 _SHARE_OF_ONE_RUN = 8

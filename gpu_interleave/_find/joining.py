@@ -111,17 +111,17 @@ def _find(readings: Sequence[Reading], result_shapes: Sequence[Shape]) -> dict[s
             "elements. Pass examples that the function treats alike, or one at a time"
         )
     # Cuts that only bind more of an axis change nothing, but a cut on the other side does.
-    splits, outputs = min(fitting, key=lambda x: prod([y.inside * y.outside for y in x.splits]))
-    if outputs is None or any(
+    best = min(fitting, key=lambda x: prod([y.inside * y.outside for y in x.splits]))
+    if best.outputs is None or any(
         theirs.inside % ours.inside or theirs.outside % ours.outside
         for other in fitting
-        for ours, theirs in zip(splits, other.splits)
+        for ours, theirs in zip(best.splits, other.splits)
     ):
         raise OpenQuestionError(
             f"the examples leave the pattern open: several give the orders for shapes {shapes} in "
             "elements, and differ on others. Add one that is longer along every axis that varies"
         )
-    return _spell([split.parts for split in splits], outputs)
+    return _spell([split.parts for split in best.splits], best.outputs)
 
 
 def _splits(readings: Sequence[Reading], axis: int) -> Iterator[_Split]:
