@@ -8,7 +8,7 @@ source is not copied in, but prefetched while the one before is permuted.
 An exchange is done as the block is copied in, which leaves only bytes to permute.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from math import prod
 
@@ -31,16 +31,12 @@ _SHARE_OF_ONE_RUN = 8
 
 
 def suits(move: Move) -> bool:
-    """Whether it is one strided copy, whose two sides run different ways in short rows."""
+    """Whether it is one strided copy or exchange, whose sides run different ways in short rows."""
     if move.has_ways:
         move = move.fold().simplify()
         if not move.is_strided_copy:
             return False
-    elif not (
-        move.ways == move.parts
-        and move.planes
-        and all(map(members.joined, (move.planes, move.woven)))
-    ):
+    elif not (move.planes and members.joined(move.planes) and members.joined(move.woven)):
         return False
     if move.unit >= CACHE_LINE or not move.is_transposing:
         return False
@@ -50,31 +46,45 @@ def suits(move: Move) -> bool:
 
 def grids_of_panels(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
     move = move.fold().simplify()
-    box, source = move.box_within(sizes.panel // _SHARE_OF_ONE_RUN), move.sources[0]
-    if not _is_one_run(box, move.unit, source):
+    box = move.box_within(sizes.panel // _SHARE_OF_ONE_RUN)
+    if not _bytes_in_one_run(move._replace(shape=box)):
         box = move.box_within(sizes.panel)
     return grids_of(move, box, _through_work_area)
 
 
 def _through_work_area(block: Move, work_area: int) -> BlockWork:
-    (copy,) = members.copies(block, block.sources, block.targets)
-    (source,), (target,) = copy.sources, copy.targets
-    if block.has_ways and _is_one_run(copy.shape, copy.unit, source):
-        packed_target, used = _pack(copy, target, work_area, 0)
-        moves = _copies(copy, source, packed_target, target)
-        prefetching = Step(
-            0, prefetch_cursor=source.operand, prefetch_offset=source.offset + copy.nbytes
-        )
-        return BlockWork(
-            moves, np.array([prefetching, Step(1, prefetch_cursor=work_area)], STEP_DTYPE), used
-        )
-    packed_source, used = _pack(copy, source, work_area, 0)
-    packed_target, used = _pack(copy, target, work_area, align_scratch(used))
-    packed = members.split(packed_source, len(block.shape))
-    copying_in = Move(True, block.shape, block.unit, block.sources, packed, block.kind)
-    return BlockWork(
-        [copying_in.simplify(), *_copies(copy, packed_source, packed_target, target)], None, used
+    """The moves that copy a block in, permute it, and copy it out."""
+    (source_shape, source), (shape, target) = (
+        _as_one(block, views) for views in (block.sources, block.targets)
     )
+    copy, run_bytes = Move.copy(shape, block.unit, source, target), _bytes_in_one_run(block)
+    moves, used = [], 0
+    if not (run_bytes and block.has_ways):
+        # Members that only the target has are packed in the target's order.
+        like = (*source.strides, *target.strides[len(source_shape) :])[: len(shape)]
+        packed_source, used = _pack(copy, like, work_area, 0)
+        packed = members.split(packed_source, len(block.shape))
+        moves = [Move(True, block.shape, block.unit, block.sources, packed, block.kind).simplify()]
+    packed_target, used = _pack(copy, target.strides, work_area, align_scratch(used))
+    moves += _copies(copy, packed_source if moves else source, packed_target, target)
+    steps = [Step(number, prefetch_cursor=work_area) for number in range(len(moves))]
+    if run_bytes:
+        steps[-2] = Step(len(moves) - 2, 0, 0, source.operand, source.offset + run_bytes)
+    return BlockWork(moves, np.array(steps, STEP_DTYPE), used)
+
+
+def _as_one(block: Move, views: Sequence[View]) -> tuple[Shape, View]:
+    """One side of a block as a single view, in which further axes pick an exchange's member."""
+    view = members.joined(views)
+    assert view
+    return (*block.shape, *[2] * (len(view.strides) - len(block.shape))), view
+
+
+def _bytes_in_one_run(block: Move) -> int:
+    """The bytes of a block's source, if they are one run; or else 0."""
+    shape, source = _as_one(block, block.sources)
+    nbytes = prod(shape) * block.unit
+    return nbytes if byte_bounds(shape, source.strides, block.unit) == (0, nbytes) else 0
 
 
 def _copies(copy: Move, *views: View) -> list[Move]:
@@ -84,16 +94,12 @@ def _copies(copy: Move, *views: View) -> list[Move]:
     ]
 
 
-def _is_one_run(shape: Shape, unit: int, view: View) -> bool:
-    return byte_bounds(shape, view.strides, unit) == (0, prod(shape) * unit)
-
-
-def _pack(block: Move, view: View, work_area: int, start: int) -> tuple[View, int]:
-    """A view in the work area whose axes run in the same order as those of `view`; and its end."""
+def _pack(block: Move, like: Shape, work_area: int, start: int) -> tuple[View, int]:
+    """A view in the work area whose axes run in the same order as strides `like`; and its end."""
     strides, covered, has_gap = [0] * len(block.shape), block.unit, False
-    for axis in sorted(range(len(block.shape)), key=lambda axis: abs(view.strides[axis])):
-        # Only where the view has a gap of its own, so that no run is cut short.
-        if not has_gap and abs(view.strides[axis]) != covered and covered % _CONFLICTING_BYTES == 0:
+    for axis in sorted(range(len(block.shape)), key=lambda axis: abs(like[axis])):
+        # Only where `like` has a gap of its own, so that no run is cut short.
+        if not has_gap and abs(like[axis]) != covered and covered % _CONFLICTING_BYTES == 0:
             covered, has_gap = covered + _GAP_BYTES, True
         strides[axis] = covered
         covered *= block.shape[axis]
