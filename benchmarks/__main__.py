@@ -19,7 +19,7 @@ from gpu_interleave._cli import info
 from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 
-from . import cliffs, first_calls, memory, overhead, peers, report, throughput, timing
+from . import cliffs, files, first_calls, memory, overhead, peers, report, throughput, timing
 from .cases import GPU_CASE_BYTES, HEADLINES, all_cases, cpu_cases
 from .memory import MIB
 from .verification import FAILED, WRONG, recording_failure
@@ -119,6 +119,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             "peers": peers.measure(pool, scale, threads.count(), skipped),
             "cliffs": cliffs.measure(pool, scale),
             "growth": cliffs.growth(scale),
+            "uncompiled": cliffs.uncompiled_transposes(scale),
             "unequal blocks": cliffs.unequal_blocks(pool, scale),
         }
         measured = chain(measured, *(rows for name, rows in others.items() if wanted(name)))
@@ -126,7 +127,9 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
     measured = _with_loops_earned(measured)
     if not on_gpu and wanted("first calls"):
-        measured = chain(measured, first_calls.measure(pool), cliffs.first_calls(pool, scale))
+        measured = chain(
+            measured, first_calls.measure(pool, scale), cliffs.first_calls(pool, scale)
+        )
     yield results
     # NumPy has one thread, so ours has too, unless a case gives more to all.
     with mock.patch.dict(os.environ, GPU_INTERLEAVE_THREADS="1"):
@@ -148,10 +151,10 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         results["dask"] = memory.dask_cluster(32 * size)
         yield results
     if not on_gpu and wanted("files") and sys.platform == "linux":
-        results["files"] = memory.files(scale)
-        yield results
-        if find_spec("safetensors") and find_spec("torch"):
-            results["checkpoint"] = memory.checkpoint(scale)
+        results["files"] = []
+        for row in files.measure(scale):
+            results["files"].append(row)
+            print(row, flush=True)
             yield results
 
 

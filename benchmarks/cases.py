@@ -79,6 +79,7 @@ def all_cases() -> list[Case]:
     cases = [
         *_patterns(),
         *_repacks(),
+        *_widths(),
         *_aligned(),
         *_ways(),
         *_misaligned(),
@@ -101,6 +102,16 @@ def cpu_cases() -> Iterator[Case]:
     ):
         yield Case("narrow", f"{width}-byte, rows of {row}", function, 2, width, (-1, row))
     yield Case("long lines", "one row", "to_planar", 1, 2, (-1,), in_place=True)
+    nibbles = {"pattern": "e m k -> e k m", "bits": 4}
+    scales = {"pattern": "(m a r) (k c) -> (m k r a c)", "a": 4, "r": 32, "c": 4, "pad": True}
+    for label, shape, options in (
+        ("fp4, rows of 1 KiB", (-1, 1024), nibbles | {"pattern": "m k -> k m"}),
+        ("fp4 experts of 320x448", (-1, 320, 224), nibbles),
+        ("block scales in rows of 90", (-1, 90), scales),
+    ):
+        yield Case(
+            "packed transposes", label, "repack", 1, 1, shape, options, size=32 << 20, multiple=16
+        )
 
 
 def _aligned() -> Iterator[Case]:
@@ -268,6 +279,13 @@ def _repacks() -> Iterator[Case]:
     for label, scale_bytes in (("Q4_0 in place", 2), ("MXFP4 in place", 1)):
         blocks = case(label, 1, (-1, 16 + scale_bytes), "g (d two) -> g (two d)", two=2)
         yield replace(blocks, view=lambda x: x[:, -16:], in_place=True)
+
+
+def _widths() -> Iterator[Case]:
+    for bits, width in (((4, 8), 1), ((8, 4), 1), ((32, 4), 4)):
+        for group, pattern in (("widths", "m k -> m k"), ("widths, transposed", "m k -> k m")):
+            label, options = f"bits={bits}, {pattern}", {"pattern": pattern, "bits": bits}
+            yield Case(group, label, "repack", 1, width, (-1, 4096), options, multiple=16)
 
 
 def _in_place() -> Iterator[Case]:

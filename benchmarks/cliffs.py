@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib.util import find_spec
+from itertools import product
 from typing import Any
 from unittest import mock
 
@@ -17,7 +18,7 @@ from gpu_interleave._budget import Budget
 from gpu_interleave._cpu import programs
 
 from . import timing
-from .throughput import numpy_only
+from .throughput import noise, numpy_only
 from .timing import Work, in_turn
 from .verification import verify
 
@@ -134,6 +135,21 @@ def unequal_blocks(pool: Any, scale: float) -> Iterator[dict[str, Any]]:
         yield row | {"times": in_turn(np, works)}
 
 
+def uncompiled_transposes(scale: float) -> Iterator[Row]:
+    """Batches of matrices with no `cpu` extra, against NumPy's copy from the transposed view."""
+    sides = (64, 3136), (3136, 64), (30, 50), (200, 300), (320, 448), (512, 512), (1000, 1500)
+    for (rows, columns), width, mib in product(sides, (1, 2, 4), (4, 32)):
+        count = max(1, int(mib * scale * 2**20) // (rows * columns * width))
+        x = noise(np, count * rows * columns * width).view(f"u{width}").reshape(-1, rows, columns)
+        out = np.zeros((count, columns, rows), x.dtype)
+        ours = partial(numpy_only, partial(gi.rearrange, x, "e n k -> e k n", out=out))
+        name = f"{rows}x{columns}, {width}-byte, {mib} MiB"
+        verify(np, name, [ours()], [x.swapaxes(1, 2)])
+        works = {"NumPy only out": ours, "assign out": partial(np.copyto, out, x.swapaxes(1, 2))}
+        row = {"group": "uncompiled transposes", "name": name, "bytes": 2 * x.nbytes}
+        yield row | {"times": in_turn(np, works)}
+
+
 def growth(scale: float) -> Iterator[dict[str, Any]]:
     """The cost for each byte should not grow with the length of a line."""
     for mib in (128, 256, 512):
@@ -157,6 +173,7 @@ def first_calls(pool: Any, scale: float) -> Iterator[Row]:
     for count, side in ((400, 32), (1024, 32), (4000, 32), (40_000, 32), (512, 224)):
         yield _stacked(f"{count} images of {side}x{side}x3", images(count, side))
     yield _list_in_place(pool[: scaled(500) << 12].view("f4").reshape(-1, 32, 32))
+    yield _one_odd_array(pool[: scaled(30_000) * 128].reshape(-1, 8, 16))
     yield from _long_orders(pool, scaled(4096))
     yield _packed_zigzag(pool[: 8448 * 4 * scaled(1024)].view("f4").reshape(8448, -1))
     if find_spec("torch"):
@@ -208,6 +225,16 @@ def _list_in_place(matrices: Any) -> Row:
         lambda x: gi.rearrange(list(x), "b h w -> b w h", out=x),
         lambda x: np.copyto(x, einops.rearrange(list(x), "b h w -> b w h")),
     )
+
+
+def _one_odd_array(matrices: Any) -> Row:
+    """A list with one array of other strides, against the same list without."""
+    even = [x.copy() for x in matrices]
+    odd = [*even]
+    odd[len(odd) // 2] = np.repeat(odd[len(odd) // 2], 2, 0)[::2]
+    repack = partial(gi.repack, pattern="n m k -> n k m", bits=4)
+    name = "30,000 packed arrays"
+    return _checked_row("odd list", name, partial(repack, odd), partial(repack, even), calls=2)
 
 
 def _long_orders(pool: Any, other_length: int) -> Iterator[Row]:

@@ -1,12 +1,12 @@
 """On a CPU, what real programs pay: a call made once, or on a length that never comes again."""
 
 import itertools
+import multiprocessing
 import os
-import subprocess
-import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from gpu_interleave._ops.pair import Interleave
 from gpu_interleave._plan.plans import plan_new
 
 from . import timing
+from .throughput import noise
 from .timing import Work, in_turn
 from .verification import verify
 
@@ -42,19 +43,36 @@ _PROGRAMS = {
         "for _ in range(30): gi.to_planar(x, order=random.permutation(12))",
     ),
 }
-_TIMED = """
-import time, numpy as np, gpu_interleave as gi
-{}
-start = time.perf_counter()
-{}
-print(time.perf_counter() - start)
-"""
+_CALLS = 32
+_TRANSPOSE = "gi.rearrange(x, 'm k -> k m', out=x.reshape(x.shape[::-1]))"
+_WITHIN_WORDS = "gi.repack(x, 'k (n a b) -> k (n b a)', bits=4, a=2, b=4, out=x)"
+_TO_GPTQ = (
+    "gi.repack(x, '(k i) (n a b) -> k (n b a i)', bits=4, i=8, a=2, b=4, out=x.reshape(-1, 4096))"
+)
+# Each is the shape and the dtype of `x`, and a call on it in place.
+_REPEATED = {
+    "4096x4096 transposed, 2-byte": ((4096, 4096), "u2", _TRANSPOSE),
+    "4096x11008 transposed, 2-byte": ((4096, 11008), "u2", _TRANSPOSE),
+    "4096x4096 transposed, 1-byte": ((4096, 4096), "u1", _TRANSPOSE),
+    "2048x2048 transposed, 4-byte": ((2048, 2048), "u4", _TRANSPOSE),
+    "AWQ's order": ((4096, 512), "u4", _WITHIN_WORDS),
+    "AWQ to GPTQ": ((4096, 512), "u4", _TO_GPTQ),
+}
+_NEVER_COMPILE = "os.environ['GPU_INTERLEAVE_NO_JIT'] = '1'"
+_COMPILE_AT_ONCE = "gi._budget.Budget.affords = lambda *_: True"
 
 
-def measure(pool: Any) -> Iterator[Row]:
+def measure(pool: Any, scale: float) -> Iterator[Row]:
     yield from _new_lengths(pool)
-    yield from _fresh_processes()
+    # Each task gets a new process, forked from one that has only done its imports.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with context.Pool(1, maxtasksperchild=1) as processes:
+        in_new_process = partial(processes.apply, _timed)
+        yield from _short_programs(in_new_process)
+        yield from _repeated_calls(in_new_process, scale)
     yield from _new_kernel_jobs()
+    yield _finding(max(8, int(512 * scale)) * 8)
     if find_spec("jax"):
         yield _first_jitted_call()
 
@@ -83,16 +101,59 @@ def _on_each(function: Callable[[Any], object], values: Sequence[Any]) -> Work:
     return work
 
 
-def _fresh_processes() -> Iterator[Row]:
+def _timed(setting: str, preparation: str, work: str, calls: int) -> list[float]:
+    """The seconds so far, after each call. The arguments are statements."""
+    os.environ["GPU_INTERLEAVE_THREADS"] = "1"
+    names = {"os": os, "np": np, "gi": gi}
+    exec(f"{setting}\n{preparation}", names)
+    start, totals = time.perf_counter(), []
+    for _ in range(calls):
+        exec(work, names)
+        totals.append(time.perf_counter() - start)
+    return totals
+
+
+def _short_programs(in_new_process: Callable[[Any], list[float]]) -> Iterator[Row]:
     for name, program in _PROGRAMS.items():
-        command, root = [sys.executable, "-c", _TIMED.format(*program)], Path(__file__).parents[1]
         samples: dict[str, list[float]] = {"ours": [], "NumPy only": []}
         for _ in range(timing.ROUNDS):
-            for no_jit, seconds in zip("01", samples.values()):
-                settings = os.environ | {"GPU_INTERLEAVE_NO_JIT": no_jit}
-                seconds.append(float(subprocess.check_output(command, cwd=root, env=settings)))
+            for setting, seconds in zip(("", _NEVER_COMPILE), samples.values()):
+                seconds += in_new_process((setting, *program, 1))
         times = {contender: timing.summary(seconds) for contender, seconds in samples.items()}
         yield {"group": "fresh process", "name": name, "times": times}
+
+
+def _repeated_calls(in_new_process: Callable[[Any], list[float]], scale: float) -> Iterator[Row]:
+    """Against the better of two plans, at the number of calls where we are furthest behind it."""
+    for name, ((rows, columns), dtype, work) in _REPEATED.items():
+        preparation = f"x = np.ones(({max(1, int(rows * scale) // 8) * 8}, {columns}), '{dtype}')"
+        settings = "", _NEVER_COMPILE, _COMPILE_AT_ONCE
+        totals = np.array(  # by round, setting and number of calls
+            [
+                [in_new_process((setting, preparation, work, _CALLS)) for setting in settings]
+                for _ in range(timing.ROUNDS)
+            ]
+        )
+        medians = np.median(totals, 0)
+        worst = int(np.argmax(medians[0] / medians[1:].min(0)))
+        better = 1 + medians[1:, worst].argmin()
+        times = {
+            contender: timing.summary(totals[:, setting, worst].tolist())
+            for contender, setting in (("ours", 0), ("better plan", better))
+        }
+        yield {"group": "repeated calls", "name": name, "calls": worst + 1, "times": times}
+
+
+def _finding(rows: int) -> Row:
+    """`find_pattern`, beside one call of the function that it asks."""
+
+    def shuffled(x: Any) -> Any:
+        return x.reshape(-1, 8, 512, 2, 4).transpose(0, 2, 4, 3, 1).reshape(len(x) // 8, -1)
+
+    x = noise(np, rows * 4096).reshape(rows, 4096)
+    works = {"ours": partial(gi.find_pattern, shuffled, x), "plain": partial(shuffled, x)}
+    verify(np, "find_pattern", [gi.repack(x, **works["ours"]())], [shuffled(x)])
+    return {"group": "find_pattern", "name": "4096x4096 bytes", "times": in_turn(np, works)}
 
 
 def _new_kernel_jobs() -> Iterator[Row]:

@@ -20,6 +20,8 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
     dense = getattr(xp, "ascontiguousarray", None) or getattr(type(x), "contiguous", xp.asarray)
     if case.group == "orders":
         return _unequal_shares(xp, case, x, dense)
+    if case.group.startswith("widths"):
+        return [dense(_with_other_width(xp, case, x))]
     if "pattern" in options:
         elements = _padded(xp, case, _unpacked(xp, case, x))
         moved = einops.rearrange(dense(permuted(case, elements)), " -> ".join(_result_axes(case)))
@@ -39,6 +41,20 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
         return [xp.stack(arrays, axis + 1).reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])]
     parts = _parts(case, x, planar=case.function == "to_interleaved")
     return [dense(parts.swapaxes(axis + 1, axis + 2)).reshape(x.shape)]
+
+
+def _with_other_width(xp: Any, case: Case, x: Any) -> Any:
+    """Nibbles unpacked or packed. A transposition moves the packed side, which is smaller."""
+    is_transposed = case.options["pattern"].endswith("k m")
+    if case.options["bits"][0] == 4:
+        x = x.view(xp.uint8)
+        if is_transposed:
+            return xp.stack([x.T & 15, x.T >> 4], 1).reshape(-1, len(x))
+        return xp.stack([x & 15, x >> 4], -1).reshape(len(x), -1)
+    low_bytes = x.view(xp.uint8)[:, :: case.width]
+    if is_transposed:
+        return (low_bytes[0::2] & 15 | low_bytes[1::2] << 4).T
+    return low_bytes[:, 0::2] & 15 | low_bytes[:, 1::2] << 4
 
 
 def _shifts(case: Case, side: int) -> list[int]:

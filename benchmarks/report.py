@@ -16,8 +16,8 @@ RESULTS = Path(__file__).parent / "results"
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 _HEAD = """# Results
 
-Each figure is a speed-up: the other's time over ours, in the same run. `make bench` writes this
-page, [Performance](performance.md) has the method, and `benchmarks/results/` every case."""
+A figure with no unit is a speed-up: the other's time over ours, in the same run. `make bench`
+writes this page, [Performance](performance.md) has the method, and `benchmarks/results/` has all."""
 
 Results = dict[str, Any]
 
@@ -126,6 +126,8 @@ def _section(results: Results) -> Iterator[str]:
     yield "\n".join(rows)
     if memory := " ".join(_memory(results)):
         yield memory
+    if "files" in results:
+        yield "\n".join(_files(results["files"]))
 
 
 def _memory(results: Results) -> Iterator[str]:
@@ -137,20 +139,16 @@ def _memory(results: Results) -> Iterator[str]:
         )
     if dask := results.get("dask"):
         yield f"Dask passes {_mib(dask['bytes'])} through workers of {_mib(dask['workers_bytes'])}."
-    if "files" in results:
-        last = {row["name"]: row for row in results["files"]}
-        ours, copy = last["C order"], last["`cp`"]
-        yield (
-            f"The command deinterleaves a file of {_mib(ours['bytes'])} in {ours['seconds']} s and "
-            f"{_mib(ours['peak'])}; `cp` takes {copy['seconds']} s."
-        )
-    if found := results.get("checkpoint"):
-        ours, copy, torch = found["ours"], found["cp"], found["torch"]
-        yield (
-            f"It reorders q and k in a checkpoint of {_mib(found['bytes'])} in {ours['seconds']} s "
-            f"and {_mib(ours['peak'])}; `cp` takes {copy['seconds']} s, and `load_file`, torch and "
-            f"`save_file` take {torch['seconds']} s and {_mib(torch['peak'])}."
-        )
+
+
+def _files(rows: list[Results]) -> Iterator[str]:
+    """A table of whole programs. These figures are seconds, not speed-ups."""
+    yield "| Whole program | Ours | `cp` | `load_file` and `save_file` |"
+    yield "| --- | --- | --- | --- |"
+    for row in rows:
+        cells = [row["runs"].get(who) for who in ("ours", "cp", "peer")]
+        ours, _, peer = (x and f"{x['seconds']} s, {x['peak'] >> 20} MiB" for x in cells)
+        yield f"| {row['name']} | {ours} | {cells[1]['seconds']} s | {peer or ''} |"
 
 
 def _mib(size: int) -> str:

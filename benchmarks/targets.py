@@ -31,6 +31,7 @@ def _against_a_copy(text: str, groups: tuple[str, ...], target: float) -> Compar
 
 
 _ALIGNED, _FEW_WAYS, _PATTERNS = ("aligned",), ("aligned", "ways"), ("patterns",)
+_WIDTHS = ("widths",)
 _REPACK = ("repack", "repack in words")
 _AUTOAWQ = Comparison("AWQ to GPTQ, against AutoAWQ", ("AutoAWQ",), "ours", "AutoAWQ", 20)
 _HEADLINE_GROUPS = tuple({title.partition(":")[0] for title in HEADLINES})
@@ -56,6 +57,7 @@ GPU_ON_PAGE = [
     Comparison("`repack`, against unpacking in torch", _REPACK, "ours torch", "torch.stack", 1),
     Comparison("The same, compiled", _REPACK, "ours torch", "torch.compile", 1),
     _AUTOAWQ,
+    _against_a_copy("Packing and unpacking", _WIDTHS, 0.75),
     Comparison("Against `cupy.stack`", _FEW_WAYS, "ours", "stack", 1.5),
     Comparison("Against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 1.5),
     Comparison("Against `torch.compile`", _HEADLINE_GROUPS, "ours torch", "torch.compile", 1),
@@ -85,6 +87,11 @@ CPU_ON_PAGE = [
         "With no `cpu` extra, against unpacking in NumPy", _REPACK, "NumPy only", "stack", 1
     ),
     _AUTOAWQ,
+    _against_a_copy("Packed and padded transposes, 32 MiB", ("packed transposes",), 1 / 2),
+    _against_a_copy("Packing and unpacking, 64 MiB", _WIDTHS, 1 / 2.5),
+    Comparison("The same into new arrays, against NumPy", _WIDTHS, "ours", "stack", 1),
+    Comparison("The same, against compressed-tensors", _WIDTHS, "ours", "compressed-tensors", 1),
+    _against_a_copy("Packing and unpacking with a transpose", ("widths, transposed",), 1 / 4),
     _against_a_copy("2 to 4 ways, 128 MiB", _FEW_WAYS, 1),
     _against_a_copy("Many ways, 3 bytes, short rows", ("narrow", "misaligned"), 1 / 1.5),
     _against_a_copy("In place", ("in place",), 1 / 1.3),
@@ -120,6 +127,20 @@ CPU_ON_PAGE = [
     Comparison(
         "A fresh process, against no `cpu` extra", ("fresh process",), "ours", "NumPy only", 1 / 2.5
     ),
+    Comparison(
+        "1 to 32 calls in place, at worst, against compiling at once or never",
+        ("repeated calls",),
+        "ours",
+        "better plan",
+        1 / 2.5,
+    ),
+    Comparison(
+        "Batches of transposes with no `cpu` extra, against `np.copyto`",
+        ("uncompiled transposes",),
+        "NumPy only out",
+        "assign out",
+        1 / 1.2,
+    ),
 ]
 CPU = [
     *CPU_ON_PAGE,
@@ -128,6 +149,7 @@ CPU = [
     Comparison("No extra, all threads, against `np.stack`", _ALL, "NumPy only", "stack", 1),
     Comparison("No extra, 2 ways of bytes", _ONE, "NumPy only", "stack", 2, "2 ways, 1-byte"),
     Comparison("No extra, awkward layouts", ("cliffs, no extra",), "ours", "plain", 1 / 1.5),
+    Comparison("A list with one odd array, against none", ("odd list",), "ours", "plain", 1 / 2),
     Comparison("No extra, unequal blocks", ("unequal blocks",), "NumPy only", "plain", 1 / 1.5),
     Comparison(
         "A batch into `out`, against assignments", ("batch",), "ours out", "assign out", 1 / 4

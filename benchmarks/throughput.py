@@ -121,6 +121,8 @@ def measure(
     moved = sum(x.nbytes for x in expected)
     if valid := case.options.get("valid"):
         moved = moved // prod(case.shape[-2:]) * prod(valid)
+    if case.group.startswith("widths"):  # a copy that reads and writes as much in all
+        moved = (moved + arrays[0].nbytes) // 2
     expected.clear()
     source, target = pool[:moved], xp.zeros(moved, "u1")
     contenders["copy out"] = partial(xp.copyto, target, source)
@@ -196,6 +198,19 @@ def _peers(
         (x,) = map(torch.from_numpy, signed()) if xp is np else tensors()
         return lambda: [packer.unpack_reorder_pack(x, x[:1], 4)[0]]
 
+    def compressed_tensors() -> Work:
+        """It holds each code less 8, in int8. Only after unpacking is the offset timed."""
+        torch = import_module("torch")
+        torch.set_num_threads(1)
+        helpers = load_file("compressed_tensors", "compressors/pack_quantized/helpers.py")
+        if case.options["bits"][0] == 4:
+            words, shape = torch.from_numpy(arrays[0].view("i4")), outs[0].shape
+            return lambda: [helpers.unpack_from_int32(words, 4, shape).add_(8)]
+        codes = torch.from_numpy((arrays[0] & 15).astype("i1") - 8)
+        return lambda: [helpers.pack_to_int32(codes, 4).view(torch.uint8)]
+
+    if case.group == "widths" and xp is np:
+        return {"compressed-tensors": compressed_tensors}
     if case.group == "AutoAWQ":
         return {"AutoAWQ": autoawq}
     if xp is np:  # where the other peers have layouts of their own

@@ -10,7 +10,7 @@ import pytest
 import gpu_interleave as gi
 from gpu_interleave import _cache
 from gpu_interleave._budget import Budget
-from gpu_interleave._cpu import assignments, executor, in_place, numpy_loops
+from gpu_interleave._cpu import assignments, bands, executor, in_place, numpy_loops
 from gpu_interleave._cpu.compiled import compiler, loops, microtiles
 from gpu_interleave._cpu.grids import Sizes
 from gpu_interleave._cuda import launch
@@ -109,6 +109,7 @@ class Blocked(NumPy):
             mock.patch.object(numpy_loops, "SIZES", sizes),
             mock.patch.multiple(assignments, LEAST_UNITS_FOR_CASTS=2, PANEL_BYTES=1024),
             mock.patch.object(loops, "SIZES", sizes),
+            mock.patch.object(bands, "BAND_BYTES", 2048),
             mock.patch.object(in_place, "STRIP_BYTES", 64),
             mock.patch.multiple(microtiles, STREAMED_ROW_BYTES=1, LEAST_MICROTILES_TO_ALIGN=2),
             *self.more_patches(),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor, in_place
+from gpu_interleave._cpu import bands, executor, in_place
 from gpu_interleave._cpu.compiled import compiler, loops
 from gpu_interleave._layouts import Layout
 from gpu_interleave._ops.pair import Deinterleave
@@ -187,10 +187,34 @@ def test_transposes_whose_rows_share_the_caches_sets(backend, dtype):
 @pytest.mark.backends("numpy", "compiled")
 @pytest.mark.parametrize("shape", [(2048, 2048), (1024, 2752), (2753, 1021)])
 def test_a_large_transpose_in_place(backend, shape):
-    """It has many short cycles, or a few long ones, of super-elements that NumPy takes in batches."""
+    """Its cycles are many and short, or few and long. NumPy takes their steps in batches."""
     x = noise(shape, "u2")
     wanted = x.T.copy()
     assert_same(gi.rearrange(x, "m k -> k m", out=x.reshape(wanted.shape)), wanted)
+
+
+@pytest.mark.backends("compiled", "compiled_blocked")
+@pytest.mark.parametrize("view", [np.s_[...], np.s_[::-1, 1:], np.s_[:, ::2]], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "pattern", "options"),
+    [
+        ((9000, 90), "(m a r) (k c) -> (m k r a c)", {"a": 2, "r": 8, "c": 4}),
+        ((700, 22, 30), "b (g c) h -> b g h c", {"c": 8}),
+        ((9001, 21), "m (k c) -> m k c", {"c": 16, "bits": 4, "bitorder": ("big", "little")}),
+    ],
+)
+def test_whole_tiles_edges_and_pads_go_together(backend, shape, pattern, options, view):
+    x = noise(shape)[view]
+    with mock.patch.object(bands, "grids_of_bands", wraps=bands.grids_of_bands) as banded:
+        backend.check("repack", [x], pattern=pattern, pad=True, fill=5, **options)
+    assert banded.called
+
+
+@pytest.mark.backends(*CPU)
+@pytest.mark.parametrize("bits", [4, (4, 8), (8, 4), (32, 4), (1, 8), (8, 2), (4, 16)], ids=str)
+def test_packed_transposes_of_several_panels(backend, bits):
+    rows = 72 if "Blocked" in type(backend).__name__ else 1096
+    backend.check("repack", [noise((2, rows, 544))], pattern="e m k -> e k m", bits=bits)
 
 
 @pytest.mark.parametrize("mib", [128, 512, 8192])

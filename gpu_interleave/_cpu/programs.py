@@ -1,6 +1,6 @@
 """A plan's loops: NumPy's at first, and compiled ones once they have been earned (`_budget.py`)."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from math import inf, prod
 
 from .. import _cache
@@ -9,7 +9,7 @@ from .._plan.exchanges import Exchange
 from .._plan.kinds import Picks
 from .._plan.moves import Move
 from .._plan.plans import Plan
-from . import grids, in_place, numpy_loops, panels
+from . import bands, grids, in_place, numpy_loops, panels
 from .compiled import compiler, loops
 from .compiled.microtiles import LoopForm
 from .grids import BlockGrid, Loop
@@ -105,14 +105,17 @@ class LoopChoice:
         return _charge([[*map(loops.CompiledLoop, phase)] for phase in self._fitted])
 
     def _grids(self, compiled: bool) -> list[list[BlockGrid]]:
-        return [
-            [
-                grids.repeat_grid(grid, move)
-                for move in moves
-                for grid in _grids_of(move.once(), compiled)
-            ]
-            for moves in self._plan.phases
-        ]
+        return [[*_grids_of_phase(moves, compiled)] for moves in self._plan.phases]
+
+
+def _grids_of_phase(moves: Sequence[Move], compiled: bool) -> Iterator[BlockGrid]:
+    if compiled:  # NumPy's loops wait for themselves more than for memory
+        groups, moves = bands.sort_out(moves)
+        for group in groups:
+            yield from bands.grids_of_bands(group)
+    for move in moves:
+        for grid in _grids_of(move.once(), compiled):
+            yield grids.repeat_grid(grid, move)
 
 
 def _grids_of(move: Move, compiled: bool) -> Iterable[BlockGrid]:

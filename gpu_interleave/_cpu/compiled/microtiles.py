@@ -92,8 +92,10 @@ def fit_microtile(move: Move, streaming: bool, prefetches: bool) -> FittedMove:
     if (unit := move.unit) > _WIDEST_UNIT:
         move = move.to_bytes()
         # A loop along so short a unit would prefetch what lies past its end, which is not read
-        # next. Measured: without that, heads of 256 bytes move 1.5 times as fast.
-        if unit <= LONG_ROW_BYTES and move.units_at_index == 1 and len(move.shape) > 1:
+        # next. Measured: without that, heads of 256 bytes move 1.5 times as fast. But only a loop
+        # stores past the cache, which gains more.
+        is_short = unit < STREAMED_ROW_BYTES if streaming else unit <= LONG_ROW_BYTES
+        if is_short and move.units_at_index == 1 and len(move.shape) > 1:
             whole_unit = [(*[1] * (len(move.shape) - 1), unit)]
     for box in chain(whole_unit, _candidate_boxes(move)):
         if fitted := _fit_box(move, box, streaming, prefetches):
