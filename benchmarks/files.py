@@ -1,5 +1,6 @@
 """Whole programs on files in the page cache: their time and their peak of memory."""
 
+import compileall
 import os
 import re
 import statistics
@@ -12,7 +13,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes
 import numpy as np
+
+import gpu_interleave as gi
 
 from . import timing
 from .throughput import noise
@@ -26,6 +30,7 @@ _STACK_EXPERTS = Path(__file__).parents[1] / "docs" / "examples" / "stack_expert
 
 
 def measure(scale: float) -> Iterator[Row]:
+    compileall.compile_dir(gi.__path__[0], quiet=1)  # as pip does for an installed package
     for mib in (100, 1024):
         yield _deinterleaved(mib, scale)
     if find_spec("safetensors") and find_spec("torch"):
@@ -69,9 +74,9 @@ def _rotary(scale: float) -> Row:
 
 
 def _experts(mib: int, scale: float) -> Row:
-    """Layers of 32 experts, whose matrices are 1 MiB or, in the smaller model, a tenth of that."""
+    """Layers of 32 experts, in bfloat16. In the larger model a matrix is about 1 MiB."""
     parts, rows = ("gate_proj", "up_proj", "down_proj"), max(1, round(mib * scale * 1024 / 1056))
-    blocks = noise(np, 3 * rows * 1024).view("f2").reshape(3, rows, 512)
+    blocks = noise(np, 3 * rows * 1024).view(ml_dtypes.bfloat16).reshape(3, rows, 512)
     tensors = {
         f"{layer}.experts.{expert}.{part}.weight": block
         for layer in range(11)

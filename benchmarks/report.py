@@ -17,7 +17,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 _HEAD = """# Results
 
 A figure with no unit is a speed-up: the other's time over ours, in the same run. `make bench`
-writes this page, [Performance](performance.md) has the method, and `benchmarks/results/` has all."""
+writes this page from `benchmarks/results/`, and [Performance](performance.md) has the method."""
 
 Results = dict[str, Any]
 

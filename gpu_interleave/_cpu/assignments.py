@@ -32,8 +32,8 @@ _WIDE_UNIT_BYTES = 1024
 # With fewer units in a way than this, packing and casts cost more than they save.
 LEAST_UNITS_FOR_CASTS = 4096
 _LEAST_NARROWED_UNITS = 128  # in a row, unless they are bytes
-# An L1 cache, in which addresses a page apart compete for the same few lines.
-_L1_BYTES, _PAGE_BYTES = 32 << 10, 4096
+# A large L1 cache, in which addresses a page apart compete for the same few lines.
+_L1_BYTES, _PAGE_BYTES = 64 << 10, 4096
 # Rows at least this far apart may be transposed by way of panels, of so many bytes.
 FAR_ROW_BYTES, PANEL_BYTES = 512, 256 << 10
 _WORD_BYTES, _IN_EVERY_BYTE = 8, 0x0101010101010101

@@ -5,7 +5,8 @@ is copied in by the source's long runs, permuted in the cache, and copied out by
 EPYC that is about twice as fast as permuting it where it lies. A block that is one run of the
 source is not copied in, but prefetched while the one before is permuted.
 
-An exchange is done as the block is copied in, which leaves only bytes to permute.
+An exchange is done as the block is copied in, or else as it is copied out. That leaves only bytes
+to permute.
 """
 
 from collections.abc import Iterator, Sequence
@@ -58,19 +59,28 @@ def _through_work_area(block: Move, work_area: int) -> BlockWork:
         _as_one(block, views) for views in (block.sources, block.targets)
     )
     copy, run_bytes = Move.copy(shape, block.unit, source, target), _bytes_in_one_run(block)
-    moves, used = [], 0
-    if not (run_bytes and block.has_ways):
+    moves, used, rank = [], 0, len(block.shape)
+    is_copied_in = not run_bytes or source_shape != shape
+    if is_copied_in:
         # Members that only the target has are packed in the target's order.
         like = (*source.strides, *target.strides[len(source_shape) :])[: len(shape)]
         packed_source, used = _pack(copy, like, work_area, 0)
-        packed = members.split(packed_source, len(block.shape))
-        moves = [Move(True, block.shape, block.unit, block.sources, packed, block.kind).simplify()]
+        moves.append(_of_its_kind(block, block.sources, members.split(packed_source, rank)))
     packed_target, used = _pack(copy, target.strides, work_area, align_scratch(used))
-    moves += _copies(copy, packed_source if moves else source, packed_target, target)
+    if is_copied_in:
+        moves += _copies(copy, packed_source, packed_target, target)
+    else:
+        moves += _copies(copy, source, packed_target)
+        moves.append(_of_its_kind(block, members.split(packed_target, rank), block.targets))
     steps = [Step(number, prefetch_cursor=work_area) for number in range(len(moves))]
     if run_bytes:
         steps[-2] = Step(len(moves) - 2, 0, 0, source.operand, source.offset + run_bytes)
     return BlockWork(moves, np.array(steps, STEP_DTYPE), used)
+
+
+def _of_its_kind(block: Move, sources: tuple[View, ...], targets: tuple[View, ...]) -> Move:
+    """The block's own exchange or copy, between other views."""
+    return Move(True, block.shape, block.unit, sources, targets, block.kind).simplify().find_ways()
 
 
 def _as_one(block: Move, views: Sequence[View]) -> tuple[Shape, View]:

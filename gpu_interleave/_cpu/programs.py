@@ -22,7 +22,7 @@ Program = list[list[Loop]]
 _PER_ASSIGNMENT = 1.5e-6
 _PER_INTEGER_UNIT, _PER_OTHER_UNIT = 0.5e-9, 4e-9  # so wide units gain next to nothing
 _PER_BYTE_STREAMED, _PER_BYTE_IN_PLACE = 0.03e-9, 0.05e-9
-_PER_BYTE_EXCHANGED = 0.5e-9
+_PER_EXCHANGE, _PER_BYTE_EXCHANGED = 15e-6, 0.5e-9
 # And what compiled ones cost, before `compiler.seconds_to_compile`:
 _LOADING_LLVM = 0.1
 _FITTING, _FITTING_PER_WAY = 150e-6, 50e-6
@@ -55,7 +55,10 @@ class LoopChoice:
             per_unit = _PER_INTEGER_UNIT if move.unit in (1, 2, 4, 8) else _PER_OTHER_UNIT
             assignments = move.units_at_index * move.repeat.times
             seconds += assignments * (_PER_ASSIGNMENT + prod(move.shape) * per_unit)
-            seconds += move.nbytes * _PER_BYTE_EXCHANGED if isinstance(move.kind, Exchange) else 0
+            if isinstance(move.kind, Exchange):  # a small lone one stays under `_LEAST_GAIN`
+                seconds += (
+                    move.repeat.times - 1
+                ) * _PER_EXCHANGE + move.nbytes * _PER_BYTE_EXCHANGED
             seconds += move.nbytes * _PER_BYTE_IN_PLACE if move.in_place else 0
         return seconds
 

@@ -37,9 +37,11 @@ def as_array(name: str, dtype: str, shape: Shape) -> tuple[DType, Shape]:
 
 @functools.cache
 def _numpy_dtype(name: str) -> DType:
-    import ml_dtypes  # only now, since the command line has no use for it
+    if not name.startswith(("bfloat", "float8")):
+        return np.dtype(name)
+    import ml_dtypes  # only now, since that can take half a second
 
-    return np.dtype(getattr(ml_dtypes, name, name)).newbyteorder("=")
+    return np.dtype(getattr(ml_dtypes, name))
 
 
 def as_entry(name: str, x: Any) -> tuple[str, Shape]:
