@@ -31,14 +31,13 @@ _STACK_EXPERTS = Path(__file__).parents[1] / "docs" / "examples" / "stack_expert
 
 def measure(scale: float) -> Iterator[Row]:
     compileall.compile_dir(gi.__path__[0], quiet=1)  # as pip does for an installed package
-    for mib in (100, 1024):
-        yield _deinterleaved(mib, scale)
+    # A whole run has most jobs at two sizes, to show that memory is constant and time is linear.
+    tenths = (1, 10) if scale == 1 else (10,)
+    yield from (_deinterleaved(1024 * n // 10, scale) for n in tenths)
     if find_spec("safetensors") and find_spec("torch"):
         yield _rotary(scale)
-        for mib in (102, 1024):
-            yield _experts(mib, scale)
-        for count in (10_000, 100_000):
-            yield _small_tensors(count, scale)
+        yield from (_experts(1024 * n // 10, scale) for n in tenths)
+        yield from (_small_tensors(10_000 * n, scale) for n in tenths)
 
 
 def _deinterleaved(mib: int, scale: float) -> Row:

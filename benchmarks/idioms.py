@@ -46,15 +46,14 @@ def stacked(xp: Any, case: Case, arrays: Arrays) -> list[Any]:
 def _with_other_width(xp: Any, case: Case, x: Any) -> Any:
     """Nibbles unpacked or packed. A transposition moves the packed side, which is smaller."""
     is_transposed = case.options["pattern"].endswith("k m")
+    x = x.view(xp.uint8)[:, :: case.width]
     if case.options["bits"][0] == 4:
-        x = x.view(xp.uint8)
-        if is_transposed:
-            return xp.stack([x.T & 15, x.T >> 4], 1).reshape(-1, len(x))
-        return xp.stack([x & 15, x >> 4], -1).reshape(len(x), -1)
-    low_bytes = x.view(xp.uint8)[:, :: case.width]
-    if is_transposed:
-        return (low_bytes[0::2] & 15 | low_bytes[1::2] << 4).T
-    return low_bytes[:, 0::2] & 15 | low_bytes[:, 1::2] << 4
+        x = x.T if is_transposed else x
+        both = xp.stack([xp.bitwise_and(x, 15), xp.bitwise_right_shift(x, 4)], 2 - is_transposed)
+        return both.reshape(-1, x.shape[1]) if is_transposed else both.reshape(len(x), -1)
+    even, odd = (x[0::2], x[1::2]) if is_transposed else (x[:, 0::2], x[:, 1::2])
+    packed = xp.bitwise_or(xp.bitwise_and(even, 15), xp.bitwise_left_shift(odd, 4))
+    return packed.T if is_transposed else packed
 
 
 def _shifts(case: Case, side: int) -> list[int]:

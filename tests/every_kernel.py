@@ -140,15 +140,15 @@ def _cases(multiprocessors):
         yield name, 1, {"ways": 30}, (2, 2100), 2, 2, 0
     # A tile has more than a few slices only once there is work for every multiprocessor. Each of
     # these matrices is one slice, and is aligned unlike the next, so their tiles are staggered.
-    for unit in (1, 2, 4):
-        shape = 40 * multiprocessors, 31, 125 // unit | 1
+    for unit, sides in ((1, (31, 125)), (2, (13, 151)), (4, (31, 31))):
+        shape = 40 * multiprocessors, *sides
         yield "rearrange", 1, {"pattern": "b m k -> b k m"}, shape, unit, 0, 0
     for width in (1, 2, 4, 8, 16):  # of both sides' accesses
         shape = 128 + width, 128 + width
         yield "rearrange", 1, {"pattern": "m k -> k m"}, shape, 1, 0, 0
         yield "repack", 1, {"pattern": "m k -> k m", "bits": 4}, (2 * shape[0], shape[1]), 1, 0, 0
         options = {"pattern": "k -> k", "bits": 4, "bitorder": ("big", "little")}
-        yield "repack", 1, options, (17_008 + width,), 1, 0, "in place"
+        yield "repack", 1, options, (34_000 + width,), 1, 0, "in place"
         options = {"pattern": "m (k c) -> k c m", "c": 32, "pad": True, "fill": 0x7F}
         yield "repack", 1, options, (112 + width * 3 % 16, 224 + width), 1, 0, 0
     # Both sides deal the same digits to the threads, which still overwrite each other's bytes.

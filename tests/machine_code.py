@@ -1,23 +1,36 @@
 """Kernels compiled by NVRTC, and what cuobjdump says of them."""
 
 import functools
+import hashlib
 import os
 import re
 import subprocess
-import tempfile
 from importlib import metadata
 from pathlib import Path
 
+from .process import ROOT
 
-@functools.cache
+CACHE = ROOT / ".cache" / "cubins"
+
+
 def cubin(source, arch):
+    """The path of the compiled program, which is kept for later runs."""
+    from cuda.bindings import nvrtc
     from cuda.core import Program, ProgramOptions
 
-    # CuPy adds the last two options itself.
-    options = ProgramOptions(
-        arch=arch, std="c++17", ftz=True, device_as_default_execution_space=True
-    )
-    return bytes(Program(source, code_type="c++", options=options).compile("cubin").code)
+    key = repr((source, arch, nvrtc.nvrtcVersion(), Path(__file__).read_text()))
+    path = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.cubin"
+    if not path.exists():
+        # CuPy adds the last two options itself.
+        options = ProgramOptions(
+            arch=arch, std="c++17", ftz=True, device_as_default_execution_space=True
+        )
+        code = Program(source, code_type="c++", options=options).compile("cubin").code
+        CACHE.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(bytes(code))
+        draft.replace(path)
+    return path
 
 
 def disassemble(sources, arch="sm_90"):
@@ -54,10 +67,7 @@ def _cuobjdump():
     return Path(next(file for file in files if file.name == "cuobjdump").locate())
 
 
-def _dump(option, code):
+def _dump(option, file):
     path = f"{_cuobjdump().parent}{os.pathsep}{os.environ['PATH']}"  # where nvdisasm is too
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
-        file.write(code)
-        file.flush()
-        command = [_cuobjdump(), option, file.name]
-        return subprocess.check_output(command, env={**os.environ, "PATH": path}, text=True)
+    command = [_cuobjdump(), option, file]
+    return subprocess.check_output(command, env={**os.environ, "PATH": path}, text=True)

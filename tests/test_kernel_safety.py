@@ -144,7 +144,10 @@ def test_loads_stay_in_the_inputs_and_each_output_byte_is_stored_once():
                 for kind in (0, 1)
             )
             name, writable = launches[0].name, bytes_in(outs)
-            assert np.isin(loaded, bytes_in(inputs)).all(), name
+            readable = bytes_in(inputs)
+            assert np.array_equal(
+                readable.take(readable.searchsorted(loaded), mode="clip"), loaded
+            ), name
             if label(name) == "cycles":  # which leaves alone the units that stay where they are
                 writable = np.intersect1d(writable, stored)
             assert np.array_equal(stored, writable), name

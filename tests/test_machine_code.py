@@ -135,9 +135,9 @@ LARGEST = {"threads": 1024, "tile_threads": 1024, "square_threads": 1024, "squar
 def test_every_tuning_compiles_at_the_sweeps_own_size():
     compiled = set()
     for change in (*SWEEP.values(), LARGEST | {"tile_resident": 1024, "held": 8}):
-        new = sources_at_the_sweeps_size(TUNINGS[90]._replace(**change)) - compiled
+        new = sorted(sources_at_the_sweeps_size(TUNINGS[90]._replace(**change)) - compiled)
         # They are compiled together, where no two may have one name.
         named = [x.replace("(const __grid_c", f"_{k}(const __grid_c") for k, x in enumerate(new)]
         assert all(usage["SHARED"] <= 49 << 10 for usage in resources(named).values()), change
-        compiled |= new
+        compiled.update(new)
     assert any("move_squares<256, 32," in source for source in compiled)  # the largest tile

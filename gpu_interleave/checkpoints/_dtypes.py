@@ -37,11 +37,9 @@ def as_array(name: str, dtype: str, shape: Shape) -> tuple[DType, Shape]:
 
 @functools.cache
 def _numpy_dtype(name: str) -> DType:
-    if not name.startswith(("bfloat", "float8")):
-        return np.dtype(name)
-    import ml_dtypes  # only now, since that can take half a second
-
-    return np.dtype(getattr(ml_dtypes, name))
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401  (which tells NumPy of these, and can take half a second)
+    return np.dtype(name)
 
 
 def as_entry(name: str, x: Any) -> tuple[str, Shape]:
