@@ -55,7 +55,8 @@ def _goes_wrong(calls, falling):
             for checked_call in calls:
                 checked_call(noise, as_cupy, as_numpy)
         except AssertionError as error:
-            if "items differ" not in str(error):
+            # An address may pass through shared memory too.
+            if not re.search("items differ|misaligned address", str(error)):
                 raise
             return True
     return False
