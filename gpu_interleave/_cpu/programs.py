@@ -1,7 +1,8 @@
 """A plan's loops: NumPy's at first, and compiled ones once they have been earned (`_budget.py`)."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from math import inf, prod
+from itertools import chain
+from math import gcd, inf, prod
 
 from .. import _cache
 from .._budget import Budget
@@ -125,8 +126,10 @@ def _grids_of(move: Move, compiled: bool) -> Iterable[BlockGrid]:
     sizes = loops.SIZES if compiled else numpy_loops.SIZES
     if move.in_place:
         return in_place.grids_in_place(move, sizes)
-    # NumPy's assignments stage a copy by themselves, in the few cases where it gains by that.
-    takes_panels = compiled or not move.has_ways
+    # NumPy's assignments stage a copy by themselves where the cache needs it. But they move
+    # misaligned integers three times slower, and a panel aligns them.
+    is_misaligned = move.unit in (2, 4, 8) and gcd(*chain(*move.strides)) % move.unit > 0
+    takes_panels = compiled or not move.has_ways or is_misaligned
     if takes_panels and move.nbytes > sizes.panel and panels.suits(move):
         return panels.grids_of_panels(move, sizes)
     return grids.grids_apart(move, sizes)
