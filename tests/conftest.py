@@ -1,4 +1,3 @@
-import gc
 import os
 import shlex
 import signal
@@ -11,9 +10,6 @@ from .backends import BACKENDS, need_gpu
 # Before JAX loads: devices to shard over, and no grab of most of a GPU's memory.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-
-# With torch and JAX loaded, collecting at the usual rate takes a tenth of the time.
-gc.set_threshold(50_000)
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)

@@ -1,6 +1,5 @@
 """One of four ranks that check sharded tensors together, over gloo on loopback."""
 
-import gc
 import sys
 import tracemalloc
 from datetime import timedelta
@@ -176,7 +175,6 @@ def check_freed_and_offloaded_shards(line):
 
 
 if __name__ == "__main__":
-    gc.disable()  # which saves time, as in conftest.py
     options = {"rank": int(sys.argv[1]), "world_size": 4, "timeout": timedelta(seconds=120)}
     dist.init_process_group("gloo", f"file://{sys.argv[2]}", **options)
     line, grid = (dist.init_device_mesh("cpu", shape) for shape in ((4,), (2, 2)))
