@@ -155,10 +155,10 @@ def _on_a_model(tensors: Row, programs: dict[str, Command], name: str, wanted: A
     with tempfile.TemporaryDirectory() as folder:
         source, target = Path(folder, "in.safetensors"), Path(folder, "out.safetensors")
         save_file(tensors, source)
-        commands = {
-            who: [*program, source, *["-o"] * (program[:3] == _OURS), target]
-            for who, program in {"cp": _CP, **programs}.items()
-        }
+        commands = {}
+        for who, program in {"cp": _CP, **programs}.items():
+            output = ["-o", target] if program[: len(_OURS)] == _OURS else [target]
+            commands[who] = [*program, source, *output]
         return _in_turn(commands, [target], written, wanted)
 
 

@@ -49,8 +49,10 @@ def _with_other_width(xp: Any, case: Case, x: Any) -> Any:
     x = x.view(xp.uint8)[:, :: case.width]
     if case.options["bits"][0] == 4:
         x = x.T if is_transposed else x
-        both = xp.stack([xp.bitwise_and(x, 15), xp.bitwise_right_shift(x, 4)], 2 - is_transposed)
-        return both.reshape(-1, x.shape[1]) if is_transposed else both.reshape(len(x), -1)
+        nibbles = [xp.bitwise_and(x, 15), xp.bitwise_right_shift(x, 4)]
+        if is_transposed:
+            return xp.stack(nibbles, 1).reshape(-1, x.shape[1])
+        return xp.stack(nibbles, 2).reshape(len(x), -1)
     even, odd = (x[0::2], x[1::2]) if is_transposed else (x[:, 0::2], x[:, 1::2])
     packed = xp.bitwise_or(xp.bitwise_and(even, 15), xp.bitwise_left_shift(odd, 4))
     return packed.T if is_transposed else packed

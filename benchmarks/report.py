@@ -146,9 +146,13 @@ def _files(rows: list[Results]) -> Iterator[str]:
     yield "| Whole program | Ours | `cp` | `load_file` and `save_file` |"
     yield "| --- | --- | --- | --- |"
     for row in rows:
-        cells = [row["runs"].get(who) for who in ("ours", "cp", "peer")]
-        ours, _, peer = (x and f"{x['seconds']} s, {x['peak'] >> 20} MiB" for x in cells)
-        yield f"| {row['name']} | {ours} | {cells[1]['seconds']} s | {peer or ''} |"
+        runs = row["runs"]
+        ours, peer = _cost(runs["ours"]), _cost(runs["peer"]) if "peer" in runs else ""
+        yield f"| {row['name']} | {ours} | {runs['cp']['seconds']} s | {peer} |"
+
+
+def _cost(run: Results) -> str:
+    return f"{run['seconds']} s, {run['peak'] >> 20} MiB"
 
 
 def _mib(size: int) -> str:

@@ -27,8 +27,13 @@ def sort_out(moves: Sequence[Move]) -> tuple[list[list[Move]], list[Move]]:
     by_rows = defaultdict(list)
     for move in moves:
         by_rows[move.shape[0], move.targets[0].strides[0]].append(move)
-    groups = [group for group in by_rows.values() if _fill_rows(group)]
-    return groups, [x for group in by_rows.values() if group not in groups for x in group]
+    groups, others = [], []
+    for group in by_rows.values():
+        if _fill_rows(group):
+            groups.append(group)
+        else:
+            others += group
+    return groups, others
 
 
 def _fill_rows(moves: Sequence[Move]) -> bool:
@@ -39,26 +44,27 @@ def _fill_rows(moves: Sequence[Move]) -> bool:
     targets = {(view.operand, view.strides[0]) for x in moves for view in x.targets}
     if not len(sources) == len(targets) == 1:
         return False
-    (start, end), pitch = _first_row(moves), moves[0].targets[0].strides[0]
+    rows, pitch = moves[0].shape[0], moves[0].targets[0].strides[0]
     nbytes = sum([x.nbytes for x in moves])
-    return end - start == pitch <= BAND_BYTES < nbytes == pitch * moves[0].shape[0]
+    leaves_no_gap = len(_first_row(moves)) == pitch and nbytes == rows * pitch
+    return leaves_no_gap and pitch <= BAND_BYTES < nbytes
 
 
-def _first_row(moves: Sequence[Move]) -> tuple[int, int]:
-    """The offsets in the target at which the first row starts and ends."""
+def _first_row(moves: Sequence[Move]) -> range:
+    """The offsets in the target that the first row spans."""
     bounds = []
     for move in moves:
         steps = move.ways if move.weaving else move.parts
         for view in move.targets:
             shape, strides = (*move.shape[1:], steps), (*view.strides[1:], view.step)
             bounds += [view.offset + n for n in byte_bounds(shape, strides, move.unit)]
-    return min(bounds), max(bounds)
+    return range(min(bounds), max(bounds))
 
 
 def grids_of_bands(moves: Sequence[Move]) -> Iterator[BlockGrid]:
     """The grids of a group from `sort_out`."""
     source, target = next(view for x in moves for view in x.sources), moves[0].targets[0]
-    (start, _), pitch = _first_row(moves), target.strides[0]
+    start, pitch = _first_row(moves).start, target.strides[0]
     for (rows,), (count,) in boxes.grids(moves[0].shape[:1], (BAND_BYTES // pitch,)):
         height, first = rows.stop - rows.start, start + rows.start * pitch
         work = [_into_work_area(move, rows, first) for move in moves]
@@ -83,5 +89,4 @@ def _into_work_area(move: Move, rows: slice, first: int) -> Move:
     band = move.crop([rows, *[slice(0, length) for length in move.shape[1:]]])
     sources = tuple([view._replace(operand=_SOURCE) for view in band.sources])
     targets = tuple([x._replace(operand=_WORK, offset=x.offset - first) for x in band.targets])
-    planes, woven = (sources, targets) if move.weaving else (targets, sources)
-    return band._replace(planes=planes, woven=woven).simplify()
+    return band.between(sources, targets).simplify()

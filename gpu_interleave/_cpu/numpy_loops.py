@@ -145,7 +145,7 @@ def _assign_together(
         shape, strides = (int(offsets.max()) - least + 1, *shape), (1, *view.strides)
         return ndarray(shape, dtype, ADDRESS_SPACE, start, strides), offsets - least
 
-    for x in assignments:
-        source, read_at = at_any_offset(x.shape, x.source_dtype, x.source, source_offsets)
-        target, write_at = at_any_offset(x.shape, x.target_dtype, x.target, target_offsets)
-        target[write_at] = source[read_at]
+    (x,) = assignments
+    source, read_at = at_any_offset(x.shape, x.source_dtype, x.source, source_offsets)
+    target, write_at = at_any_offset(x.shape, x.target_dtype, x.target, target_offsets)
+    target[write_at] = source[read_at]

@@ -55,32 +55,29 @@ def grids_of_panels(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
 
 def _through_work_area(block: Move, work_area: int) -> BlockWork:
     """The moves that copy a block in, permute it, and copy it out."""
-    (source_shape, source), (shape, target) = (
-        _as_one(block, views) for views in (block.sources, block.targets)
-    )
+    source_shape, source = _as_one(block, block.sources)
+    shape, target = _as_one(block, block.targets)
     copy, run_bytes = Move.copy(shape, block.unit, source, target), _bytes_in_one_run(block)
-    moves, used, rank = [], 0, len(block.shape)
-    is_copied_in = not run_bytes or source_shape != shape
-    if is_copied_in:
+    rank = len(block.shape)
+    if run_bytes and source_shape == shape:  # so it is permuted from where it lies
+        packed_target, used = _pack(copy, target.strides, work_area, 0)
+        copying_out = block.between(members.split(packed_target, rank), block.targets)
+        moves = [*_copies(copy, source, packed_target), copying_out.simplify().find_ways()]
+    else:
         # Members that only the target has are packed in the target's order.
         like = (*source.strides, *target.strides[len(source_shape) :])[: len(shape)]
         packed_source, used = _pack(copy, like, work_area, 0)
-        moves.append(_of_its_kind(block, block.sources, members.split(packed_source, rank)))
-    packed_target, used = _pack(copy, target.strides, work_area, align_scratch(used))
-    if is_copied_in:
+        packed_target, used = _pack(copy, target.strides, work_area, align_scratch(used))
+        copying_in = block.between(block.sources, members.split(packed_source, rank))
+        moves = [copying_in.simplify().find_ways()]
         moves += _copies(copy, packed_source, packed_target, target)
-    else:
-        moves += _copies(copy, source, packed_target)
-        moves.append(_of_its_kind(block, members.split(packed_target, rank), block.targets))
     steps = [Step(number, prefetch_cursor=work_area) for number in range(len(moves))]
     if run_bytes:
-        steps[-2] = Step(len(moves) - 2, 0, 0, source.operand, source.offset + run_bytes)
+        permuting, next_block = len(moves) - 2, source.offset + run_bytes
+        steps[permuting] = Step(
+            permuting, prefetch_cursor=source.operand, prefetch_offset=next_block
+        )
     return BlockWork(moves, np.array(steps, STEP_DTYPE), used)
-
-
-def _of_its_kind(block: Move, sources: tuple[View, ...], targets: tuple[View, ...]) -> Move:
-    """The block's own exchange or copy, between other views."""
-    return Move(True, block.shape, block.unit, sources, targets, block.kind).simplify().find_ways()
 
 
 def _as_one(block: Move, views: Sequence[View]) -> tuple[Shape, View]:

@@ -56,10 +56,10 @@ class LoopChoice:
             per_unit = _PER_INTEGER_UNIT if move.unit in (1, 2, 4, 8) else _PER_OTHER_UNIT
             assignments = move.units_at_index * move.repeat.times
             seconds += assignments * (_PER_ASSIGNMENT + prod(move.shape) * per_unit)
-            if isinstance(move.kind, Exchange):  # a small lone one stays under `_LEAST_GAIN`
-                seconds += (
-                    move.repeat.times - 1
-                ) * _PER_EXCHANGE + move.nbytes * _PER_BYTE_EXCHANGED
+            if isinstance(move.kind, Exchange):
+                # The first does not count, so that one small exchange stays under `_LEAST_GAIN`.
+                seconds += (move.repeat.times - 1) * _PER_EXCHANGE
+                seconds += move.nbytes * _PER_BYTE_EXCHANGED
             seconds += move.nbytes * _PER_BYTE_IN_PLACE if move.in_place else 0
         return seconds
 

@@ -158,8 +158,12 @@ class Move(NamedTuple):
         for k in range(self.repeat.times):
             sources = tuple([self.repeat.source.apply(view, k) for view in self.sources])
             targets = tuple([self.repeat.target.apply(view, k) for view in self.targets])
-            planes, woven = (sources, targets) if self.weaving else (targets, sources)
-            yield self._replace(planes=planes, woven=woven, repeat=ONCE)
+            yield self.between(sources, targets).once()
+
+    def between(self, sources: tuple[View, ...], targets: tuple[View, ...]) -> "Move":
+        """The same move, from and to other views."""
+        planes, woven = (sources, targets) if self.weaving else (targets, sources)
+        return self._replace(planes=planes, woven=woven)
 
     def map_views(self, change: Callable[[View], View], shape: Shape, unit: int) -> "Move":
         planes, woven = tuple(map(change, self.planes)), tuple(map(change, self.woven))
