@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tests.cuda_on_host import TRACE, as_cupy, cuda_on_host
+from tests.cuda_on_host import UNROLL, as_cupy, cuda_on_host
 from tests.machine_code import disassemble, resources
 
 from .cases import Case
@@ -18,7 +18,7 @@ def measure(case: Case, pool: Any) -> dict[str, Any]:
     pool = pool[-pool.ctypes.data % 256 :]
     # Counts do not depend on how many rows or frames there are, so a few will do.
     arrays = [x[:, :64] if x.nbytes > 1 << 20 else x for x in inputs(case, pool, 1 << 18)]
-    with cuda_on_host(TRACE) as launches:
+    with cuda_on_host(UNROLL, trace=True) as launches:
         ours(case, [as_cupy(x) for x in arrays])
     launch = launches[0]
     loads, stores = (launch.accesses[launch.accesses["store"] == kind] for kind in (0, 1))

@@ -27,8 +27,10 @@ from gpu_interleave._layouts import byte_bounds
 from .process import ROOT
 
 CACHE = ROOT / ".cache" / "kernels"
+# Kernels are not optimised, since they take far longer to compile than to run on tests' arrays.
 SANITIZE = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
-TRACE = ("-DTRACE", "-fno-crossjumping", "-fno-tree-tail-merge")
+# Makes each of a GPU's loads and stores one call site here, by which a trace tells them apart.
+UNROLL = ("-O1", "-DUNROLL", "-fno-crossjumping", "-fno-tree-tail-merge")
 
 # A card so small that test arrays fill it, and get the tiles of large ones.
 TUNING = TUNINGS[90]._replace(multiprocessors=1)
@@ -46,7 +48,7 @@ class Launch(NamedTuple):
     stream: int  # its handle
     source: str
     args: tuple
-    accesses: Any  # with TRACE, every load and store
+    accesses: Any  # with `trace`, every load and store
 
 
 class Launches(list):
@@ -70,14 +72,14 @@ def _events(launches):
 
 
 @contextlib.contextmanager
-def cuda_on_host(flags=(), falling=False, dry=False, tuning=TUNING):
+def cuda_on_host(flags=(), falling=False, trace=False, dry=False, tuning=TUNING):
     """Run public calls on CuPy arrays that lie in host memory. Yields the launches so far.
 
     Blocks run one after another, and so do a block's threads from one barrier to the next: in
     rising order, or `falling`. A `dry` run lists the launches, and builds and runs no kernel.
     """
     launches = Launches()
-    kernel = functools.partial(_DryKernel if dry else _Kernel, launches, flags, falling)
+    kernel = functools.partial(_DryKernel if dry else _Kernel, launches, flags, falling, trace)
     stream = SimpleNamespace(ptr=0, is_capturing=lambda: False)
     stream.synchronize = lambda: launches.host_waits.append(len(launches))
     allocator = cupy.cuda.get_allocator()
@@ -139,9 +141,22 @@ def _set_device(index):
     _current.device = index
 
 
+class _Run(ctypes.Structure):
+    """As `Run` in cuda_on_host.cpp."""
+
+    _fields_ = (
+        *((name, ctypes.c_void_p) for name in ("run_thread", "table")),
+        *((name, ctypes.c_longlong) for name in ("blocks", "threads", "falling")),
+        ("trace", ctypes.c_void_p),
+        *((name, ctypes.c_longlong) for name in ("trace_room", "access_count")),
+        ("misaligned_address", ctypes.c_longlong),
+        *((name, ctypes.c_longlong) for name in ("outside_shared", "missed_barrier")),
+    )
+
+
 class _Kernel:
-    def __init__(self, launches, flags, falling, code, name, options=()):
-        self.falling = falling
+    def __init__(self, launches, flags, falling, trace, code, name, options=()):
+        self.falling, self.trace = falling, trace
         self.launches, self.flags, self.code, self.name = launches, (*options, *flags), code, name
 
     def compile(self):
@@ -153,16 +168,21 @@ class _Kernel:
         assert 1 <= threads <= 1024, f"CUDA refuses a block of {threads}"
         assert table.size == 1 and table.dtype.names, "CuPy passes only one record by value"
         assert table.nbytes <= 4096, f"CUDA refuses {table.nbytes} bytes of arguments"
-        accesses = np.empty(blocks * threads * 128 if "-DTRACE" in self.flags else 0, _ACCESS)
-        report = (ctypes.c_longlong * 6)(0, 0, 0, 0, len(accesses), accesses.ctypes.data)
-        size = ctypes.c_size_t(table.nbytes)
-        failed = self.compile().launch(blocks, threads, table.tobytes(), size, self.falling, report)
-        assert not failed, f"{self.name} takes an argument of another size"
-        assert not report[0], f"{self.name}: misaligned address {report[0]:#x}"
-        assert not report[1], f"{self.name}: outside its shared memory"
-        assert not report[2], f"{self.name}: some threads missed a barrier"
-        assert report[3] <= len(accesses), "the trace is full"
-        trace = accesses[: report[3]]
+        library = self.compile()
+        table_bytes = ctypes.c_int.in_dll(library, "table_bytes").value
+        assert table.nbytes == table_bytes, f"{self.name} takes an argument of another size"
+        accesses = np.empty(blocks * threads * 128 if self.trace else 0, _ACCESS)
+        packed = ctypes.create_string_buffer(table.tobytes())
+        run = _Run(blocks=blocks, threads=threads, falling=self.falling)
+        run.run_thread = ctypes.cast(library.run_thread, ctypes.c_void_p)
+        run.table = ctypes.addressof(packed)
+        run.trace, run.trace_room = accesses.ctypes.data, len(accesses)
+        _gpu().run_grid(ctypes.byref(run))
+        assert not run.misaligned_address, f"{self.name}: a misaligned address"
+        assert not run.outside_shared, f"{self.name}: outside its shared memory"
+        assert not run.missed_barrier, f"{self.name}: some threads missed a barrier"
+        assert not self.trace or run.access_count <= len(accesses), "the trace is full"
+        trace = accesses[: run.access_count]
         self.launches.append(
             Launch(self.name, grid, block, _get_device(), stream.ptr, self.code, args, trace)
         )
@@ -179,17 +199,32 @@ class _DryKernel(_Kernel):
 
 
 @functools.cache
+def _gpu():
+    """The library that runs a grid, and that kernels call."""
+    source = Path(__file__).with_suffix(".cpp").read_text()
+    source = source.replace('#include "cuda_on_host.h"', HEADER)
+    return ctypes.CDLL(_compiled("gpu", source, ("-O2",)), ctypes.RTLD_GLOBAL)
+
+
+@functools.cache
 def _library(code, name, flags):
-    if "-DTRACE" in flags:  # so that each of a GPU's instructions is one call site here
+    _gpu()
+    if "-DUNROLL" in flags:
         code = code.replace("#pragma unroll\n", "#pragma GCC unroll 64\n")
-    source = f"{HEADER}\n{code}\nLAUNCHER({name})\n"
+        code = code.replace("__forceinline__", "inline __attribute__((always_inline))")
+    # Linking no library saves a third of the time. The process has loaded all that are needed.
+    return ctypes.CDLL(_compiled(name, f"{HEADER}\n{code}\nENTRY({name})\n", ("-nostdlib", *flags)))
+
+
+def _compiled(name, source, flags):
+    """The path of a shared library, which is kept for later runs."""
     path = CACHE / f"{name}-{hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:16]}.so"
     if not path.exists():
         CACHE.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-        command = ["g++", "-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique"]
+        command = ["g++", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique"]
         command += ["-fno-strict-aliasing", "-fno-exceptions", *flags, "-xc++", "-", "-o", draft]
         environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
         subprocess.run(command, input=source, text=True, check=True, env=environment)
         draft.replace(path)
-    return ctypes.CDLL(str(path))
+    return str(path)

@@ -7,10 +7,11 @@ import contextlib
 import ctypes
 import re
 import sys
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from math import prod
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -249,30 +250,44 @@ def _checked_calls(multiprocessors):
         yield partial(_batch_call, (40, length), unit, -1, 2, False, False)
 
 
-def list_launches(checked_calls=None, tuning=TUNING):
-    """Of these calls or of all, with no kernel run, and so with wrong results."""
+def list_launches(tuning=TUNING):
+    """Of all the calls, with no kernel run, and so with wrong results."""
     with cuda_on_host(dry=True, tuning=tuning) as launches:
-        for checked_call in checked_calls or _checked_calls(tuning.multiprocessors):
+        for checked_call in _checked_calls(tuning.multiprocessors):
             with contextlib.suppress(AssertionError):
                 checked_call(noise, as_cupy, as_numpy)
     return launches
 
 
-def _calls_that_launch(is_wanted):
-    tuning = launch.tuning_of(0)
-    calls = _checked_calls(tuning.multiprocessors)
-    return [x for x in calls if any(map(is_wanted, list_launches([x], tuning)))]
+class _Reach(NamedTuple):
+    call: partial
+    kernels: set[str]
+    files: set[str]  # of kernels_cuda/, from which those are built
+
+
+@cache
+def _reach_of_each_call(tuning):
+    files = {path.name: path.read_text() for path in kernels.DIRECTORY.iterdir()}
+    found = []
+    with cuda_on_host(dry=True, tuning=tuning) as launches:
+        for checked_call in _checked_calls(tuning.multiprocessors):
+            with contextlib.suppress(AssertionError):
+                checked_call(noise, as_cupy, as_numpy)
+            used = {name for name in files if any(files[name] in x.source for x in launches)}
+            found.append(_Reach(checked_call, {x.name for x in launches}, used))
+            launches.clear()
+    return found
 
 
 def calls_for_family(family):
     """The calls that reach a family, on the device at hand."""
-    return _calls_that_launch(lambda made: family in made.name)
+    reaches = _reach_of_each_call(launch.tuning_of(0))
+    return [x.call for x in reaches if any(family in name for name in x.kernels)]
 
 
 def calls_using(file):
     """The calls whose kernels are built from a file of kernels_cuda/."""
-    text = (kernels.DIRECTORY / file).read_text()
-    return _calls_that_launch(lambda made: text in made.source)
+    return [x.call for x in _reach_of_each_call(launch.tuning_of(0)) if file in x.files]
 
 
 def run_all(make=noise, file=None):

@@ -13,7 +13,7 @@ from benchmarks.gpu_report import FAMILIES
 from gpu_interleave._cuda import kernels
 
 from .arrays import noise
-from .cuda_on_host import TRACE, TUNING, cuda_on_host
+from .cuda_on_host import TUNING, cuda_on_host
 from .every_kernel import (
     LABELS,
     PATHS,
@@ -29,7 +29,7 @@ from .process import ROOT
 def sanitized_run(*arguments):
     runtimes = [
         subprocess.check_output(["g++", f"-print-file-name={name}"], text=True).strip()
-        for name in ("libasan.so", "libstdc++.so")
+        for name in ("libasan.so", "libubsan.so", "libstdc++.so")
     ]
     return subprocess.run(
         [sys.executable, "-m", "tests.every_kernel", *arguments],
@@ -136,7 +136,7 @@ def bytes_in(arrays):
 def test_loads_stay_in_the_inputs_and_each_output_byte_is_stored_once():
     """Exact to the byte, where ASan misses the few just before an operand. In falling order."""
     seen = set()
-    with cuda_on_host(TRACE, falling=True) as launches:
+    with cuda_on_host(falling=True, trace=True) as launches:
         for inputs, outs in run_all():
             trace = np.concatenate([launch.accesses for launch in launches])
             loaded, stored = (
