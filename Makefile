@@ -29,6 +29,8 @@ PACKERS := autoawq==0.2.7 compressed-tensors==0.21.0
 demo: $(FOR_DEMO)
 	$(RUN) -m gpu_interleave demo
 
+# The tests start Python hundreds of times, and none of those should have to compile the package.
+test: export PYTHONDONTWRITEBYTECODE =
 test: $(FOR_DEV)
 	$(PYTEST) $(ARGS)
 

@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 import signal
@@ -32,6 +33,12 @@ def pytest_configure(config):
         import cupy
 
         cupy.cuda.set_allocator(None)
+
+
+def pytest_collection_finish():
+    """Or each full collection of garbage would go through all of torch, JAX and the tests."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)

@@ -103,6 +103,11 @@ def cuda_on_host(flags=(), falling=False, trace=False, dry=False, tuning=TUNING)
         cupy.cuda.set_allocator(allocator)
 
 
+def kernels_skipped():
+    """A decorator, within which a run that is not dry acts as one."""
+    return mock.patch.object(_Kernel, "__call__", _DryKernel.__call__)
+
+
 def as_cupy(x, device=0):
     """A CuPy array over the memory of a NumPy array, with the same strides."""
     low, high = byte_bounds(x.shape, x.strides, x.itemsize) if x.size else (0, 0)

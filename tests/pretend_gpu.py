@@ -1,7 +1,7 @@
 """Programs for a GPU, with none: `python -m tests.pretend_gpu -m MODULE [ARGUMENT ...]`.
 
 Our calls run the real kernels on the host, and NumPy stands in for CuPy's own. Times mean nothing,
-so few are taken.
+so few are taken, and kernels run only where the benchmark verifies them.
 """
 
 import contextlib
@@ -17,7 +17,7 @@ import numpy as np
 
 from benchmarks import timing
 
-from .cuda_on_host import as_cupy, as_numpy, cuda_on_host
+from .cuda_on_host import as_cupy, as_numpy, cuda_on_host, kernels_skipped
 
 
 def _to_host(x):
@@ -102,6 +102,7 @@ def _pretend_for_the_peers():
 
     timing.ROUNDS, timing.SAMPLE_SECONDS = 2, 0
     timing.time = SimpleNamespace(perf_counter=_seconds)
+    timing._sample, timing._queueing = map(kernels_skipped(), (timing._sample, timing._queueing))
     torch.cuda.is_available = _asked_by_the_benchmark
     torch.from_dlpack = lambda x: torch.from_numpy(as_numpy(x))
     torch.compile = functools.partial(torch.compile, backend="eager")

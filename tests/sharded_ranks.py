@@ -1,5 +1,6 @@
-"""One of four ranks that check sharded tensors together, over gloo on loopback."""
+"""Four ranks that check sharded tensors together, over gloo on loopback."""
 
+import gc
 import sys
 import tracemalloc
 from datetime import timedelta
@@ -174,9 +175,9 @@ def check_freed_and_offloaded_shards(line):
     assert_same(whole(grad), whole(x))
 
 
-if __name__ == "__main__":
-    options = {"rank": int(sys.argv[1]), "world_size": 4, "timeout": timedelta(seconds=120)}
-    dist.init_process_group("gloo", f"file://{sys.argv[2]}", **options)
+def check_all(rank, store):
+    options = {"rank": rank, "world_size": 4, "timeout": timedelta(seconds=120)}
+    dist.init_process_group("gloo", f"file://{store}", **options)
     line, grid = (dist.init_device_mesh("cpu", shape) for shape in ((4,), (2, 2)))
     nested = _StridedShard(0, split_factor=2), Shard(0)  # as FSDP over tensor parallelism has it
     by_rows = [
@@ -197,4 +198,12 @@ if __name__ == "__main__":
     check_inductor_in_place(line)
     check_freed_and_offloaded_shards(line)
     dist.destroy_process_group()
-    print("done")
+    print("done", flush=True)
+
+
+if __name__ == "__main__":
+    # The ranks are forked, so that they share these imports, which take longer than their checks.
+    import torch._inductor.compile_fx
+
+    gc.freeze()
+    torch.multiprocessing.start_processes(check_all, (sys.argv[1],), nprocs=4, start_method="fork")

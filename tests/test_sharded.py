@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -12,15 +11,8 @@ from .process import ROOT
 
 def test_on_four_ranks(tmp_path):
     pytest.importorskip("torch")
-
-    def rank(number):
-        command = [sys.executable, "-m", "tests.sharded_ranks", str(number), tmp_path / "store"]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
-
-    with ThreadPoolExecutor(4) as pool:
-        ranks = list(pool.map(rank, range(4)))
-    failures = [
-        done.stdout[-200:] + done.stderr for done in ranks if not done.stdout.endswith("done\n")
-    ]
-    assert not failures, "\n".join(failures)
+    command = [sys.executable, "-m", "tests.sharded_ranks", tmp_path / "store"]
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+    assert done.stdout.count("done") == 4, done.stdout[-800:] + done.stderr
+    assert done.returncode == 0, done.stderr
