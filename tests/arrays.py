@@ -17,7 +17,9 @@ def noise(shape, dtype="u1", seed=0, offset=0):
     raw = np.zeros(size + 64 + offset, np.uint8)
     start = -raw.ctypes.data % 64 + offset
     exact = np.frombuffer(memoryview(raw)[start : start + size], np.uint8)
-    exact[:] = np.random.default_rng(seed).integers(0, 2 if dtype.kind == "b" else 256, size, "u1")
+    exact[:] = np.random.PCG64(seed).random_raw(-(-size // 8)).view(np.uint8)[:size]
+    if dtype.kind == "b":
+        exact &= 1
     return np.ndarray(shape, dtype, exact)
 
 
@@ -27,6 +29,13 @@ def several(count, shape, dtype="u1", offset=0):
 
 def assert_same(got, expected):
     assert (got.shape, got.dtype) == (expected.shape, expected.dtype)
-    if opaque(got).tobytes() != opaque(expected).tobytes():
-        wrong = np.argwhere(opaque(got) != opaque(expected))
-        raise AssertionError(f"{len(wrong)} of {got.size} items differ, first at {wrong[0]}")
+    differing = _bits(got) != _bits(expected)
+    if differing.any():
+        first = np.array(np.unravel_index(differing.argmax(), got.shape))
+        count = np.count_nonzero(differing)
+        raise AssertionError(f"{count} of {got.size} items differ, first at {first}")
+
+
+def _bits(x):
+    """NumPy compares integers far faster than raw bytes."""
+    return x.view(f"u{x.itemsize}") if x.itemsize in (1, 2, 4, 8) else opaque(x)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from .backends import BACKENDS, need_gpu
+from .loops_on_disk import share_loops
 
 # Before JAX loads: devices to shard over, and no grab of most of a GPU's memory.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
@@ -29,6 +30,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    share_loops()
     if config.getoption("no_pool"):
         import cupy
 

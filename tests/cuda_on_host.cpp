@@ -51,7 +51,8 @@ SWITCHES static void start(Fiber* fiber) {
   fiber->started = true;
   ucontext_t context;
   getcontext(&context);
-  context.uc_stack = {fiber->stack, 0, STACK_BYTES};
+  // Each starts at another place in a page, or all would share a few of the cache's sets.
+  context.uc_stack = {fiber->stack, 0, STACK_BYTES - (fiber - fibers) % 64 * 448};
   makecontext(&context, fiber_main, 0);
   if (!__builtin_setjmp(scheduler.resume)) setcontext(&context);
 }

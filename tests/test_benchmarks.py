@@ -17,10 +17,15 @@ from gpu_interleave._cuda import kernels
 
 from .process import ROOT
 
-HURRIED = (
-    "import runpy, benchmarks.timing as t; t.ROUNDS, t.SAMPLE_SECONDS = 2, 0; "
-    "runpy.run_module('benchmarks', run_name='__main__')"
-)
+# A spread takes two rounds. Whole programs report none, so they run once.
+HURRIED = """
+import runpy, types
+from benchmarks import files, timing
+from tests.loops_on_disk import share_loops
+timing.ROUNDS, timing.SAMPLE_SECONDS, files.timing = 2, 0, types.SimpleNamespace(ROUNDS=1)
+share_loops()
+runpy.run_module("benchmarks", run_name="__main__")
+"""
 ON_CPU, ON_GPU = ["-c", HURRIED], ["-m", "tests.pretend_gpu", "-m", "benchmarks"]
 
 

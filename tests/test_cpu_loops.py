@@ -89,9 +89,9 @@ def test_the_ir_compiles_for_other_processors(
         module.verify()
         return machine.emit_assembly(module)
 
-    code = assembly(driver_ir.module("run"))
+    code = assembly(driver_ir.module())
     for form in forms:
-        loop = assembly(loop_ir.module(form, loop_ir.Processor(triple, [features]), "loop"))
+        loop = assembly(loop_ir.module(form, loop_ir.Processor(triple, [features])))
         # Without it, another thread may not see non-temporal stores.
         assert (fence in loop) == (form.streaming_alignment > 0)
         code += loop

@@ -149,7 +149,7 @@ def test_loads_stay_in_the_inputs_and_each_output_byte_is_stored_once():
                 readable.take(readable.searchsorted(loaded), mode="clip"), loaded
             ), name
             if label(name) == "cycles":  # which leaves alone the units that stay where they are
-                writable = np.intersect1d(writable, stored)
+                writable = writable[np.isin(writable, stored)]
             assert np.array_equal(stored, writable), name
             seen.update(label(launch.name) for launch in launches)
             launches.clear()

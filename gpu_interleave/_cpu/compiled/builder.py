@@ -23,8 +23,8 @@ def function_type(pointers: int) -> Any:
 class Builder(ir.IRBuilder):  # type: ignore[misc]
     """Builds a module with one function, which takes pointers and returns nothing."""
 
-    def __init__(self, name: str, pointers: int) -> None:
-        function = ir.Function(ir.Module(), function_type(pointers), name)
+    def __init__(self, pointers: int) -> None:
+        function = ir.Function(ir.Module(), function_type(pointers), "main")
         function.attributes.add("nounwind")
         # Or spilled vectors are misaligned. At some depths of the stack one then lies across two
         # pages, which on an EPYC makes the whole loop up to four times as slow.

@@ -42,19 +42,20 @@ class _Engine:
         self._parse, self._loop_ir = binding.parse_assembly, loop_ir
         self._processor = loop_ir.Processor(triple, features.split(","))
         self._jit: Any = binding.create_mcjit_compiler(self._parse(""), machine)
-        self._count = 0
         # ctypes releases the GIL while it runs.
         signature = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
-        self.driver = signature(self._compile(driver_ir.module))
+        self.driver = signature(self._compile(driver_ir.module()))
 
     def compile_loop(self, form: LoopForm) -> int:
-        return self._compile(lambda name: self._loop_ir.module(form, self._processor, name))
+        return self._compile(self._loop_ir.module(form, self._processor))
 
-    def _compile(self, module_named: Callable[[str], str]) -> int:
+    def _compile(self, text: str) -> int:
         mmap.mmap(-1, _COMPILING_BYTES).close()
-        self._count += 1
-        name = f"gpu_interleave_{self._count}"
-        module = self._parse(module_named(name))
+        module = self._parse(text)
+        (function,) = [x for x in module.functions if not x.is_declaration]
+        # All share one table of symbols, so each is named after its text.
+        name = f"gpu_interleave_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
+        module.name = function.name = name
         self._jit.add_module(module)
         self._jit.finalize_object()
         address: int = self._jit.get_function_address(name)

@@ -5,8 +5,8 @@ from .builder import Builder, RecordReader, Value, function_type, i64
 from .records import CallHeader, CursorHeader, GridHeader, JobHeader
 
 
-def module(name: str) -> str:
-    b = Builder(name, pointers=2)
+def module() -> str:
+    b = Builder(pointers=2)
     grid_reader, call_reader = (RecordReader(b, pointer) for pointer in b.function.args)
     grid, call = grid_reader.record(GridHeader), call_reader.record(CallHeader)
     counts, operands = grid_reader.rest(), call_reader.rest()

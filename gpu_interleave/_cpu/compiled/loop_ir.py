@@ -51,13 +51,13 @@ class _PlacedTile(NamedTuple):
     stores: list[_Run]
 
 
-def module(form: LoopForm, processor: Processor, name: str) -> str:
-    return _LoopWriter(form, processor, name).write()
+def module(form: LoopForm, processor: Processor) -> str:
+    return _LoopWriter(form, processor).write()
 
 
 class _LoopWriter:
-    def __init__(self, form: LoopForm, processor: Processor, name: str) -> None:
-        self.b = b = Builder(name, pointers=3)
+    def __init__(self, form: LoopForm, processor: Processor) -> None:
+        self.b = b = Builder(pointers=3)
         self.form, self.processor = form, processor
         runs = [
             lanes for tile in form.microtiles for lanes in (*tile.loads, *map(len, tile.stores))
