@@ -8,10 +8,14 @@ from hypothesis import HealthCheck, settings
 
 from .backends import BACKENDS, need_gpu
 from .loops_on_disk import share_loops
+from .process import ROOT
 
 # Before JAX loads: devices to shard over, and no grab of most of a GPU's memory.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# JAX compiles a program for each new shape, which later runs need not repeat.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".cache" / "jax"))
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
