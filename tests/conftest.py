@@ -13,6 +13,9 @@ from .process import ROOT
 # Before JAX loads: devices to shard over, and no grab of most of a GPU's memory.
 os.environ.setdefault("JAX_NUM_CPU_DEVICES", "4")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# The idle threads of OpenBLAS and OpenMP spin, in each of the many processes that tests start.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 # JAX compiles a program for each new shape, which later runs need not repeat.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(ROOT / ".cache" / "jax"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
@@ -42,9 +45,10 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    """Or each full collection of garbage would go through all of torch, JAX and the tests."""
-    gc.collect()
+    """A full collection of garbage goes through all of torch and JAX, so make those few."""
     gc.freeze()
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 200)
 
 
 @pytest.hookimpl(wrapper=True)

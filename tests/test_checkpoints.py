@@ -384,3 +384,14 @@ def test_more_shards_than_may_be_open(tmp_path):
 
 def test_only_reading_a_tensor_imports_ml_dtypes():
     assert python("import gpu_interleave._cli; print('ml_dtypes' in sys.modules)") == "False\n"
+
+
+def test_popitem_passes_over_what_was_assigned():
+    with checkpoints.edit("one.safetensors", "new.safetensors") as model:
+        model["new"] = np.arange(3)
+        popped = dict(model.popitem() for _ in TENSORS)
+        with pytest.raises(KeyError, match="no tensor left"):
+            model.popitem()
+    for name, x in TENSORS.items():
+        assert_same(popped[name], x)
+    assert_holds("new.safetensors", {"new": np.arange(3)})

@@ -54,6 +54,7 @@ BAD_VALUES = [
     (lambda z: gi.weave([z(4), z(4)], block=(2, 1)), "pass length 2"),
     (lambda z: gi.to_planar(z(8), block=(2, 1), span=4), "span=4 is not a multiple"),
     (lambda z: gi.batch(gi.to_planar, [z(2), z(3)]), "entry 1: .*length 3"),
+    (lambda z: gi.batch(gi.to_planar, [z(2)], span=0), "entry 0: span=0"),
     (lambda z: gi.batch(gi.interleave, [z(2)], []), "column 1 holds 0"),
     (lambda z: gi.interleave_batch([z(2)], []), "src1s holds 0"),
     (lambda z: gi.interleave_batch([z(2), z(3)], [z(2), z(3)]), "pair 1: .*odd"),

@@ -166,6 +166,15 @@ def test_many_ways(backend, ways):
     backend.check("to_interleaved", [noise((2, 6 * ways), "i2")], ways=ways, block=2)
 
 
+@pytest.mark.parametrize("block", [2, (1, 2, 1)])
+def test_a_long_order_of_separate_arrays(backend, block):
+    """Formulas gather such an order, and slice only a short one."""
+    options = {"order": (2, 0, 1, 0) * 4 + (1, 2), "block": block}
+    shares = np.multiply((8, 5, 5), block)
+    backend.check("weave", [noise((2, 3 * n), "i2", k) for k, n in enumerate(shares)], **options)
+    backend.check("unweave", [noise((2, 3 * shares.sum()), "i2")], **options)
+
+
 @pytest.mark.backends("numpy", "compiled", "cuda_on_host", "gpu", "torch")
 def test_the_most_ways(backend):
     backend.check("weave", several(4096, 3))
