@@ -9,10 +9,12 @@
 struct Run {
   void (*run_thread)(const void* table);
   const void* table;
-  long long blocks, threads, falling;
+  long long blocks, threads;
+  bool falling;
   long long (*trace)[5];  // thread, instruction, is a store, address, bytes
   long long trace_room;
-  long long access_count, misaligned_address, outside_shared, missed_barrier;
+  long long access_count, misaligned_address;
+  bool outside_shared, missed_barrier;
 };
 
 // Each thread is a fiber that pauses at barriers. Only the first switch to one uses ucontext, which
@@ -51,8 +53,7 @@ SWITCHES static void start(Fiber* fiber) {
   fiber->started = true;
   ucontext_t context;
   getcontext(&context);
-  // Each starts at another place in a page, or all would share a few of the cache's sets.
-  context.uc_stack = {fiber->stack, 0, STACK_BYTES - (fiber - fibers) % 64 * 448};
+  context.uc_stack = {fiber->stack, 0, STACK_BYTES};
   makecontext(&context, fiber_main, 0);
   if (!__builtin_setjmp(scheduler.resume)) setcontext(&context);
 }

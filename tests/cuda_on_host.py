@@ -27,10 +27,9 @@ from gpu_interleave._layouts import byte_bounds
 from .process import ROOT
 
 CACHE = ROOT / ".cache" / "kernels"
-# Kernels are not optimised, since they take far longer to compile than to run on tests' arrays.
 SANITIZE = ("-g1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all")
 # Makes each of a GPU's loads and stores one call site here, by which a trace tells them apart.
-UNROLL = ("-O1", "-DUNROLL", "-fno-crossjumping", "-fno-tree-tail-merge")
+UNROLL = ("-O1", "-fno-crossjumping", "-fno-tree-tail-merge")
 
 # A card so small that test arrays fill it, and get the tiles of large ones.
 TUNING = TUNINGS[90]._replace(multiprocessors=1)
@@ -150,12 +149,17 @@ class _Run(ctypes.Structure):
     """As `Run` in cuda_on_host.cpp."""
 
     _fields_ = (
-        *((name, ctypes.c_void_p) for name in ("run_thread", "table")),
-        *((name, ctypes.c_longlong) for name in ("blocks", "threads", "falling")),
+        ("run_thread", ctypes.c_void_p),
+        ("table", ctypes.c_void_p),
+        ("blocks", ctypes.c_longlong),
+        ("threads", ctypes.c_longlong),
+        ("falling", ctypes.c_bool),
         ("trace", ctypes.c_void_p),
-        *((name, ctypes.c_longlong) for name in ("trace_room", "access_count")),
+        ("trace_room", ctypes.c_longlong),
+        ("access_count", ctypes.c_longlong),
         ("misaligned_address", ctypes.c_longlong),
-        *((name, ctypes.c_longlong) for name in ("outside_shared", "missed_barrier")),
+        ("outside_shared", ctypes.c_bool),
+        ("missed_barrier", ctypes.c_bool),
     )
 
 
@@ -183,7 +187,8 @@ class _Kernel:
         run.table = ctypes.addressof(packed)
         run.trace, run.trace_room = accesses.ctypes.data, len(accesses)
         _gpu().run_grid(ctypes.byref(run))
-        assert not run.misaligned_address, f"{self.name}: a misaligned address"
+        address = run.misaligned_address
+        assert not address, f"{self.name}: misaligned address {address:#x}"
         assert not run.outside_shared, f"{self.name}: outside its shared memory"
         assert not run.missed_barrier, f"{self.name}: some threads missed a barrier"
         assert not self.trace or run.access_count <= len(accesses), "the trace is full"
@@ -213,11 +218,12 @@ def _gpu():
 
 @functools.cache
 def _library(code, name, flags):
-    _gpu()
-    if "-DUNROLL" in flags:
+    """Not optimised unless `flags` say so: most take far longer to compile than to run."""
+    _gpu()  # which must be loaded before a kernel that calls it
+    if set(UNROLL) <= set(flags):
         code = code.replace("#pragma unroll\n", "#pragma GCC unroll 64\n")
         code = code.replace("__forceinline__", "inline __attribute__((always_inline))")
-    # Linking no library saves a third of the time. The process has loaded all that are needed.
+    # It is quicker to link no library. The process has loaded all that are needed.
     return ctypes.CDLL(_compiled(name, f"{HEADER}\n{code}\nENTRY({name})\n", ("-nostdlib", *flags)))
 
 

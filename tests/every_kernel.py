@@ -23,7 +23,7 @@ from gpu_interleave._cuda import kernels, launch, tables
 from . import reference
 from .arrays import assert_same, noise
 from .backends import call
-from .cuda_on_host import SANITIZE, TUNING, as_cupy, as_numpy, cuda_on_host
+from .cuda_on_host import SANITIZE, TUNING, Launch, as_cupy, as_numpy, cuda_on_host
 
 VERBS = ("weave", "unweave")
 SHARED = [({"order": (0, 1, 0, 2)}, "0103"), ({"block": (4, 1, 1)}, "000045")]
@@ -250,13 +250,25 @@ def _checked_calls(multiprocessors):
         yield partial(_batch_call, (40, length), unit, -1, 2, False, False)
 
 
-def list_launches(tuning=TUNING):
-    """Of all the calls, with no kernel run, and so with wrong results."""
+class _DryRun(NamedTuple):
+    call: partial
+    launches: list[Launch]
+
+
+def _dry_runs(tuning):
+    """Make each call with no kernel run, and so with wrong results."""
+    runs = []
     with cuda_on_host(dry=True, tuning=tuning) as launches:
         for checked_call in _checked_calls(tuning.multiprocessors):
             with contextlib.suppress(AssertionError):
                 checked_call(noise, as_cupy, as_numpy)
-    return launches
+            runs.append(_DryRun(checked_call, [*launches]))
+            launches.clear()
+    return runs
+
+
+def list_launches(tuning=TUNING):
+    return [made for run in _dry_runs(tuning) for made in run.launches]
 
 
 class _Reach(NamedTuple):
@@ -267,15 +279,12 @@ class _Reach(NamedTuple):
 
 @cache
 def _reach_of_each_call(tuning):
+    """It keeps names and no sources, so it holds for kernels with a planted fault too."""
     files = {path.name: path.read_text() for path in kernels.DIRECTORY.iterdir()}
     found = []
-    with cuda_on_host(dry=True, tuning=tuning) as launches:
-        for checked_call in _checked_calls(tuning.multiprocessors):
-            with contextlib.suppress(AssertionError):
-                checked_call(noise, as_cupy, as_numpy)
-            used = {name for name in files if any(files[name] in x.source for x in launches)}
-            found.append(_Reach(checked_call, {x.name for x in launches}, used))
-            launches.clear()
+    for checked_call, launches in _dry_runs(tuning):
+        used = {name for name in files if any(files[name] in x.source for x in launches)}
+        found.append(_Reach(checked_call, {x.name for x in launches}, used))
     return found
 
 

@@ -202,7 +202,7 @@ def check_all(rank, store):
 
 
 if __name__ == "__main__":
-    # The ranks are forked, so that they share these imports, which take longer than their checks.
+    # The ranks are forked, so that torch and its compiler are imported only once.
     import torch._inductor.compile_fx
 
     gc.freeze()
