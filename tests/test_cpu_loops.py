@@ -164,6 +164,15 @@ def test_long_lines_in_place(backend, name, options):
 
 
 @pytest.mark.backends(*CPU)
+@pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
+@pytest.mark.parametrize("ways", [1, 80])
+def test_a_long_line_in_place_where_nothing_moves(backend, name, ways):
+    width = 67 if "Blocked" in type(backend).__name__ else 1 << 16
+    x, side = noise((80, width)), lambda x: [x]
+    check_in_buffer(backend, x, name, side, side, axis=0, ways=ways)
+
+
+@pytest.mark.backends(*CPU)
 @pytest.mark.parametrize("name", ["interleave", "deinterleave"])
 @pytest.mark.parametrize("turn", [1, -1])
 def test_a_pair_of_long_lines_in_place(backend, name, turn):

@@ -97,8 +97,8 @@ def _steps_in_batch(assignments: Sequence[Assignment]) -> int:
 
 def _batches_of(schedule: NDArray[np.void], most_steps: Sequence[int]) -> Iterator[_Batch]:
     """Gather consecutive steps of one move. One by one, Python would take longer than they do."""
-    changes = np.flatnonzero(np.diff(schedule["move"])) + 1
-    for start, end in pairwise([0, *changes.tolist(), len(schedule)]):
+    starts = np.flatnonzero(np.diff(schedule["move"], prepend=-1))  # none, if nothing moves
+    for start, end in pairwise([*starts.tolist(), len(schedule)]):
         steps = schedule[start:end]
         move = int(steps["move"][0])
         sources, targets = steps["source_offset"].copy(), steps["target_offset"].copy()
