@@ -1,21 +1,39 @@
 """From a public function to the adapter of its arrays' library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from ._arguments import with_article
+from ._arguments import read_out, with_article
 from ._dynamo import hide_from_dynamo, is_dynamo_active
 from ._libraries.protocols import host
 from ._libraries.recognition import Library, find_library
-from ._plan.ops import Entry
+from ._plan.ops import Entry, Op
 from ._run import profile
 from ._run.checks import operand_error
 from ._types import Results
 
 
-def call(entry: Entry, name: str = "") -> Sequence[Any]:
-    """The results of one entry. `name` is what a profiler shows, if not the operation's."""
-    return _run([entry], name or entry.op.name)[0]
+@dataclass
+class _Unrun:
+    """The `out` of a call that is only to be read."""
+
+    out: object
+
+
+def call(op: Op, inputs: Sequence[Any], out: object, name: str = "") -> Any:
+    """A public function's result. `name` is what a profiler shows, if not the operation's."""
+    if isinstance(out, _Unrun):
+        return Entry(op, inputs, read_out(out.out))
+    return op.as_returned(_run([Entry(op, inputs, read_out(out))], name or op.name)[0])
+
+
+def entry_of(
+    function: Callable[..., Any], arguments: Sequence[Any], out: object, options: dict[str, Any]
+) -> Entry:
+    """Have a public function read its arguments, and run nothing. Each ends in `call`."""
+    entry: Entry = function(*arguments, out=_Unrun(out), **options)
+    return entry
 
 
 def call_batch(entries: Sequence[Entry]) -> Results:
@@ -25,11 +43,10 @@ def call_batch(entries: Sequence[Entry]) -> Results:
     return _run(entries, f"{entries[0].op.name}_batch") if entries else []
 
 
-def first_array(entry: Entry) -> Any:
-    """An entry's first input, as a library's array."""
-    first = entry.inputs[0]
+def as_array(op: Op, first: Any) -> Any:
+    """An operation's first input, as a library's array."""
     if not hasattr(first, "dtype") or not (is_dynamo_active() or find_library(first)):
-        first = hide_from_dynamo(adopt_operands)([Entry(entry.op, [first])])[1][0].inputs[0]
+        return hide_from_dynamo(adopt_operands)([Entry(op, [first])])[1][0].inputs[0]
     return first
 
 

@@ -265,4 +265,4 @@ def _run(function: str, op: Op, used: dict[str, Array]) -> None:
             f"a destination overlaps a source ({places}), which the card forbids; "
             "pass separate arrays"
         )
-    call(entry, function)
+    call(op, sources, entry.out, function)

@@ -4,7 +4,6 @@ import inspect
 
 import gpu_interleave as gi
 from gpu_interleave import checkpoints
-from gpu_interleave._ops.batch import ENTRY_MAKERS
 
 SIGNATURES = {
     "interleave": "(src0, src1, /, *, axis=-1, valid=None, out=None)",
@@ -66,8 +65,3 @@ def test_checkpoints():
 
 def test_ascend():
     assert signatures(gi.ascend, gi.ascend.__all__) == ASCEND
-
-
-def test_a_batch_reads_each_functions_arguments_as_the_function_does():
-    for function, make_entry in ENTRY_MAKERS.items():
-        assert bare(make_entry) == SIGNATURES[function.__name__]

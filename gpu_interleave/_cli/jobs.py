@@ -2,21 +2,23 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from .._arguments import MAX_WAYS, read_integer
+from .._dispatch import entry_of
+from .._files.arrays import BYTE
 from .._files.job import FileJob
-from .._ops.pair import Deinterleave, Interleave
-from .._ops.patterns.operation import Rearrange
-from .._ops.rearrange import repack_entry
-from .._ops.regroup import ToInterleaved, ToPlanar
-from .._ops.rounds import read_round
-from .._ops.ways import Unweave, Weave
+from .._ops.batch import MOVERS
 from .._plan.ops import Op
 from .._types import DType
 from ..checkpoints._job import CheckpointJob
 from .parser import inputs
+
+_AS_IN_THE_API = {"axis", "valid", "ways", "block", "order", "span"}
+_AS_IN_THE_API |= {"pattern", "bits", "bitorder", "crop"}
 
 
 def file_job(args: argparse.Namespace) -> FileJob:
@@ -44,30 +46,23 @@ def checkpoint_job(args: argparse.Namespace) -> CheckpointJob:
 
 def _operation_for(args: argparse.Namespace) -> Callable[[DType], Op]:
     """What gives the operation for inputs of a dtype. Only `repack` needs to know that."""
-    if args.command != "repack":
-        op = _operation(args)
-        return lambda dtype: op
-    options = {"bits": args.bits, "bitorder": args.bitorder, "crop": args.crop}
-    options |= {"pad": args.pad_to or args.pad, "fill": args.pad_fill}
-
-    def repack_for(dtype: DType) -> Op:
-        return repack_entry(np.empty(0, dtype), args.pattern, **options, **args.lengths).op
-
-    return repack_for
+    if args.command == "repack":
+        return partial(_operation, args)
+    op = _operation(args, BYTE)  # now, so that bad options are refused before any input is read
+    return lambda dtype: op
 
 
-def _operation(args: argparse.Namespace) -> Op:
-    name = args.command
-    if name == "rearrange":
-        return Rearrange(args.pattern, tuple(args.lengths.items()))
-    if name in ("interleave", "deinterleave"):
-        valid = args.valid if args.count is None else (1, args.count)
-        return (Interleave if name == "interleave" else Deinterleave).read(args.axis, valid)
-    if name in ("weave", "unweave"):
-        count = max(len(inputs(args)), len(args.output or args.check))
-        ways = read_integer("the number of files", count, 2, MAX_WAYS)
-        rounds = read_round(None, args.axis, ways, args.block, args.order)
-        return (Weave if name == "weave" else Unweave)(*rounds)
-    span = None if args.span is None else read_integer("span", args.span, 1)
-    rounds = read_round(None, args.axis, args.ways, args.block, args.order)
-    return (ToInterleaved if name == "to-interleaved" else ToPlanar)(*rounds, span)
+def _operation(args: argparse.Namespace, dtype: DType) -> Op:
+    """Have the command's function read the options, with empty arrays for the files."""
+    options = {name: value for name, value in vars(args).items() if name in _AS_IN_THE_API}
+    arrays: list[Any] = [np.empty(0, dtype)] * len(inputs(args))
+    if args.command in ("weave", "unweave"):
+        count = max(len(arrays), len(args.output or args.check))
+        read_integer("the number of files", count, 2, MAX_WAYS)
+        arrays = [arrays] if args.command == "weave" else [*arrays, count]
+    if args.command == "repack":
+        options |= {"pad": args.pad_to or args.pad, "fill": args.pad_fill}
+    if args.count is not None:
+        options["valid"] = 1, args.count
+    function = next(x for x in MOVERS if x.__name__ == args.command.replace("-", "_"))
+    return entry_of(function, arrays, None, options | vars(args).get("lengths", {})).op

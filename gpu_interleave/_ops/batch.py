@@ -4,37 +4,36 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar, overload
 
 from .._arguments import add_prefix, read_arrays
-from .._dispatch import call_batch
+from .._dispatch import call_batch, entry_of
 from .._plan.ops import Entry, Op
 from .._types import A, Numbers
 from .pair import Deinterleave, Interleave, deinterleave, interleave
-from .rearrange import rearrange, rearrange_entry, repack, repack_entry
-from .regroup import ToInterleaved, ToPlanar, to_interleaved, to_planar
-from .ways import Unweave, Weave, unweave, weave
+from .rearrange import rearrange, repack
+from .regroup import to_interleaved, to_planar
+from .ways import unweave, weave
 
 X = TypeVar("X")
 Y = TypeVar("Y")
 R = TypeVar("R")
 
-# For each function, what takes the same arguments and returns its entry without running it.
-ENTRY_MAKERS: dict[Callable[..., Any], Callable[..., Entry]] = {
-    interleave: Interleave.entry,
-    deinterleave: Deinterleave.entry,
-    weave: Weave.entry,
-    unweave: Unweave.entry,
-    to_interleaved: ToInterleaved.entry,
-    to_planar: ToPlanar.entry,
-    rearrange: rearrange_entry,
-    repack: repack_entry,
-}
+# The public functions that move data.
+MOVERS = (
+    interleave,
+    deinterleave,
+    weave,
+    unweave,
+    to_interleaved,
+    to_planar,
+    rearrange,
+    repack,
+)
 
 
-def entry_maker(function: Callable[..., Any], done: str) -> Callable[..., Entry]:
-    """The maker of a public function's entries. Refuse any other: it cannot be `done`."""
-    if function not in list(ENTRY_MAKERS):  # which takes what cannot be hashed
-        names = ", ".join([known.__name__ for known in ENTRY_MAKERS])
+def check_function(function: object, done: str) -> None:
+    """Refuse any but one of those: it cannot be `done`."""
+    if not any(function is known for known in MOVERS):
+        names = ", ".join([known.__name__ for known in MOVERS])
         raise TypeError(f"function={function!r} cannot be {done}; pass one of {names}")
-    return ENTRY_MAKERS[function]
 
 
 @overload
@@ -97,24 +96,20 @@ def batch(
     >>> batch(to_planar, [[0, 1, 2, 3, 4, 5], [0, 1, 2, 3]])
     [array([0, 2, 4, 1, 3, 5]), array([0, 2, 1, 3])]
     """
-    make_entry = entry_maker(function, "batched")
+    check_function(function, "batched")
     if not columns:
         raise TypeError("there is no column; pass a sequence for each of the function's arrays")
     given = {f"column {index}": column for index, column in enumerate(columns)}
     if out is not None:
         given["out"] = out
-    entries, count = [], len(columns)
+    entries = []
     for index, row in enumerate(zip(*_columns(given))):
+        arrays, own_out = (row, None) if out is None else (row[:-1], row[-1])
         try:
-            entries.append(
-                make_entry(*row[:count], **options, out=None if out is None else row[-1])
-            )
+            entries.append(entry_of(function, arrays, own_out, options))
         except (TypeError, ValueError) as error:
             raise add_prefix(f"entry {index}: ", error) from None
-    return [
-        tuple(arrays) if entry.op.tuple_length else arrays[0]
-        for entry, arrays in zip(entries, call_batch(entries))
-    ]
+    return [x.op.as_returned(results) for x, results in zip(entries, call_batch(entries))]
 
 
 def interleave_batch(

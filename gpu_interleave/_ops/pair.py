@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import Self
 
-from .._arguments import read_integer, read_out, read_valid
+from .._arguments import read_integer, read_valid
 from .._dispatch import call
 from .._layouts import Layout, replace_axis
 from .._plan.moves import Move
-from .._plan.ops import Entry, Op, Range, Section
+from .._plan.ops import Op, Range, Section
 from .._plan.primitives import Primitives, along
 from .._types import A, Array, Numbers, Shape
 from .axis import AxisOp, Operands
@@ -47,8 +47,8 @@ def interleave(
     >>> interleave([1, 2, 3, 4], [5, 6, 7, 8])
     (array([1, 5, 2, 6]), array([3, 7, 4, 8]))
     """
-    dst0, dst1 = call(Interleave.entry(src0, src1, axis=axis, valid=valid, out=out))
-    return dst0, dst1
+    halves: tuple[A, A] = call(Interleave.read(axis, valid, src0), (src0, src1), out)
+    return halves
 
 
 def deinterleave(
@@ -81,8 +81,9 @@ def deinterleave(
     >>> deinterleave([1, 2, 3, 4, 5, 6])
     (array([1, 3, 5]), array([2, 4, 6]))
     """
-    even, odd = call(Deinterleave.entry(src0, src1, axis=axis, valid=valid, out=out))
-    return even, odd
+    sources = (src0,) if src1 is None else (src0, src1)
+    even_and_odd: tuple[A, A] = call(Deinterleave.read(axis, valid, src0), sources, out)
+    return even_and_odd
 
 
 class _Pair(AxisOp):
@@ -152,19 +153,6 @@ class _Pair(AxisOp):
 class Interleave(_Pair):
     name, weaving = "interleave", True
 
-    @classmethod
-    def entry(
-        cls,
-        src0: object,
-        src1: object,
-        /,
-        *,
-        axis: int = -1,
-        valid: tuple[int, int] | None = None,
-        out: object = None,
-    ) -> Entry:
-        return Entry(cls.read(axis, valid, src0), (src0, src1), read_out(out))
-
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
         shape = tuple(arrays[0].shape)
         axis = self.axis % len(shape)
@@ -179,21 +167,6 @@ class Interleave(_Pair):
 
 class Deinterleave(_Pair):
     name, weaving = "deinterleave", False
-
-    @classmethod
-    def entry(
-        cls,
-        src0: object,
-        src1: object = None,
-        /,
-        *,
-        axis: int = -1,
-        valid: tuple[int, int] | None = None,
-        out: object = None,
-    ) -> Entry:
-        return Entry(
-            cls.read(axis, valid, src0), (src0,) if src1 is None else (src0, src1), read_out(out)
-        )
 
     def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
         axis = self.axis % arrays[0].ndim

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from .._arguments import read_out
-from .._dispatch import adopt_operands
+from .._dispatch import adopt_operands, entry_of
 from .._dynamo import is_dynamo_active
 from .._plan.ops import Entry
 from .._run import profile
 from .._run.planned import PlannedEntry
 from .._run.prepared import Description
-from .batch import entry_maker
+from .batch import check_function
 from .ways import weave
 
 R = TypeVar("R")
@@ -56,7 +56,8 @@ class _Planned:
         out: Any,
         options: dict[str, Any],
     ) -> None:
-        example = entry_maker(function, "planned")(*arguments, out=out, **options)
+        check_function(function, "planned")
+        example = entry_of(function, arguments, out, options)
         # The arrays are the arguments before the `/`. The caller may change a list among the rest.
         self._array_count = function.__code__.co_posonlyargcount
         bound = arguments[self._array_count :], options
@@ -94,5 +95,5 @@ class _Planned:
                     self._prepare(entry)
                 if self._planned and self._planned.is_like_example(entry):
                     for results in profile.run_in_range(self._planned.run, [entry], self._op.name):
-                        return tuple(results) if self._op.tuple_length else results[0]
+                        return self._op.as_returned(results)
         return self._function(*arrays, *self._arguments, out=out, **self._options)

@@ -3,32 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from numbers import Number
-from typing import Any, Literal, overload
+from typing import Any, Literal
 
 import numpy as np
 
-from .._arguments import is_sequence, read_integer, read_length, read_out, type_of
-from .._dispatch import call, first_array
+from .._arguments import is_sequence, read_integer, read_length, type_of
+from .._dispatch import as_array, call
 from .._dynamo import is_proxy
-from .._plan.ops import Entry
 from .._plan.primitives import itemsize
-from .._types import A, HostArray, Numbers
+from .._types import A
 from .patterns.operation import Rearrange, Repack
 
 _Order = Literal["little", "big"]
 BitOrder = _Order | tuple[_Order, _Order]
 Bits = int | tuple[int, int]
+# What NumPy reads as one array, and is no list of arrays.
+_Values = Sequence[complex | np.generic | Sequence[Any]]
 
 
-@overload
 def rearrange(
-    x: A | Sequence[A], /, pattern: str, *, out: A | None = None, **lengths: int
-) -> A: ...
-@overload
-def rearrange(
-    x: Numbers, /, pattern: str, *, out: HostArray | None = None, **lengths: int
-) -> HostArray: ...
-def rearrange(x: Any, /, pattern: str, *, out: Any = None, **lengths: int) -> Any:
+    x: A | Sequence[A] | _Values, /, pattern: str, *, out: A | None = None, **lengths: int
+) -> A:
     """Move `x` as `einops.rearrange` describes: into a new C-contiguous array, or into `out`.
 
     Parameters
@@ -54,12 +49,12 @@ def rearrange(x: Any, /, pattern: str, *, out: Any = None, **lengths: int) -> An
     >>> rearrange([np.array([1, 2, 3]), np.array([4, 5, 6])], "c n -> n c").tolist()
     [[1, 4], [2, 5], [3, 6]]
     """
-    return call(rearrange_entry(x, pattern, out=out, **lengths))[0]
+    result: A = call(*_read_pattern(Rearrange, x, pattern, lengths), out)
+    return result
 
 
-@overload
 def repack(
-    x: A | Sequence[A],
+    x: A | Sequence[A] | _Values,
     /,
     pattern: str = "... -> ...",
     *,
@@ -70,34 +65,7 @@ def repack(
     crop: Sequence[int] | None = None,
     out: A | None = None,
     **lengths: int,
-) -> A: ...
-@overload
-def repack(
-    x: Numbers,
-    /,
-    pattern: str = "... -> ...",
-    *,
-    bits: Bits | None = None,
-    bitorder: BitOrder = "little",
-    pad: bool | Sequence[int] = False,
-    fill: int = 0,
-    crop: Sequence[int] | None = None,
-    out: HostArray | None = None,
-    **lengths: int,
-) -> HostArray: ...
-def repack(
-    x: Any,
-    /,
-    pattern: str = "... -> ...",
-    *,
-    bits: Bits | None = None,
-    bitorder: BitOrder = "little",
-    pad: bool | Sequence[int] = False,
-    fill: int = 0,
-    crop: Sequence[int] | None = None,
-    out: Any = None,
-    **lengths: int,
-) -> Any:
+) -> A:
     """Unpack `x`, pad it, `rearrange` it, crop it and pack it, with none of those arrays made.
 
     Parameters
@@ -132,37 +100,16 @@ def repack(
     >>> repack(np.uint8([0x21, 0xF3]), bits=(4, 8)).tolist()
     [1, 2, 3, 15]
     """
-    options = {"bits": bits, "bitorder": bitorder, "pad": pad, "fill": fill, "crop": crop}
-    return call(repack_entry(x, pattern, out=out, **options, **lengths))[0]  # type: ignore[arg-type]
-
-
-def rearrange_entry(x: Any, /, pattern: str, *, out: object = None, **lengths: int) -> Entry:
-    return _entry(Rearrange, x, pattern, out, lengths)
-
-
-def repack_entry(
-    x: Any,
-    /,
-    pattern: str = "... -> ...",
-    *,
-    bits: Bits | None = None,
-    bitorder: BitOrder = "little",
-    pad: bool | Sequence[int] = False,
-    fill: int = 0,
-    crop: Sequence[int] | None = None,
-    out: object = None,
-    **lengths: int,
-) -> Entry:
-    entry = _entry(Repack, x, pattern, out, lengths)
-    first, fill = entry.inputs[0], read_integer("fill", fill)
+    plain, arrays = _read_pattern(Repack, x, pattern, lengths)
+    first, fill = arrays[0], read_integer("fill", fill)
     padding = bool(pad) if isinstance(pad, (bool, np.bool_)) else _read_pad(pad, first)
     if fill and padding is False:
         raise ValueError(f"fill={fill} has nothing to fill; pass pad=True, or leave fill off")
-    example = first_array(entry) if bits is not None or fill > 0 else None
+    example = as_array(plain, first) if bits is not None or fill > 0 else None
     size = 0 if example is None else itemsize(example)
     widths = None if bits is None else _read_bits(bits, example, size)
     op = replace(
-        entry.op,  # type: ignore[call-arg]
+        plain,
         bits=widths,
         itemsize=size,
         bitorder=_read_bitorder(bitorder),
@@ -170,19 +117,21 @@ def repack_entry(
         fill=_fill_byte(fill, widths[1] if isinstance(widths, tuple) else widths or 8 * size),
         crop=None if crop is None else _read_shape("crop", crop, 0, first),
     )
-    return Entry(op, entry.inputs, entry.out)
+    result: A = call(op, arrays, out)
+    return result
 
 
-def _entry(
-    kind: type[Rearrange], x: Any, pattern: str, out: object, lengths: dict[str, int]
-) -> Entry:
+def _read_pattern(
+    kind: type[Rearrange], x: Any, pattern: str, lengths: dict[str, int]
+) -> tuple[Rearrange, list[Any]]:
+    """The operation with no packing or padding, and its inputs."""
     if not isinstance(pattern, str):
         raise TypeError(f"pattern is {type_of(pattern)}; pass a string, such as 'h w -> w h'")
     is_list = isinstance(x, (list, tuple)) and len(x) > 0
     is_list = is_list and not isinstance(x[0], (Number, np.generic, str, list, tuple, range))
     arrays = list(x) if is_list else [x]
     given = tuple([(name, read_length(name, n, 0, arrays[0])) for name, n in lengths.items()])
-    return Entry(kind(pattern, given, is_list), arrays, read_out(out))
+    return kind(pattern, given, is_list), arrays
 
 
 def _read_bits(bits: Any, x: Any, size: int) -> Bits:

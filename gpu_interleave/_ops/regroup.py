@@ -7,12 +7,12 @@ from math import inf
 
 import numpy as np
 
-from .._arguments import read_length, read_out
+from .._arguments import read_length
 from .._dispatch import call
 from .._layouts import Layout, replace_axis
 from .._plan.kinds import Picks
 from .._plan.moves import Move
-from .._plan.ops import Entry, Op, Range, Section
+from .._plan.ops import Op, Range, Section
 from .._plan.primitives import Primitives, along
 from .._types import A, Array, Numbers, Shape
 from .axis import Operands
@@ -51,8 +51,8 @@ def to_interleaved(
     >>> to_interleaved([0, 1, 2, 3, 4, 5])
     array([0, 3, 1, 4, 2, 5])
     """
-    entry = ToInterleaved.entry(x, ways, axis=axis, block=block, order=order, span=span, out=out)
-    result: A = call(entry)[0]
+    op = ToInterleaved(*read_round(x, axis, ways, block, order), _read_span(span, x))
+    result: A = call(op, (x,), out)
     return result
 
 
@@ -74,31 +74,18 @@ def to_planar(
     >>> to_planar([0, 1, 2, 3, 4, 5])
     array([0, 2, 4, 1, 3, 5])
     """
-    entry = ToPlanar.entry(x, ways, axis=axis, block=block, order=order, span=span, out=out)
-    result: A = call(entry)[0]
+    op = ToPlanar(*read_round(x, axis, ways, block, order), _read_span(span, x))
+    result: A = call(op, (x,), out)
     return result
+
+
+def _read_span(span: int | None, x: object) -> int | None:
+    return None if span is None else read_length("span", span, 1, x)
 
 
 @dataclass(unsafe_hash=True)
 class _Regroup(Rounds):
     span: int | None = None
-
-    @classmethod
-    def entry(
-        cls,
-        x: object,
-        /,
-        ways: int | None = None,
-        *,
-        axis: int = -1,
-        block: Blocks = 1,
-        order: Sequence[int] | None = None,
-        span: int | None = None,
-        out: object = None,
-    ) -> Entry:
-        fields = read_round(x, axis, ways, block, order)
-        op = cls(*fields, None if span is None else read_length("span", span, 1, x))
-        return Entry(op, (x,), read_out(out))
 
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         (shape,) = inputs

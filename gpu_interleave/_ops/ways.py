@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from math import inf
-from typing import Any
 
-from .._arguments import MAX_WAYS, length_of, read_arrays, read_integer, read_out
+from .._arguments import MAX_WAYS, length_of, read_arrays, read_integer
 from .._dispatch import call
 from .._integers import ceil_div
 from .._layouts import Layout, replace_axis
 from .._plan.moves import Move
-from .._plan.ops import Entry, Op, Range, Section
+from .._plan.ops import Op, Range, Section
 from .._plan.primitives import Primitives, along
 from .._types import A, Array, Numbers, Shape
 from .axis import Operands
@@ -47,7 +46,11 @@ def weave(
     >>> weave([[0, 1, 2, 3], [10, 11], [20, 21]], order=(0, 1, 0, 2))
     array([ 0, 10,  1, 20,  2, 11,  3, 21])
     """
-    woven: A = call(Weave.entry(arrays, axis=axis, block=block, order=order, out=out))[0]
+    if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
+        read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
+    planes = read_arrays("arrays", arrays)
+    ways = read_integer("len(arrays)", len(planes), 1, MAX_WAYS)
+    woven: A = call(Weave(*read_round(planes[0], axis, ways, block, order)), planes, out)
     return woven
 
 
@@ -78,7 +81,8 @@ def unweave(
     >>> unweave([0, 1, 2, 3, 4, 5, 6], 3)
     (array([0, 3, 6]), array([1, 4]), array([2, 5]))
     """
-    return tuple(call(Unweave.entry(x, ways, axis=axis, block=block, order=order, out=out)))
+    planes: tuple[A, ...] = call(Unweave(*read_round(x, axis, ways, block, order)), (x,), out)
+    return planes
 
 
 class _Separate(Rounds):
@@ -120,24 +124,6 @@ class _Separate(Rounds):
 
 class Weave(_Separate):
     name, weaving, input_name = "weave", True, "arrays[{}]"
-
-    @classmethod
-    def entry(
-        cls,
-        arrays: Any,
-        /,
-        *,
-        axis: int = -1,
-        block: Blocks = 1,
-        order: Sequence[int] | None = None,
-        out: object = None,
-    ) -> Entry:
-        if type(arrays) is not list:
-            if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
-                read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
-            arrays = read_arrays("arrays", arrays)
-        ways = read_integer("len(arrays)", len(arrays), 1, MAX_WAYS)
-        return Entry(cls(*read_round(arrays[0], axis, ways, block, order)), arrays, read_out(out))
 
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         first, shares = inputs[0], self.shares
@@ -204,20 +190,6 @@ class Weave(_Separate):
 
 class Unweave(_Separate):
     name, weaving, output_name = "unweave", False, "out[{}]"
-
-    @classmethod
-    def entry(
-        cls,
-        x: object,
-        /,
-        ways: int | None = None,
-        *,
-        axis: int = -1,
-        block: Blocks = 1,
-        order: Sequence[int] | None = None,
-        out: object = None,
-    ) -> Entry:
-        return Entry(cls(*read_round(x, axis, ways, block, order)), (x,), read_out(out))
 
     @property
     def tuple_length(self) -> int:

@@ -61,6 +61,10 @@ class Op(ABC):
         """The steps of Python in its formula, beyond one for each array."""
         return 0
 
+    def as_returned(self, results: Sequence[Any]) -> Any:
+        """What the function returns, given its results."""
+        return tuple(results) if self.tuple_length else results[0]
+
     def on_tangents(self) -> "Op":
         """The linear operation that is its derivative; or a ValueError, if it has none."""
         return self
