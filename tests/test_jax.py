@@ -7,7 +7,7 @@ import gpu_interleave as gi
 
 from . import reference
 from .arrays import assert_same, noise, several
-from .backends import call, need_gpu
+from .backends import Jax, call, need_gpu
 from .test_results import CALLS
 
 jax = pytest.importorskip("jax")
@@ -56,6 +56,20 @@ def test_the_sharding_is_kept(kind, spec):
         for result, wanted in zip(call(name, [x] * count, **options), expected):
             assert result.sharding.is_equivalent_to(sharding, 2)
             assert_same(np.asarray(result), wanted)
+
+
+@pytest.mark.parametrize(
+    ("count", "options"),
+    [
+        (1, {"pattern": "(m i) (k j) -> m k i j", "i": 4, "j": 7, "pad": True}),
+        (1, {"pattern": "(m i) k -> k m i", "i": 7, "pad": True}),
+        (1, {"pad": (36, 98)}),
+        (2, {"pattern": "n a (b c) -> n b a c", "c": 7, "pad": True, "listed": True}),
+    ],
+)
+@pytest.mark.parametrize(("dtype", "nan"), [("bfloat16", 0x7F81), ("float16", 0x7C01)])
+def test_a_pad_leaves_signalling_nans_as_they_are(dtype, nan, count, options):
+    Jax().check("repack", [np.full((33, 96), nan, "u2").view(dtype)] * count, **options)
 
 
 @pytest.mark.gpu

@@ -29,6 +29,10 @@ class _Primitives(Primitives):
     def concat(self, arrays: Sequence[da.Array], axis: int, shape: Shape) -> da.Array:
         return da.concatenate(arrays, axis=axis)
 
+    def zeros(self, like: da.Array, shape: Shape) -> da.Array:
+        chunks = [own if sum(own) == n else "auto" for own, n in zip(like.chunks, shape)]
+        return da.zeros_like(like, shape=shape, chunks=tuple(chunks) if all(shape) else shape)
+
 
 def check(entries: Sequence[Entry]) -> None:
     checks.refuse_out(entries, NAME)
@@ -70,9 +74,9 @@ def _view(x: da.Array, meta: Array) -> da.Array:
 def _padded_results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
     if op.valid is None:
         return _results(op, arrays)
-    tile = arrays[0][..., : op.shapes([x.shape for x in arrays])[0][-1]]
+    shape = op.shapes([x.shape for x in arrays])[0]
     regions = _results(replace(op, valid=None), [corner(x, *op.valid) for x in arrays])
-    return [_Primitives(da).pad(region, tile) for region in regions]
+    return [_Primitives(da).pad(region, shape) for region in regions]
 
 
 def _results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:

@@ -48,16 +48,6 @@ class _Primitives(Primitives):
         parts = new.view(jnp.finfo(dtype).dtype)
         return jax.lax.complex(parts[..., 0], parts[..., 1])
 
-    def pad(self, region: jax.Array, tile: jax.Array) -> jax.Array:
-        # A mask, because XLA's CPU code for padding turns a signalling bfloat16 NaN quiet,
-        # even through the integer view that `_jitted` takes.
-        rows, columns = region.shape[-2:]
-        height, width = tile.shape[-2:]
-        top = jnp.concat([region, tile[..., :rows, columns:]], axis=-1)
-        whole = jnp.concat([top, tile[..., rows:, :]], axis=-2)
-        inside = (jnp.arange(height) < rows)[:, None] & (jnp.arange(width) < columns)
-        return jax.lax.select(jnp.broadcast_to(inside, tile.shape), whole, jnp.zeros_like(whole))
-
 
 def check(entries: Sequence[Entry]) -> None:
     """Check entries by running them, which writes nothing, and compiles them."""
@@ -110,9 +100,8 @@ def _jitted(op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool) ->
         dtype = arrays[0].dtype
         if op.gives_bytes or not _is_narrow_float(dtype):
             return values(op, arrays)
-        return tuple(
-            x.view(dtype) for x in values(op, (x.view(f"u{dtype.itemsize}") for x in arrays))
-        )
+        moved = values(op, (x.view(f"u{dtype.itemsize}") for x in arrays))
+        return tuple([_kept_integer(x).view(dtype) for x in moved])
 
     bits.defjvp(lambda arrays, tangents: (bits(*arrays), values(op.on_tangents(), tangents)))
 
@@ -126,6 +115,18 @@ def _jitted(op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool) ->
         # Explicit sharding refuses to reshape a sharded axis, so let the compiler place this.
         return jax.jit(jax.sharding.auto_axes(reorder, out_sharding=shardings))
     return jax.jit(reorder, out_shardings=shardings)
+
+
+def _kept_integer(x: jax.Array) -> jax.Array:
+    """Return `x`, by way of arithmetic that undoes itself.
+
+    Between two views with nothing but moves between them, XLA's CPU compiler goes back to floats
+    wherever it pads or joins, and so turns a signalling bfloat16 NaN quiet. It drops an
+    `optimization_barrier` before that.
+    """
+    half = 4 * x.dtype.itemsize
+    mixed = x ^ (x >> half)
+    return mixed ^ (mixed >> half)
 
 
 def _is_narrow_float(dtype: Any) -> bool:

@@ -57,11 +57,6 @@ class _Primitives(Primitives):
         new.resize(shape, refcheck=False)  # the size stays, so nothing moves
         return new
 
-    def pad(self, region: Any, tile: Any) -> Any:
-        new = np.zeros(tile.shape, tile.dtype)
-        self.assign(new, region)
-        return new
-
     def to_bytes(self, x: Any) -> Any:
         return x[..., None].view(np.uint8)
 

@@ -63,15 +63,11 @@ class Primitives:
         """Give an array that nothing else refers to C order and its final shape."""
         return self.reshape(self.reshape(new, (-1,)), shape)
 
-    def pad(self, region: Array, tile: Array) -> Array:
-        """The new array `region` in the corner of zeros that are shaped like `tile`."""
-        (rows, columns), shape = region.shape[-2:], tuple(tile.shape)
-        if columns < shape[-1]:
-            beside = self.namespace.zeros_like(tile[..., :rows, columns:])
-            region = self.concat([region, beside], tile.ndim - 1, (*shape[:-2], rows, shape[-1]))
-        if rows < shape[-2]:
-            below = self.namespace.zeros_like(tile[..., rows:, :])
-            region = self.concat([region, below], tile.ndim - 2, shape)
+    def pad(self, region: Array, shape: Shape) -> Array:
+        """Put the new array `region` in the corner of zeros of this shape."""
+        for axis in (len(shape) - 1, len(shape) - 2):
+            if region.shape[axis] < shape[axis]:
+                region = self.extend(region, axis, shape[axis], 0)
         return region
 
     def extend(self, x: Array, axis: int, length: int, fill: int) -> Array:

@@ -12,7 +12,7 @@ from .._dynamo import is_dynamo_active
 from .._plan import boxes, pieces
 from .._plan.ops import Cut, Entry, Op
 from .._plan.overlap import APART, READ_FIRST, Overlap, wholly_in_place
-from .._plan.primitives import Primitives, along, corner, itemsize
+from .._plan.primitives import Primitives, corner, itemsize
 from .._types import Array, Results
 
 # Of all inputs together. At 16 bytes each, the few temporaries of a slab still fit 64 MiB.
@@ -25,10 +25,9 @@ def compute(xp: Primitives, op: Op, arrays: Sequence[Array]) -> list[Array]:
     if op.valid is None:
         results = op.formula(xp, bits)
     else:
-        width = op.shapes([tuple(x.shape) for x in bits])[0][-1]
-        tile = along(bits[0], bits[0].ndim - 1, slice(0, width))
+        shape = op.shapes([tuple(x.shape) for x in bits])[0]
         regions = replace(op, valid=None).formula(xp, [corner(x, *op.valid) for x in bits])
-        results = [xp.pad(region, tile) for region in regions]
+        results = [xp.pad(region, shape) for region in regions]
     if bits[0] is arrays[0] or op.gives_bytes:
         return results
     return [xp.from_bits(x, arrays[0].dtype) for x in results]
