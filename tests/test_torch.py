@@ -84,6 +84,15 @@ def test_vmap_and_meta(name, lengths, options):
     assert [(x.shape, x.is_meta) for x in meta] == [(x.shape[1:], True) for x in mapped]
 
 
+@pytest.mark.parametrize(("dtype", "nan"), [("bfloat16", 0x7F81), ("float16", 0x7C01)])
+@pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
+def test_a_long_order_under_vmap_leaves_signalling_nans_as_they_are(name, dtype, nan):
+    bits, order = torch.arange(nan, nan + 120).short().reshape(3, 40), [*range(20)][::-1]
+    mapped = torch.vmap(lambda x: getattr(gi, name)(x, order=order))
+    result = mapped(bits.view(getattr(torch, dtype))).view(torch.int16)
+    assert_same(result.numpy(), *getattr(reference, name)(bits.numpy(), order=order))
+
+
 @each_call
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_compiles_to_one_graph(name, lengths, options, dynamic):

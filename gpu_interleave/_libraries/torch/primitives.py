@@ -36,7 +36,9 @@ class TorchPrimitives(Primitives):
     def take(
         self, x: torch.Tensor, indices: Sequence[int], axis: int, shape: Shape
     ) -> torch.Tensor:
-        return self.finish(x.index_select(axis, torch.tensor(indices, device=x.device)), shape)
+        # Under vmap, `index_select` passes 16-bit floats through float32, which changes NaNs.
+        picks = (slice(None),) * axis + (torch.tensor(indices, device=x.device),)
+        return self.finish(x[picks], shape)
 
     def finish(self, new: torch.Tensor, shape: Shape) -> torch.Tensor:
         return new.contiguous().reshape(shape)
