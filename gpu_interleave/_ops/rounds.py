@@ -36,19 +36,13 @@ def read_round(
     array: object, axis: int, ways: int | None, block: Any, order: Sequence[int] | None
 ) -> tuple[int, int, int | Shape, Shape | None]:
     """The fields of `Rounds`, from a public function's first array and its arguments."""
-    if order is None and type(axis) is type(block) is int and block > 0:
-        count = 2 if ways is None else ways
-        if type(count) is int and 0 < count <= MAX_WAYS:
-            # The checks below would double a small call. torch.compile needs `index` all the same.
-            return index(axis), index(count), block, None
     axis = read_integer("axis", axis)
     one_for_each = is_sequence(block) and not _is_one_element_tensor(block)
     if one_for_each:
         blocks = tuple(read_sequence("block", block))
         if not _are_integers(blocks, 1):
             blocks = tuple([read_length(f"block[{k}]", x, 1, array) for k, x in enumerate(blocks)])
-    else:
-        blocks = (read_length("block", block, 1, array),)
+    block = _one_if_equal(blocks) if one_for_each else read_length("block", block, 1, array)
     if order is not None:
         order = tuple(read_sequence("order", order))
         if not _are_integers(order, 0):
@@ -67,7 +61,7 @@ def read_round(
             f"order={order} does not match {ways} arrays; "
             f"name each of 0 to {ways - 1} at least once, and no other"
         )
-    return axis, ways, _one_if_equal(blocks), order
+    return axis, ways, block, order
 
 
 def _are_integers(values: Sequence[Any], low: int) -> bool:

@@ -46,11 +46,12 @@ def weave(
     >>> weave([[0, 1, 2, 3], [10, 11], [20, 21]], order=(0, 1, 0, 2))
     array([ 0, 10,  1, 20,  2, 11,  3, 21])
     """
-    if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
-        read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
-    planes = read_arrays("arrays", arrays)
-    ways = read_integer("len(arrays)", len(planes), 1, MAX_WAYS)
-    woven: A = call(Weave(*read_round(planes[0], axis, ways, block, order)), planes, out)
+    if type(arrays) is not list:
+        if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
+            read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
+        arrays = read_arrays("arrays", arrays)
+    ways = read_integer("len(arrays)", len(arrays), 1, MAX_WAYS)
+    woven: A = call(Weave(*read_round(arrays[0], axis, ways, block, order)), arrays, out)
     return woven
 
 

@@ -5,9 +5,8 @@ different times. A report needs whole cells. So the result is first written to a
 """
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from math import prod
 from typing import NamedTuple
 
@@ -109,30 +108,25 @@ class Comparison:
             yield _Difference(origin, expected, found, differs[(..., *map(slice, ends))], differs)
 
     def _find_mistake(self, results: Sequence[FileArray]) -> str | None:
-        for mistake, gives_the_dumps in self._usual_mistakes(results):
-            if gives_the_dumps():
-                return mistake
-        return None
-
-    def _usual_mistakes(
-        self, results: Sequence[FileArray]
-    ) -> Iterator[tuple[str, Callable[[], bool]]]:
         op, inputs, dumps = self.op, self.inputs, self.dumps
-        if len(dumps) == 2 and len({x.corner(self._corner).shape for x in dumps}) == 1:
-            yield "the outputs swapped", partial(self._are_the_dumps, results[::-1])
+        is_pair = len(dumps) == 2 and len({x.corner(self._corner).shape for x in dumps}) == 1
+        if is_pair and self._are_the_dumps(results[::-1]):
+            return "the outputs swapped"
         if len(inputs) != 2 or inputs[0].shape != inputs[1].shape:
-            return
-        yield "the sources swapped", partial(self._gives_the_dumps, op, inputs[::-1])
+            return None
+        if self._gives_the_dumps(op, inputs[::-1]):
+            return "the sources swapped"
         if not isinstance(op, (Interleave, Deinterleave)):
-            return
+            return None
         # Weaving two sources and then taking even and odd positions only gives them back.
-        yield "an even/odd split in place of halves", partial(self._are_the_dumps, inputs)
-        if op.valid and inputs[0].shape[-1] % 2 == 0:
-            whole, valid = (
-                ("whole length", "count") if self.is_flat else ("tile's width", "valid columns")
-            )
-            unmasked = partial(self._gives_the_dumps, replace(op, valid=None), inputs)
-            yield f"the split at the {whole} in place of the {valid}", unmasked
+        if self._are_the_dumps(inputs):
+            return "an even/odd split in place of halves"
+        has_halves = op.valid and inputs[0].shape[-1] % 2 == 0
+        if not (has_halves and self._gives_the_dumps(replace(op, valid=None), inputs)):
+            return None
+        if self.is_flat:
+            return "the split at the whole length in place of the count"
+        return "the split at the tile's width in place of the valid columns"
 
     def _gives_the_dumps(self, op: Op, inputs: Sequence[FileArray]) -> bool:
         with contextlib.ExitStack() as stack:

@@ -26,15 +26,13 @@ _SYMBOL = b"symbol"
 
 def write(entries: Sequence[Entry]) -> None:
     """Run entries that have `out`."""
-    inputs = [x for entry in entries for x in entry.inputs]
-    out = [x for entry in entries for x in entry.out]
-    _check_and_write(symbolic.encode(entries), inputs, out)
+    _check_and_write(*symbolic.encode(entries))
 
 
 def move(entries: Sequence[Entry]) -> Results:
     """Run entries that have no `out`."""
-    inputs = [x for entry in entries for x in entry.inputs]
-    return _by_entry(entries, _move_with_gradients(symbolic.encode(entries), inputs))
+    fields, inputs, _ = symbolic.encode(entries)
+    return _by_entry(entries, _move_with_gradients(fields, inputs))
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
@@ -61,9 +59,8 @@ def _move_with_gradients(fields: symbolic.Fields, inputs: Tensors) -> Tensors:
 
 
 def _move_opaquely(entries: Sequence[Entry]) -> Results:
-    inputs = [x for entry in entries for x in entry.inputs]
-    results = torch.ops.gpu_interleave.move(*_spell(symbolic.encode(entries)), inputs)
-    return _by_entry(entries, results)
+    fields, inputs, _ = symbolic.encode(entries)
+    return _by_entry(entries, torch.ops.gpu_interleave.move(*_spell(fields), inputs))
 
 
 def _by_entry(entries: Sequence[Entry], results: Tensors) -> Results:

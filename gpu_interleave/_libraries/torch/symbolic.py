@@ -12,12 +12,14 @@ from ..._types import Results
 Fields = Sequence[tuple[str, Any, int, int, int | None]]
 
 
-def encode(entries: Sequence[Entry]) -> Fields:
-    """Write the entries as plain fields, without their tensors."""
-    return [
+def encode(entries: Sequence[Entry]) -> tuple[Fields, list[torch.Tensor], list[torch.Tensor]]:
+    """Write the entries as plain fields; and their inputs, and their outputs, end to end."""
+    fields = [
         (type(op).__name__, _fields_of(op), len(inputs), len(out), number)
         for op, inputs, out, number in entries
     ]
+    inputs = [x for entry in entries for x in entry.inputs]
+    return fields, inputs, [x for entry in entries for x in entry.out]
 
 
 def _fields_of(op: Op) -> tuple[tuple[str, Any], ...]:
@@ -28,7 +30,7 @@ def _fields_of(op: Op) -> tuple[tuple[str, Any], ...]:
 def decode(
     fields: Fields, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor]
 ) -> list[Entry]:
-    """The tensors are those of all entries, end to end."""
+    """Undo `encode`."""
     entries, first_input, first_out = [], 0, 0
     for name, op_fields, input_count, out_count, number in fields:
         sources = inputs[first_input : first_input + input_count]
@@ -40,11 +42,10 @@ def decode(
 
 def record(entries: Sequence[Entry], replay: Callable[..., Results]) -> Results:
     """Put `replay(fields, inputs, out)` into the graph. Its proxies have no shapes to check."""
-    inputs = [x for entry in entries for x in entry.inputs]
-    out = [x for entry in entries for x in entry.out]
+    fields, inputs, out = encode(entries)
     tracer = next(x.tracer for x in inputs + out if isinstance(x, torch.fx.Proxy))
     torch.fx.node.has_side_effect(replay)  # so that a write is not removed as dead code
-    results = tracer.create_proxy("call_function", replay, (encode(entries), inputs, out), {})
+    results = tracer.create_proxy("call_function", replay, (fields, inputs, out), {})
     return [
         [results[number][index] for index in range(entry.op.tuple_length or 1)]
         for number, entry in enumerate(entries)
