@@ -62,14 +62,15 @@ struct SquareJob {
 __device__ constexpr int count_digits(int n) { return n > 1 ? 1 + count_digits(n / 2) : 0; }
 
 // Calls `visit(k, sum)` for each k of so many digits, where `sum` has taken the steps of k's digits.
-template <int Digits, int First = 0, class Sum, class Take, class Visit>
-__device__ __forceinline__ void for_each_sum(Sum sum, Take take_step, Visit visit) {
-  if constexpr (Digits == 0) {
-    visit(First, sum);
-  } else {
-    constexpr int Top = Digits - 1;
-    for_each_sum<Top, First>(sum, take_step, visit);
-    for_each_sum<Top, First + (1 << Top)>(take_step(sum, Top), take_step, visit);
+// Each takes one step from an earlier one: that of k without its lowest 1.
+template <int Digits, class Sum, class Take, class Visit>
+__device__ __forceinline__ void for_each_sum(Sum first, Take take_step, Visit visit) {
+  Sum sums[1 << Digits];
+#pragma unroll
+  for (int k = 0; k < 1 << Digits; ++k) {
+    const int lowest = k & -k;
+    sums[k] = k ? take_step(sums[k - lowest], count_digits(lowest)) : first;
+    visit(k, sums[k]);
   }
 }
 

@@ -35,9 +35,9 @@ using namespace cuda_on_host;
 // Every access to global memory is in load() or store(), where V is the type accessed.
 #define __cvta_global_to_generic(address) touch_global(address, sizeof(V), __func__[0] == 's')
 
-// Every access to shared memory is in Shared::at(), which states its bounds.
-#define __builtin_assume(inside) \
-  if (!touch_shared(this, sizeof *this, inside)) byte = 0
+// Every access to shared memory is in Shared::at(), where cuda_on_host.py puts this check.
+#define CHECK_SHARED \
+  if (!touch_shared(this, Bytes, byte <= Bytes - sizeof(T) && byte % sizeof(T) == 0)) byte = 0;
 
 template <class Table> Table table_of(void (*kernel)(Table));
 

@@ -220,6 +220,9 @@ def _gpu():
 def _library(code, name, flags):
     """Not optimised unless `flags` say so: most take far longer to compile than to run."""
     _gpu()  # which must be loaded before a kernel that calls it
+    before, access, after = code.partition("return *reinterpret_cast<T*>(bytes + byte);")
+    assert access, "Shared::at() has changed"
+    code = f"{before}CHECK_SHARED {access}{after}"
     if set(UNROLL) <= set(flags):
         code = code.replace("#pragma unroll\n", "#pragma GCC unroll 64\n")
         code = code.replace("__forceinline__", "inline __attribute__((always_inline))")
