@@ -14,7 +14,7 @@ TORCH ?=
 VENV ?= .venv$(if $(filter cuda12,$(CUDA)),-cuda12,$(TORCH:%=-torch%))
 
 RUN := $(if $(VENV),$(VENV)/bin/python,$(PYTHON))
-PYTEST := $(RUN) -m pytest -n auto --maxprocesses 4 --dist loadgroup
+PYTEST := $(RUN) -m pytest -n auto --maxprocesses 4 --dist worksteal
 # By default it would refuse our NVTX ranges, and give Python only 10 s to reach CUDA.
 SANITIZER := compute-sanitizer --nvtx no --launch-timeout 300 --report-api-errors no \
 	--error-exitcode 1

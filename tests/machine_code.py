@@ -13,18 +13,19 @@ from .process import ROOT
 CACHE = ROOT / ".cache" / "cubins"
 
 
-def cubin(source, arch):
+def cubin(source, arch, optimised):
     """The path of the compiled program, which is kept for later runs."""
     from cuda.bindings import nvrtc
     from cuda.core import Program, ProgramOptions
 
-    key = repr((source, arch, nvrtc.nvrtcVersion(), Path(__file__).read_text()))
+    key = repr((source, arch, optimised, nvrtc.nvrtcVersion(), Path(__file__).read_text()))
     path = CACHE / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.cubin"
     if not path.exists():
         # CuPy adds the last two options itself.
         options = ProgramOptions(
             arch=arch, std="c++17", ftz=True, device_as_default_execution_space=True
         )
+        options.ofast_compile = None if optimised else "max"
         code = Program(source, code_type="c++", options=options).compile("cubin").code
         CACHE.mkdir(parents=True, exist_ok=True)
         draft = path.with_suffix(f".{os.getpid()}")
@@ -36,28 +37,29 @@ def cubin(source, arch):
 def disassemble(sources, arch="sm_90"):
     """For each kernel, the names of its instructions."""
     found = {}
-    for name, text in _dump_each("--dump-sass", sources, arch):
+    for name, text in _dump_each("--dump-sass", sources, arch, optimised=True):
         names = re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z][\w.]*)", text)
         found[name] = [name for name in names if name != "NOP"]
     return found
 
 
-def resources(sources, arch="sm_90"):
+def resources(sources, arch="sm_90", optimised=True):
     """For each kernel, its registers, and bytes of stack, local and shared memory."""
     return {
         name: {key: int(n) for key, n in re.findall(r"\b(REG|STACK|LOCAL|SHARED):(\d+)", text)}
-        for name, text in _dump_each("--dump-resource-usage", sources, arch)
+        for name, text in _dump_each("--dump-resource-usage", sources, arch, optimised)
     }
 
 
-def _dump_each(option, sources, arch):
+def _dump_each(option, sources, arch, optimised):
     """Kernels of one family are compiled as one program: starting the tools is most of the time."""
     programs = {}
     for source in sources:
         templates, marker, entry = source.rpartition('extern "C"')
         programs[templates] = programs.get(templates, templates) + marker + entry
     for program in programs.values():
-        _, *parts = re.split(r"Function (?:: )?(\w+)", _dump(option, cubin(program, arch)))
+        text = _dump(option, cubin(program, arch, optimised))
+        _, *parts = re.split(r"Function (?:: )?(\w+)", text)
         yield from zip(parts[0::2], parts[1::2])
 
 

@@ -202,8 +202,7 @@ def check_all(rank, store):
 
 
 if __name__ == "__main__":
-    # The ranks are forked, so that torch and its compiler are imported only once.
-    import torch._inductor.compile_fx
-
+    # The ranks are forked, so that torch is imported, and its compiler started, only once.
+    torch.compile(gi.to_planar, fullgraph=True)(torch.zeros(4))
     gc.freeze()
     torch.multiprocessing.start_processes(check_all, (sys.argv[1],), nprocs=4, start_method="fork")

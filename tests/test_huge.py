@@ -1,5 +1,6 @@
 """Past 2^31 and 2^32 elements, and a weight of 1 GiB in place."""
 
+import fcntl
 import tracemalloc
 
 import numpy as np
@@ -9,14 +10,18 @@ import gpu_interleave as gi
 
 from .arrays import noise
 
-pytestmark = [
-    pytest.mark.huge,
-    pytest.mark.xdist_group("huge"),  # one at a time, for memory's sake
-    pytest.mark.backends("numpy", "compiled", "cuda_on_host", "gpu"),
-]
+pytestmark = [pytest.mark.huge, pytest.mark.backends("numpy", "compiled", "cuda_on_host", "gpu")]
 
 # A prime, so that an index that wraps at a power of two lands on other data.
 PERIOD = 1_000_003
+
+
+@pytest.fixture(autouse=True)
+def one_at_a_time():
+    """Among all workers, for memory's sake."""
+    with open(__file__) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
 
 
 def periodic(size):

@@ -25,6 +25,9 @@ from .every_kernel import (
 )
 from .process import ROOT
 
+# Python's own allocations are not the point, so no stack is kept for each.
+ASAN_OPTIONS = "detect_leaks=0:malloc_context_size=0"
+
 
 def sanitized_run(*arguments):
     runtimes = [
@@ -34,7 +37,7 @@ def sanitized_run(*arguments):
     return subprocess.run(
         [sys.executable, "-m", "tests.every_kernel", *arguments],
         cwd=ROOT,
-        env={**os.environ, "LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"},
+        env={**os.environ, "LD_PRELOAD": " ".join(runtimes), "ASAN_OPTIONS": ASAN_OPTIONS},
         capture_output=True,
         text=True,
     )

@@ -23,7 +23,6 @@ from .machine_code import disassemble, resources
 from .reference import to_planar
 
 pytest.importorskip("cuda.core")
-pytestmark = pytest.mark.xdist_group("machine code")  # which share what they compile
 
 
 @pytest.fixture(scope="module")
@@ -133,11 +132,19 @@ LARGEST = {"threads": 1024, "tile_threads": 1024, "square_threads": 1024, "squar
 
 
 def test_every_tuning_compiles_at_the_sweeps_own_size():
-    compiled = set()
-    for change in (*SWEEP.values(), LARGEST | {"tile_resident": 1024, "held": 8}):
-        new = sorted(sources_at_the_sweeps_size(TUNINGS[90]._replace(**change)) - compiled)
-        # They are compiled together, where no two may have one name.
-        named = [x.replace("(const __grid_c", f"_{k}(const __grid_c") for k, x in enumerate(new)]
-        assert all(usage["SHARED"] <= 49 << 10 for usage in resources(named).values()), change
-        compiled.update(new)
-    assert any("move_squares<256, 32," in source for source in compiled)  # the largest tile
+    """Not optimised, which is quicker and can only leave more shared memory in use."""
+    changes = *SWEEP.values(), LARGEST | {"tile_resident": 1024, "held": 8}
+    tunings = [TUNINGS[90]._replace(**change) for change in changes]
+    sources = sorted(set().union(*map(sources_at_the_sweeps_size, tunings)))
+    assert any("move_squares<256, 32," in source for source in sources)  # the largest tile
+    # They are compiled together, where no two may have one name.
+    named = [x.replace("(const __grid_c", f"_{k}(const __grid_c") for k, x in enumerate(sources)]
+    usages = resources(named, optimised=False)
+    assert {f"{k}" for k in range(len(sources))} <= {name.rpartition("_")[2] for name in usages}
+    assert not [name for name, usage in usages.items() if usage["SHARED"] > 49 << 10]
+
+
+def test_too_much_shared_memory_would_be_noticed(sources):
+    greedy = sources["tile2_word1_views4_rank4"].replace("Held * SliceBytes", "9 * SliceBytes")
+    with pytest.raises(Exception, match="too much shared"):
+        resources([greedy], optimised=False)

@@ -15,32 +15,35 @@ DTYPES = [np.dtype(name) for name in ("u1", "i2", "i4", "i8", "c16", "V3")]
 EXAMPLES = {"Jax": 30, "Dask": 120}
 
 
+def pick(draw, options):
+    """Draw one of them. `st.sampled_from` would take longer to set up than a test to run."""
+    return options[draw(st.integers(0, len(options) - 1))]
+
+
 @st.composite
 def calls(draw):
     """(name, the inputs' shapes, options)"""
     names = ["interleave", "deinterleave", "weave", "unweave", "to_interleaved", "to_planar"]
-    name = draw(st.sampled_from(names))
+    name = pick(draw, names)
     outer = draw(st.lists(st.sampled_from([2, 3, 1, 5, 0]), max_size=2))
     axis = len(outer) - draw(st.integers(0, len(outer)))
-    groups = draw(st.sampled_from([8, 3, 33, 16, 12, 1, 0]))
-    options = {"axis": axis - draw(st.sampled_from([0, len(outer) + 1]))}
+    groups = pick(draw, [8, 3, 33, 16, 12, 1, 0])
+    options = {"axis": axis - pick(draw, [0, len(outer) + 1])}
     if name in names[:2]:
         lengths = [2 * groups] * (2 if name == "interleave" else draw(st.integers(1, 2)))
         if outer and axis == len(outer) and draw(st.booleans()):
             options["valid"] = draw(st.integers(0, outer[-1])), 2 * groups
             lengths = [2 * groups + draw(st.integers(0, 5))] * len(lengths)
     else:
-        ways = draw(st.sampled_from([2, 3, 4, 1, 6, 11]))
-        options["block"] = block = draw(st.sampled_from([1, 1, 2, 5, 8]))
+        ways = pick(draw, [2, 3, 4, 1, 6, 11])
+        options["block"] = block = pick(draw, [1, 1, 2, 5, 8])
         longer = draw(st.integers(0, ways - 1)) if block == 1 else 0
         lengths = [groups * block + (way < longer) for way in range(ways)]
         pitch = ways * block
         if draw(st.booleans()):
             again = draw(st.lists(st.integers(0, ways - 1), max_size=2))
             options["order"] = order = draw(st.permutations([*range(ways), *again]))
-            options["block"] = block = [
-                draw(st.sampled_from([1, 1, 2, 4, 67])) for _ in range(ways)
-            ]
+            options["block"] = block = [pick(draw, [1, 1, 2, 4, 67]) for _ in range(ways)]
             shares = [size * order.count(way) for way, size in enumerate(block)]
             groups = min(groups, 1 + 300 // sum(shares))
             lengths, pitch = [groups * share for share in shares], sum(shares)
@@ -59,12 +62,12 @@ def layouts(draw, shape, backwards, broadcast):
     """(offset, strides, size), in items."""
     plain = draw(st.booleans())
     order = range(len(shape)) if plain else draw(st.permutations(range(len(shape))))
-    strides, offset, size = [0] * len(shape), draw(st.sampled_from([0, 0, 1, 2, 7])), 1
+    strides, offset, size = [0] * len(shape), pick(draw, [0, 0, 1, 2, 7]), 1
     for axis in reversed(order):
-        step = 1 if plain else draw(st.sampled_from([1, 2] + [-1] * backwards + [0] * broadcast))
+        step = 1 if plain else pick(draw, [1, 2] + [-1] * backwards + [0] * broadcast)
         strides[axis] = step * size
         offset += size * max(0, shape[axis] - 1) * (step < 0)
-        size = size * (abs(step) * shape[axis] or 1) + draw(st.sampled_from([0, 0, 1, 4]))
+        size = size * (abs(step) * shape[axis] or 1) + pick(draw, [0, 0, 1, 4])
     return offset, strides, size + 8
 
 
@@ -87,9 +90,9 @@ def lay_out(draw, backend, shapes, start, broadcast):
 
 
 def make_buffer(draw, backend, size):
-    dtype = draw(st.sampled_from([dtype for dtype in DTYPES if backend.takes(dtype)]))
+    dtype = pick(draw, [dtype for dtype in DTYPES if backend.takes(dtype)])
     # torch's items are always aligned.
-    offset = draw(st.sampled_from([0, 0, 0, 1])) if backend.negative_strides else 0
+    offset = pick(draw, [0, 0, 0, 1]) if backend.negative_strides else 0
     return noise(size + 16, dtype, offset=offset)
 
 

@@ -15,7 +15,7 @@ from .arrays import assert_same, noise, several
 from .backends import call
 from .process import python
 from .test_out import check_in_buffer, little_scratch  # noqa: F401
-from .test_properties import lay_out, make_buffer, views
+from .test_properties import lay_out, make_buffer, pick, views
 
 # (shape, dtype, pattern, lengths)
 JOBS = [
@@ -108,7 +108,7 @@ def patterns(draw):
     sides = grouped(lengths), grouped(draw(st.permutations([*lengths])))
     shape = tuple(prod(lengths[name] for name in group) for group in sides[0])
     for group in filter(None, sides[0]):
-        lengths.pop(draw(st.sampled_from([*group, None])), None)
+        lengths.pop(pick(draw, [*group, None]), None)
     pattern = " -> ".join(" ".join(f"({' '.join(x)})" for x in side) for side in sides)
     return shape, {"pattern": pattern, **lengths}
 
@@ -138,7 +138,7 @@ def test_random_patterns_with_guard_bytes_and_overlap(backend, little_scratch): 
         shape, options = drawn
         final = einops.rearrange(np.empty(shape), **options).shape
         if overlap == "in place":
-            offset, step = data.draw(st.sampled_from([(0, 1), (3, 1), (1, 2)]))
+            offset, step = pick(data.draw, [(0, 1), (3, 1), (1, 2)])
             end, inputs, outs = offset + step * prod(shape), [], []
             for side, own in ((inputs, shape), (outs, final)):
                 side.append((own, offset, [step * n for n in np.empty(own, "u1").strides]))

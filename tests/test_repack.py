@@ -15,7 +15,7 @@ import gpu_interleave as gi
 from . import reference
 from .arrays import assert_same, noise, several
 from .test_out import check_in_buffer, little_scratch  # noqa: F401
-from .test_properties import lay_out, views
+from .test_properties import lay_out, pick, views
 
 NINE = [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
 TILES = [[[1, 2, 4, 5], [3, 0, 6, 0]], [[7, 8, 0, 0], [9, 0, 0, 0]]]
@@ -161,12 +161,10 @@ def test_any_dtype(backend, dtype):
 @st.composite
 def calls(draw, backend):
     """(the inputs' shapes, their dtype, options). Some split a byte."""
-    bits = draw(st.sampled_from([4, 4, 2, 1, None, 8, 16]))
+    bits = pick(draw, [4, 4, 2, 1, None, 8, 16])
     dtypes = [np.dtype(x) for x in ("u1", "i2", "i4", "V3", "i8")]
-    dtype = draw(
-        st.sampled_from(
-            [x for x in dtypes if backend.takes(x) and 8 * x.itemsize % (bits or 8) == 0]
-        )
+    dtype = pick(
+        draw, [x for x in dtypes if backend.takes(x) and 8 * x.itemsize % (bits or 8) == 0]
     )
     in_item = 8 * dtype.itemsize // bits if bits else 1
     sizes = draw(st.lists(st.sampled_from([2, 4, 8, 2, 3, 1, 6, 16]), min_size=1, max_size=5))
@@ -184,20 +182,15 @@ def calls(draw, backend):
 
     sources, targets = grouped(lengths), grouped(draw(st.permutations([*lengths])))
     for side in (sources, targets):
-        lengths[draw(st.sampled_from(side[-1]))] *= (
-            in_item // np.gcd(in_item, shape_of(side)[-1]).item()
-        )
+        lengths[pick(draw, side[-1])] *= in_item // np.gcd(in_item, shape_of(side)[-1]).item()
     shape, final, options = shape_of(sources), shape_of(targets), {"bits": bits}
 
     def shortened(shape):
-        steps = [draw(st.sampled_from([2, 1, 8])) for _ in shape[1:]] + [in_item]
-        return [
-            max(0, n - step * draw(st.sampled_from([0, 1, 3, 0]))) or n
-            for n, step in zip(shape, steps)
-        ]
+        steps = [pick(draw, [2, 1, 8]) for _ in shape[1:]] + [in_item]
+        return [max(0, n - step * pick(draw, [0, 1, 3, 0])) or n for n, step in zip(shape, steps)]
 
     if draw(st.booleans()):
-        fill = draw(st.sampled_from([0, -1, 1 if (bits or 8 * dtype.itemsize) <= 8 else 0]))
+        fill = pick(draw, [0, -1, 1 if (bits or 8 * dtype.itemsize) <= 8 else 0])
         whole, shape = shape, shortened(shape)
         is_unclear = any(n < m and n % lengths[x[0]] == 0 for x, n, m in zip(sources, shape, whole))
         pad = tuple(whole) if is_unclear or draw(st.booleans()) else True
@@ -207,7 +200,7 @@ def calls(draw, backend):
     if bits:
         options["bitorder"] = draw(st.tuples(*[st.sampled_from(["little", "big"])] * 2))
     for group, length, whole in zip(sources, shape, shape_of(sources)):
-        inferred = draw(st.sampled_from([None, *group]))
+        inferred = pick(draw, [None, *group])
         if inferred and whole - length < whole // lengths[inferred]:
             del lengths[inferred]
     sides = [" ".join(f"({' '.join(x)})" for x in side) for side in (sources, targets)]
@@ -277,9 +270,9 @@ EXAMPLES = {
 def test_random_calls_with_guard_bytes_and_overlap(backend, little_scratch):  # noqa: F811
     def check(draw, shapes, dtype, options):
         final = reference.repack(*[np.zeros(x, dtype) for x in shapes], **options)[0].shape
-        overlap = draw(st.sampled_from(["in place", "anyhow", "apart"]))
+        overlap = pick(draw, ["in place", "anyhow", "apart"])
         if overlap == "in place" and len(shapes) == 1 and prod(final) == prod(shapes[0]):
-            offset, step = draw(st.sampled_from([(0, 1), (3, 1), (1, 2)]))
+            offset, step = pick(draw, [(0, 1), (3, 1), (1, 2)])
             end = offset + step * prod(final)
             inputs, outs = (
                 [(x, offset, [step * n for n in np.empty(x, "u1").strides])]

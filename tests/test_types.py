@@ -46,14 +46,26 @@ def use(t: Tensor, x: NDArray[np.int16]) -> None:
     gi.weave([t, None])  # refused
     gi.unweave(t, "2")  # refused
     gi.to_planar(x).no_such_method()  # refused
+    gi.to_planar(t).no_such_method()  # refused
+"""
+# Of torch's 1400 modules, only those that define a tensor are read.
+SETTINGS = """
+[mypy]
+strict = True
+follow_imports = silent
+cache_dir = .cache/mypy
+[mypy-torch.*,jax.*,dask.*,tqdm.*]
+follow_imports = skip
+[mypy-torch,torch._tensor,torch._C]
+follow_imports = silent
 """
 
 
-def test_a_result_has_its_arguments_type_and_none_is_no_array():
+def test_a_result_has_its_arguments_type_and_none_is_no_array(tmp_path):
     for needed in ("mypy", "torch"):
         pytest.importorskip(needed)
-    options = ["--config-file=", "--strict", "--follow-imports=silent", "--cache-dir=.cache/mypy"]
-    command = [sys.executable, "-m", "mypy", *options, "-c", PROGRAM]
+    (settings := tmp_path / "mypy.ini").write_text(SETTINGS)
+    command = [sys.executable, "-m", "mypy", "--config-file", settings, "-c", PROGRAM]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
     wanted = {n for n, line in enumerate(PROGRAM.splitlines(), 1) if line.endswith("# refused")}
     assert {*map(int, re.findall(r":(\d+): error", printed))} == wanted, printed

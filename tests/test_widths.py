@@ -14,7 +14,7 @@ from benchmarks.packers import load_file
 
 from . import reference
 from .arrays import assert_same, noise, several
-from .test_properties import lay_out, views
+from .test_properties import lay_out, pick, views
 
 WIDTHS = 4, 8, 1, 2, 16, 32
 
@@ -69,11 +69,9 @@ def calls(draw, backend):
     """(the input's shape, its dtype, options). Some split or mix a byte."""
     bits = draw(st.tuples(*[st.sampled_from(WIDTHS)] * 2))
     dtypes = [x for x in map(np.dtype, ("u1", "i4", "i2", "V3")) if backend.takes(x)]
-    dtype = draw(st.sampled_from(dtypes))
-    rows, outer, inner = (draw(st.sampled_from(x)) for x in ([8, 16, 24], [4, 12, 3], [8, 2, 24]))
-    pattern = draw(
-        st.sampled_from(["m (a b) -> m (a b)", "m (a b) -> (a b) m", "m (a b) -> m (b a)"])
-    )
+    dtype = pick(draw, dtypes)
+    rows, outer, inner = (pick(draw, x) for x in ([8, 16, 24], [4, 12, 3], [8, 2, 24]))
+    pattern = pick(draw, ["m (a b) -> m (a b)", "m (a b) -> (a b) m", "m (a b) -> m (b a)"])
     options = {"pattern": pattern, "b": inner, "bits": bits}
     options["bitorder"] = draw(st.tuples(*[st.sampled_from(["little", "big"])] * 2))
     least = np.lcm(8 * dtype.itemsize, bits[0] * inner).item()
@@ -109,7 +107,7 @@ def test_random_calls_into_odd_views_of_any_dtype(backend):
         outcomes["right"] += 1
         if backend.mutable:
             kinds = [y for y in ("u1", "i4", "i2") if wanted.shape[-1] % int(y[1]) == 0]
-            wanted = wanted.view(data.draw(st.sampled_from(kinds)))
+            wanted = wanted.view(pick(data.draw, kinds))
             places, end = lay_out(data.draw, backend, [wanted.shape], 8, broadcast=False)
             buffer = noise(end + 16, wanted.dtype)
             expected, whole = buffer.copy(), backend.put(buffer)
