@@ -28,6 +28,7 @@ def interrupted(request):
         )
 
     with (
+        after_a_signal(executor, "_run_phases"),
         after_a_signal(executor, "run_bound"),
         after_a_signal(launch.Queue, "run_bound"),
         after_a_signal(by_formula, "assign"),

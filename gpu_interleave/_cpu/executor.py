@@ -31,10 +31,10 @@ CAN_PICK = True
 _Phase = list[tuple[Loop, list[int]]]
 
 
-class _Bound(NamedTuple):
-    phases: Sequence[_Phase]
+class _Prepared(NamedTuple):
+    program: Program
     threaded: bool
-    work_bytes: int  # for each thread
+    work_bytes: int
 
 
 class _Task(NamedTuple):
@@ -57,11 +57,15 @@ def alignment(addresses: Sequence[int]) -> Hashable:
 
 
 def run(groups: Sequence[Sequence[PlacedPlan]]) -> None:
-    sizes = [plan.nbytes for group in groups for plan, _ in group]
-    total, entries = sum(sizes), len(sizes)
+    total = entries = 0
+    for group in groups:
+        entries += len(group)
+        for plan, _ in group:
+            total += plan.nbytes
 
     # Everything that can fail comes before the first write.
     phases: list[_Phase] = []
+    work_bytes = 0
     for group in groups:
         first_phase = len(phases)
         for plan, addresses in group:
@@ -69,26 +73,34 @@ def run(groups: Sequence[Sequence[PlacedPlan]]) -> None:
             for number, loops in enumerate(choice.final or choice.choose(entries), first_phase):
                 if number == len(phases):
                     phases.append([])
-                phases[number] += [(loop, addresses) for loop in loops]
-    run_bound(_bound(phases, total))
+                for loop in loops:
+                    phases[number].append((loop, addresses))
+                    if loop.work_bytes > work_bytes:
+                        work_bytes = loop.work_bytes
+    _run_phases(phases, total >= THREADED_BYTES, work_bytes)
 
 
-def prepare(plan: Plan, addresses: Sequence[int]) -> tuple[Program, int]:
-    return choice_for(plan, plan.nbytes >= STREAMING_BYTES).settle(), plan.nbytes
+def prepare(plan: Plan, addresses: Sequence[int]) -> _Prepared:
+    program = choice_for(plan, plan.nbytes >= STREAMING_BYTES).settle()
+    work_bytes = max([loop.work_bytes for loops in program for loop in loops], default=0)
+    return _Prepared(program, plan.nbytes >= THREADED_BYTES, work_bytes)
 
 
-def bind(prepared: tuple[Program, int], addresses: list[int]) -> _Bound:
-    program, nbytes = prepared
-    return _bound([[(loop, addresses) for loop in loops] for loops in program], nbytes)
+def bind(prepared: _Prepared, addresses: list[int]) -> tuple[_Prepared, list[int]]:
+    return prepared, addresses  # a loop takes them at each run
 
 
-def _bound(phases: Sequence[_Phase], nbytes: int) -> _Bound:
-    work_bytes = max([0] + [loop.work_bytes for phase in phases for loop, _ in phase])
-    return _Bound(phases, nbytes >= THREADED_BYTES, work_bytes)
+def run_bound(bound: tuple[_Prepared, list[int]]) -> None:
+    (program, threaded, work_bytes), addresses = bound
+    if threaded or work_bytes:
+        _run_phases([[(x, addresses) for x in loops] for loops in program], threaded, work_bytes)
+        return
+    for loops in program:
+        for loop in loops:
+            loop.run(addresses, 0, 0, loop.blocks)
 
 
-def run_bound(bound: _Bound) -> None:
-    phases, threaded, work_bytes = bound
+def _run_phases(phases: Sequence[_Phase], threaded: bool, work_bytes: int) -> None:
     workers, work_area = threads.count() if threaded else 1, 0
     if work_bytes:
         work_bytes = round_up(work_bytes, CACHE_LINE)

@@ -96,6 +96,10 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
         limit = max(limit, min(sizes.straight_block, share))
     if move.is_transposing and CACHE_LINE <= move.unit <= LONG_ROW_BYTES:
         limit = sizes.wide_unit_block
+    if move.nbytes <= limit:
+        block, cursors = _with_cursors(move)
+        still = [Cursor(x.operand, ()) for x in (*cursors, Cursor(WORK_AREA, ()))]
+        return [BlockGrid(BlockWork([block]), (), still, move.nbytes)]
     if move.unit * move.units_at_index > limit:
         move = move.to_bytes()
     return grids_of(move, move.box_within(limit), lambda block, _: BlockWork([block.simplify()]))

@@ -22,8 +22,12 @@ from .primitives import PRIMITIVES
 
 def run(entries: Sequence[Entry], run_backward: autograd.Run) -> Results:
     """Run entries under autograd. Gradients, which may be of any kind, go to `run_backward`."""
-    writing = [entry for entry in entries if entry.out]
-    needs_grad = any(x.requires_grad for entry in entries for x in entry.inputs)
+    writing, needs_grad = [], False
+    for entry in entries:
+        if entry.out:
+            writing.append(entry)
+        for x in entry.inputs:
+            needs_grad = needs_grad or x.requires_grad
     if writing:
         refusals.check_autograd_allows_out(writing)
     if needs_grad or kinds.is_forward_mode_on():
