@@ -116,3 +116,13 @@ def test_memory_does_not_grow_with_the_file(run, monkeypatch, arguments):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 16 << 20
+
+
+@pytest.mark.parametrize("command", ["rearrange", "repack"])
+@pytest.mark.parametrize("name", ["out", "fill", "bits"])
+def test_a_factor_may_have_the_name_of_a_keyword(run, command, name):
+    np.save("x.npy", np.arange(6, dtype="u1"))
+    assert run(f"{command} x.npy '({name} k) -> k {name}' {name}=2 -o y.npy") == (0, "")
+    assert np.load("y.npy").tolist() == [[0, 3], [1, 4], [2, 5]]
+    status, errors = run(f"{command} x.npy 'k -> k' {name}=4 -o z.npy")
+    assert status == 1 and name in errors

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from .._dispatch import entry_of
 from .._files.arrays import BYTE
 from .._files.job import FileJob
 from .._ops.batch import MOVERS
+from .._ops.patterns.operation import Rearrange
 from .._plan.ops import Op
 from .._types import DType
 from ..checkpoints._job import CheckpointJob
@@ -65,4 +67,6 @@ def _operation(args: argparse.Namespace, dtype: DType) -> Op:
     if args.count is not None:
         options["valid"] = 1, args.count
     function = next(x for x in MOVERS if x.__name__ == args.command.replace("-", "_"))
-    return entry_of(function, arrays, None, options | vars(args).get("lengths", {})).op
+    op = entry_of(function, arrays, None, options).op
+    # Not as keywords, since a factor may well be named `out`.
+    return replace(op, lengths=tuple(args.lengths.items())) if isinstance(op, Rearrange) else op
