@@ -66,7 +66,7 @@ static unsigned run_to_next_barrier() {
     Fiber* fiber = &fibers[threadIdx.x];
     if (!fiber->started) start(fiber);
     pass(&scheduler, fiber);
-    waiting += fiber->waiting;
+    if (fiber->waiting) ++waiting;
   }
   return waiting;
 }

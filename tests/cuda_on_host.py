@@ -24,6 +24,7 @@ from gpu_interleave._cuda import device, launch
 from gpu_interleave._cuda.tuning import TUNINGS
 from gpu_interleave._layouts import byte_bounds
 
+from .kept_files import drafting
 from .process import ROOT
 
 CACHE = ROOT / ".cache" / "kernels"
@@ -234,11 +235,9 @@ def _compiled(name, source, flags):
     """The path of a shared library, which is kept for later runs."""
     path = CACHE / f"{name}-{hashlib.sha256(repr((source, flags)).encode()).hexdigest()[:16]}.so"
     if not path.exists():
-        CACHE.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
         command = ["g++", "-pipe", "-shared", "-fPIC", "-fvisibility=hidden", "-fno-gnu-unique"]
-        command += ["-fno-strict-aliasing", "-fno-exceptions", *flags, "-xc++", "-", "-o", draft]
+        command += ["-fno-strict-aliasing", "-fno-exceptions", *flags, "-xc++", "-", "-o"]
         environment = {key: value for key, value in os.environ.items() if key != "LD_PRELOAD"}
-        subprocess.run(command, input=source, text=True, check=True, env=environment)
-        draft.replace(path)
+        with drafting(path) as draft:
+            subprocess.run([*command, draft], input=source, text=True, check=True, env=environment)
     return str(path)

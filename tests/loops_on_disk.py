@@ -5,9 +5,9 @@ for the same processor, is not compiled again.
 """
 
 import hashlib
-import os
 from importlib.util import find_spec
 
+from .kept_files import drafting
 from .process import ROOT
 
 CACHE = ROOT / ".cache" / "loops"
@@ -23,12 +23,10 @@ def share_loops():
     compiler = (ROOT / "gpu_interleave" / "_cpu" / "compiled" / "compiler.py").read_text()
     key = repr((target, binding.llvm_version_info, compiler))
     folder = CACHE / hashlib.sha256(key.encode()).hexdigest()[:16]
-    folder.mkdir(parents=True, exist_ok=True)
 
     def store(module, code):
-        draft = folder / f"{module.name}.{os.getpid()}"
-        draft.write_bytes(code)
-        draft.replace(folder / module.name)
+        with drafting(folder / module.name) as draft:
+            draft.write_bytes(code)
 
     def load(module):
         path = folder / module.name  # which is a digest of its text

@@ -8,6 +8,7 @@ import subprocess
 from importlib import metadata
 from pathlib import Path
 
+from .kept_files import drafting
 from .process import ROOT
 
 CACHE = ROOT / ".cache" / "cubins"
@@ -27,10 +28,8 @@ def cubin(source, arch, optimised):
         )
         options.ofast_compile = None if optimised else "max"
         code = Program(source, code_type="c++", options=options).compile("cubin").code
-        CACHE.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(bytes(code))
-        draft.replace(path)
+        with drafting(path) as draft:
+            draft.write_bytes(bytes(code))
     return path
 
 

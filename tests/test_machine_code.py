@@ -140,7 +140,8 @@ def test_every_tuning_compiles_at_the_sweeps_own_size():
     # They are compiled together, where no two may have one name.
     named = [x.replace("(const __grid_c", f"_{k}(const __grid_c") for k, x in enumerate(sources)]
     usages = resources(named, optimised=False)
-    assert {f"{k}" for k in range(len(sources))} <= {name.rpartition("_")[2] for name in usages}
+    reported = {name.rpartition("_")[2] for name in usages}  # among functions that they call
+    assert {*map(str, range(len(sources)))} <= reported
     assert not [name for name, usage in usages.items() if usage["SHARED"] > 49 << 10]
 
 

@@ -12,7 +12,7 @@ from .._arguments import MAX_WAYS, read_integer
 from .._dispatch import entry_of
 from .._files.arrays import BYTE
 from .._files.job import FileJob
-from .._ops.batch import MOVERS
+from .._ops.batch import MOVING_FUNCTIONS
 from .._ops.patterns.operation import Rearrange
 from .._plan.ops import Op
 from .._types import DType
@@ -57,16 +57,16 @@ def _operation_for(args: argparse.Namespace) -> Callable[[DType], Op]:
 def _operation(args: argparse.Namespace, dtype: DType) -> Op:
     """Have the command's function read the options, with empty arrays for the files."""
     options = {name: value for name, value in vars(args).items() if name in _AS_IN_THE_API}
-    arrays: list[Any] = [np.empty(0, dtype)] * len(inputs(args))
+    arguments: list[Any] = [np.empty(0, dtype)] * len(inputs(args))
     if args.command in ("weave", "unweave"):
-        count = max(len(arrays), len(args.output or args.check))
-        read_integer("the number of files", count, 2, MAX_WAYS)
-        arrays = [arrays] if args.command == "weave" else [*arrays, count]
+        ways = max(len(arguments), len(args.output or args.check))
+        read_integer("the number of files", ways, 2, MAX_WAYS)
+        arguments = [arguments] if args.command == "weave" else [*arguments, ways]
     if args.command == "repack":
         options |= {"pad": args.pad_to or args.pad, "fill": args.pad_fill}
     if args.count is not None:
         options["valid"] = 1, args.count
-    function = next(x for x in MOVERS if x.__name__ == args.command.replace("-", "_"))
-    op = entry_of(function, arrays, None, options).op
+    function = next(x for x in MOVING_FUNCTIONS if x.__name__ == args.command.replace("-", "_"))
+    op = entry_of(function, arguments, None, options).op
     # Not as keywords, since a factor may well be named `out`.
     return replace(op, lengths=tuple(args.lengths.items())) if isinstance(op, Rearrange) else op

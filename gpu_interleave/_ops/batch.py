@@ -17,7 +17,7 @@ Y = TypeVar("Y")
 R = TypeVar("R")
 
 # The public functions that move data.
-MOVERS = (
+MOVING_FUNCTIONS = (
     interleave,
     deinterleave,
     weave,
@@ -30,9 +30,9 @@ MOVERS = (
 
 
 def check_function(function: object, done: str) -> None:
-    """Refuse any but one of those: it cannot be `done`."""
-    if not any(function is known for known in MOVERS):
-        names = ", ".join([known.__name__ for known in MOVERS])
+    """Refuse any function but those that move data. `done` is "batched" or "planned"."""
+    if not any(function is known for known in MOVING_FUNCTIONS):
+        names = ", ".join([known.__name__ for known in MOVING_FUNCTIONS])
         raise TypeError(f"function={function!r} cannot be {done}; pass one of {names}")
 
 

@@ -42,7 +42,9 @@ def read_round(
         blocks = tuple(read_sequence("block", block))
         if not _are_integers(blocks, 1):
             blocks = tuple([read_length(f"block[{k}]", x, 1, array) for k, x in enumerate(blocks)])
-    block = _one_if_equal(blocks) if one_for_each else read_length("block", block, 1, array)
+        block = _one_if_equal(blocks)
+    else:
+        block = read_length("block", block, 1, array)
     if order is not None:
         order = tuple(read_sequence("order", order))
         if not _are_integers(order, 0):

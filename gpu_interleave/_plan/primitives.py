@@ -8,7 +8,7 @@ from .._layouts import replace_axis
 from .._types import Array, Shape
 
 
-def along(x: Array, axis: int, index: int | slice) -> Array:
+def along(x: Array, axis: int, index: int | slice | Array) -> Array:
     if isinstance(index, slice) and not (index.start or index.step) and index.stop == x.shape[axis]:
         return x  # torch's batched gradients cannot take a slice of everything
     return x[(slice(None),) * axis + (index, ...)]  # type: ignore[no-any-return]

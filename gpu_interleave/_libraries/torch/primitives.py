@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..._plan.primitives import Primitives
+from ..._plan.primitives import Primitives, along
 from ..._types import Shape
 from . import kinds
 
@@ -37,8 +37,7 @@ class TorchPrimitives(Primitives):
         self, x: torch.Tensor, indices: Sequence[int], axis: int, shape: Shape
     ) -> torch.Tensor:
         # Under vmap, `index_select` passes 16-bit floats through float32, which changes NaNs.
-        picks = (slice(None),) * axis + (torch.tensor(indices, device=x.device),)
-        return self.finish(x[picks], shape)
+        return self.finish(along(x, axis, torch.tensor(indices, device=x.device)), shape)
 
     def finish(self, new: torch.Tensor, shape: Shape) -> torch.Tensor:
         return new.contiguous().reshape(shape)

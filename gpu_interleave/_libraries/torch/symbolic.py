@@ -1,7 +1,7 @@
 """A call as literals and tensors, which is all that a graph can hold; and `symbolic_trace`."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,14 +12,20 @@ from ..._types import Results
 Fields = Sequence[tuple[str, Any, int, int, int | None]]
 
 
-def encode(entries: Sequence[Entry]) -> tuple[Fields, list[torch.Tensor], list[torch.Tensor]]:
-    """Write the entries as plain fields; and their inputs, and their outputs, end to end."""
+class Encoded(NamedTuple):
+    fields: Fields
+    inputs: list[torch.Tensor]  # of all entries, end to end
+    out: list[torch.Tensor]  # likewise
+
+
+def encode(entries: Sequence[Entry]) -> Encoded:
+    """Write the entries as plain fields, apart from their tensors."""
     fields = [
         (type(op).__name__, _fields_of(op), len(inputs), len(out), number)
         for op, inputs, out, number in entries
     ]
     inputs = [x for entry in entries for x in entry.inputs]
-    return fields, inputs, [x for entry in entries for x in entry.out]
+    return Encoded(fields, inputs, [x for entry in entries for x in entry.out])
 
 
 def _fields_of(op: Op) -> tuple[tuple[str, Any], ...]:
