@@ -20,12 +20,6 @@
 
 constexpr int MostDigits = 15;  // 5 that number a thread's accesses or registers, and 10 its own
 
-// What one digit adds to a `Cursor`.
-struct Step {
-  int offset;
-  u32 indices;
-};
-
 // A place in a tile. `indices` has a field for each axis that may end inside the tile. A field
 // starts so high that it carries into the *guard* bit above it when its axis ends: with 5 of 8 rows
 // left, it starts at 3. Where the source is padded, its ends have fields too, which only loads count.
@@ -34,11 +28,14 @@ struct Cursor {
   u32 indices;
 };
 
+// `offset` and `indices` are what each digit adds to a `Cursor`: first the digits of an access's
+// number, and then those of the thread's. Offsets are 64-bit, since rows may lie gigabytes apart.
 struct SquareSide {
-  Step step[MostDigits];      // for the digits of an access's number, and then of the thread's
+  i64 offset[MostDigits];
+  u32 indices[MostDigits];
   u32 in_shared[MostDigits];  // likewise from a register's number on. They are joined by XOR
   u32 last_indices;           // from a thread's first access to its last
-  int view_digit;             // the step that also leads to the side's second view, or -1
+  int view_digit;             // the digit that also leads to the side's second view, or -1
 };
 
 struct SquareAxis {
@@ -69,7 +66,9 @@ __device__ __forceinline__ void for_each_sum(Sum first, Take take_step, Visit vi
 #pragma unroll
   for (int k = 0; k < 1 << Digits; ++k) {
     const int lowest = k & -k;
-    sums[k] = k ? take_step(sums[k - lowest], count_digits(lowest)) : first;
+    // With a conditional expression here, NVRTC 13.0 and older never finish compiling.
+    if (k == 0) sums[k] = first;
+    else sums[k] = take_step(sums[k - lowest], count_digits(lowest));
     visit(k, sums[k]);
   }
 }
@@ -100,21 +99,19 @@ struct Share {
         guards(guards),
         between_views(base[J::views_on_side - 1] - base[0]),
         first{base[0] + tile.address, tile.indices} {
-    int offset = 0;
 #pragma unroll
     for (int d = 0; d < thread_digits; ++d) {
-      const int digit = threadIdx.x >> d & 1;
-      offset += digit * side.step[access_digits + d].offset;
-      first.indices += digit * side.step[access_digits + d].indices;
+      const u32 digit = threadIdx.x >> d & 1;
+      first.address += digit * side.offset[access_digits + d];
+      first.indices += digit * side.indices[access_digits + d];
       first_in_shared ^= digit * side.in_shared[register_digits + d];
     }
-    first.address += offset;
     const int view_digit = side.view_digit - access_digits;
     if (view_digit >= 0 && threadIdx.x >> view_digit & 1) first.address += between_views;
   }
 
   __device__ __forceinline__ i64 stride(int d) const {
-    return side.step[d].offset + (d == side.view_digit ? between_views : 0);
+    return side.offset[d] + (d == side.view_digit ? between_views : 0);
   }
 
   // Calls `visit(k, address, is_inside)` for each access. Most threads have none past the end of an
@@ -128,7 +125,7 @@ struct Share {
     for_each_sum<access_digits>(
         first,
         [&](Cursor at, int d) {
-          return Cursor{at.address + stride(d), at.indices + side.step[d].indices};
+          return Cursor{at.address + stride(d), at.indices + side.indices[d]};
         },
         [&](int k, Cursor at) { visit(k, at.address, !(at.indices & guards)); });
   }
@@ -148,12 +145,13 @@ struct Share {
       for (int at = 0; at < Access; at += 4) to[at / 4] = fill;
       if (is_inside) load<Access>(to, address);
     });
-    if constexpr (Access < 4)
+    if constexpr (Access < 4) {  // NVRTC 12.2 needs these braces around the pragma.
 #pragma unroll
       for (int k = 0; k < accesses; ++k) {
         const int word = k * Access / 4, shift = k * Access % 4 * 8;
         words[word] = shift ? words[word] + (narrow[k] << shift) : narrow[k];
       }
+    }
   }
 
   __device__ __forceinline__ void store_all(const u32* words) const {

@@ -96,7 +96,8 @@ def _pack_side(deal: Deal, side: int, registers: Sequence[Digit], index_steps: l
     offsets = [deal.geometry.stride(digit, side) for digit in stepping]
     axes, view_axis = [digit.axis for digit in stepping], deal.geometry.view_axes[side]
     return structs.SquareSide(
-        step=tuple(map(structs.Step, offsets, indices)),
+        offset=tuple(offsets),
+        indices=tuple(indices),
         in_shared=tuple([places.get(x, 0) for x in (*registers[WORD_DIGITS:], *hand.threads)]),
         last_indices=sum(indices[: -len(hand.threads)]),
         view_digit=-1 if view_axis is None else axes.index(view_axis),

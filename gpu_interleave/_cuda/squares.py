@@ -35,10 +35,7 @@ class Squares(NamedTuple):
     fill: int = 0  # each byte of a pad
 
     def highest_count(self, move: Move) -> int:
-        """A step's offset, or the number of a block."""
-        stride, in_tile = self.deal.geometry.stride, self.deal.digits
-        reaches = [sum([abs(stride(x, side)) for x in in_tile]) for side in (SOURCE, TARGET)]
-        return max(*reaches, prod(self.deal.tiles_along))
+        return prod(self.deal.tiles_along)
 
     def jobs(self, placed: PlacedMove, files: tuple[str, ...]) -> Iterator[Job]:
         geometry, loading, storing = self.deal

@@ -127,10 +127,10 @@ def tile_job(rank: int, views: int) -> Struct:
 
 
 SQUARE_DIGITS = 15
-Step = _struct("Step", offset=i32, indices=u32)
 SquareSide = _struct(
     "SquareSide",
-    step=Step * SQUARE_DIGITS,
+    offset=i64 * SQUARE_DIGITS,
+    indices=u32 * SQUARE_DIGITS,
     in_shared=u32 * SQUARE_DIGITS,
     last_indices=u32,
     view_digit=i32,
