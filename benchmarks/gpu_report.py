@@ -27,6 +27,8 @@ NEEDED_MODULES = (
 )
 # For a step to print what it has, between Ctrl-C and being killed.
 _GRACE_SECONDS = 3
+_HUGE_TEST = "tests/test_huge.py::test_planes_of_bytes_that_span_more_than_2_31"
+_MODEL_TEST = "tests/test_model.py::test_one_layer"
 # As expressions for `pytest -k`. Apart, so that a fault in one part leaves the others their GPU.
 _OTHER_TESTS = {
     "streams": "test_gpu.py",
@@ -42,8 +44,14 @@ class Stage(NamedTuple):
     steps: dict[str, list[str]]  # commands by name, which run side by side
 
 
-def stages(python: list[str], sanitizer: list[str], folder: Path, extra: list[str]) -> list[Stage]:
-    """`extra` holds more arguments for the benchmark."""
+def stages(
+    python: list[str],
+    sanitizer: list[str],
+    folder: Path,
+    extra: list[str],
+    weights: str | None = None,
+) -> list[Stage]:
+    """`extra` holds more arguments for the benchmark. `weights` is the tests' model, if at hand."""
     pytest = [
         *python,
         "-m",
@@ -57,6 +65,10 @@ def stages(python: list[str], sanitizer: list[str], folder: Path, extra: list[st
     ]
     kernel_test = "tests/test_kernel_safety.py::test_every_kernel_gives_the_right_result"
     tests = {family: f"{kernel_test}[gpu-{family}]" for family in FAMILIES}
+    exact = {family: [*pytest, test] for family, test in tests.items()}
+    exact["over 2 GiB"] = [*pytest, "--huge", _HUGE_TEST]
+    if weights:
+        exact["real weights"] = [*pytest, "--model", f"--weights={weights}", _MODEL_TEST]
 
     def bench(name: str, *options: str) -> dict[str, list[str]]:
         output = str(folder / f"{name}.json")
@@ -69,7 +81,7 @@ def stages(python: list[str], sanitizer: list[str], folder: Path, extra: list[st
         return Stage(tool, 2, {family: [*command, test] for family, test in tests.items()})
 
     return [
-        Stage("exact", 3, {family: [*pytest, test] for family, test in tests.items()}),
+        Stage("exact", 3, exact),
         Stage("large cases", 7, bench("headline", "--headline")),
         *map(sanitized, SANITIZER_TOOLS),
         Stage("other tests", 3, {name: [*pytest, "-k", k] for name, k in _OTHER_TESTS.items()}),
@@ -175,6 +187,7 @@ def main(argv: list[str] | None = None) -> int:
     add("--deadline", type=float, required=True, metavar="SECONDS", help="for all stages together")
     add("--sanitizer", type=shlex.split, required=True, help="compute-sanitizer and its options")
     add("--python", type=shlex.split, default=[sys.executable], help="what runs each step")
+    add("--weights", type=os.path.abspath, help="model.safetensors of SmolLM2-135M-Instruct")
     args, extra = parser.parse_known_args(argv)
     folder = args.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
@@ -182,7 +195,8 @@ def main(argv: list[str] | None = None) -> int:
         message = f"Nothing was run: {args.python[0]} lacks {', '.join(missing)}; install them"
         (folder / "summary.txt").write_text(f"{message}\n")
         raise SystemExit(message)
-    passed = run(stages(args.python, args.sanitizer, folder, extra), folder, args.deadline)
+    planned = stages(args.python, args.sanitizer, folder, extra, args.weights)
+    passed = run(planned, folder, args.deadline)
     print(f"The results are in {folder}")
     return 0 if passed else 1
 

@@ -34,6 +34,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def pytest_addoption(parser):
     for name in OPT_IN:
         parser.addoption(f"--{name}", action="store_true", help=f"run the tests marked {name}")
+    parser.addoption("--weights", help=f"with --model, a local model.safetensors of {MODEL}")
     parser.addoption("--no-pool", action="store_true", help="turn off CuPy's memory pool")
     parser.addoption("--report-at-once", action="store_true", help="print failures as they happen")
 
@@ -134,8 +135,10 @@ def launches():
 
 
 @pytest.fixture(scope="session")
-def model_file():
+def model_file(request):
     """For tests marked `model`."""
+    if local := request.config.getoption("weights"):
+        return local
     from huggingface_hub import hf_hub_download
 
     return hf_hub_download(MODEL, "model.safetensors")

@@ -77,6 +77,7 @@ def cuda_on_host(flags=(), falling=False, trace=False, dry=False, tuning=TUNING)
 
     Blocks run one after another, and so do a block's threads from one barrier to the next: in
     rising order, or `falling`. A `dry` run lists the launches, and builds and runs no kernel.
+    Inside the block, `get_namespace()` gives CuPy.
     """
     launches = Launches()
     kernel = functools.partial(_DryKernel if dry else _Kernel, launches, flags, falling, trace)
@@ -90,7 +91,7 @@ def cuda_on_host(flags=(), falling=False, trace=False, dry=False, tuning=TUNING)
             mock.patch.object(cupy.cuda, "get_current_stream", lambda device=None: stream),
             mock.patch.multiple(cupy, asarray=_to_device, asnumpy=lambda x: as_numpy(x).copy()),
             mock.patch.multiple(cupy.cuda.runtime, getDevice=_get_device, setDevice=_set_device),
-            mock.patch.multiple(cupy.cuda.runtime, **_events(launches)),
+            mock.patch.multiple(cupy.cuda.runtime, getDeviceCount=lambda: 1, **_events(launches)),
             mock.patch.object(device, "has_context", lambda index: True),
             mock.patch.object(launch, "tuning_of", lambda index: tuning),
             # Kernels built in here must not be found outside, nor the other way round.

@@ -90,7 +90,6 @@ def pretend_gpu():
         mock.patch.multiple(cupy.cuda, **_CUDA),
         mock.patch.object(cupy.cuda, "set_allocator"),  # which --no-pool would take from the host
         mock.patch.multiple(cupy, asnumpy=as_numpy, get_default_memory_pool=_Pool),
-        mock.patch.object(cupy.cuda.runtime, "getDeviceCount", lambda: 1),
         mock.patch.object(cupy.cuda.runtime, "getDeviceProperties", lambda _: {"name": b"Host"}),
     ):
         yield launches

@@ -1,11 +1,14 @@
 """What only a real GPU shows: streams, a second device and graph capture."""
 
+import contextlib
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 
 import gpu_interleave as gi
+from gpu_interleave import checkpoints
+from gpu_interleave._cuda import device as device_module
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -108,10 +111,15 @@ def test_the_driver_tells_whether_a_device_has_a_context(cupy):
     """).split() == ["False", "True"]
 
 
-def test_torch_stream_and_graph(cupy):
+def cuda_torch():
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("this torch has no CUDA")
+    return torch
+
+
+def test_torch_stream_and_graph(cupy):
+    torch = cuda_torch()
     host = noise((640, 256), "i2")
     x = torch.zeros(host.shape, dtype=torch.int16, device="cuda")
     flat = x.view(-1)
@@ -126,6 +134,37 @@ def test_torch_stream_and_graph(cupy):
     assert_same(result.cpu().numpy(), *reference.to_planar(host))
     assert_same(flat.cpu().numpy(), *reference.to_planar(host.ravel()))
     assert not newcomer.any()
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("device", [0, 1])
+def test_a_checkpoint_gets_what_the_arrays_stream_has_yet_to_write(cupy, tmp_path, library, device):
+    safetensors = pytest.importorskip("safetensors.numpy")
+    if device >= cupy.cuda.runtime.getDeviceCount():
+        pytest.skip("only one GPU")
+    source, target, host = tmp_path / "a.safetensors", tmp_path / "b.safetensors", noise((64, 256))
+    safetensors.save_file({"kept": host}, source)
+    with contextlib.ExitStack() as stack:
+        with cupy.cuda.Device(device):
+            late, x = cupy.asarray(host), cupy.zeros(host.shape, "u1")
+            gi.rearrange(x.T, "... -> ..."), cupy.cuda.Device().synchronize()
+            stream = cupy.cuda.Stream(non_blocking=True).use()
+            stack.callback(device_module.on_device, device, cupy.cuda.Stream.null.use)
+            assigned = x
+            if library == "torch":
+                torch = cuda_torch()
+                assigned = torch.from_dlpack(x)
+                torch.cuda.set_stream(torch.cuda.ExternalStream(stream.ptr, device))
+                stack.callback(torch.cuda.set_stream, torch.cuda.default_stream(device))
+                torch.cuda.set_device(0)
+            cupy.RawKernel(SPIN, "spin")((1,), (1,), ())
+            x.data.copy_from_device_async(late.data, x.nbytes, stream)
+        with checkpoints.edit(source, target) as model:
+            assert not stream.done
+            model["whole"], model["turned"] = assigned, assigned.T
+    saved = safetensors.load_file(target)
+    assert_same(saved["whole"], host)
+    assert_same(saved["turned"], host.T)
 
 
 def test_dask_with_cupy_chunks(cupy):

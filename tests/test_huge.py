@@ -57,6 +57,14 @@ def test_a_transposition_past_2_31(backend):
         assert_equal(result[head], x[:, head])
 
 
+def test_planes_of_bytes_that_span_more_than_2_31(backend):
+    """On a GPU, one tile of squares reads from all 32 planes, the first and last 2 GiB apart."""
+    x = periodic(32 * 8192 * 8464).reshape(32, 8192, 8464)
+    result = backend.get(gi.rearrange(backend.put(x), "c h w -> h w c"))
+    for row in range(0, 8192, 2):
+        assert np.array_equal(result[row : row + 2], x[:, row : row + 2].transpose(1, 2, 0)), row
+
+
 def test_strides_past_2_32(backend):
     x = np.zeros((2, 2**32 + 64), "u1")[::-1, :6]  # pages that are never touched cost nothing
     x[:] = np.arange(12).reshape(2, 6)

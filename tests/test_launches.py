@@ -11,6 +11,7 @@ import pytest
 import gpu_interleave as gi
 from gpu_interleave._cuda import choose, device, launch, structs
 from gpu_interleave._cuda.tuning import TUNINGS, Tuning
+from gpu_interleave._libraries import host_bytes
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -187,3 +188,22 @@ def test_a_new_shape_or_count_of_ways_needs_no_new_kernel(launches):
     for ways, length in ((5, 1001), (7, 4096), (9, 333)):
         gi.unweave(as_cupy(noise((9, ways * length), "u2", offset=2)), ways)
     assert len({made.source for made in launches}) == 1
+
+
+def test_a_program_that_asks_for_a_namespace_takes_its_gpu_branch(launches, monkeypatch):
+    monkeypatch.delenv("GPU_INTERLEAVE_DEVICE", raising=False)
+    xp = gi.get_namespace()
+    assert xp is cupy
+    a, out = xp.asarray(np.arange(8, dtype="i4")), xp.empty(8, "i4")
+    assert xp.asnumpy(gi.to_planar(a, out=out)).tolist() == [0, 2, 4, 6, 1, 3, 5, 7]
+    assert len(launches) == 1
+
+
+def test_an_array_is_copied_to_the_host_on_its_own_devices_stream(launches, monkeypatch):
+    """`cupy.asnumpy` takes the stream of whichever device is current when it is called."""
+    current, asnumpy = [], cupy.asnumpy
+    monkeypatch.setattr(
+        cupy, "asnumpy", lambda x: (current.append(cupy.cuda.runtime.getDevice()), asnumpy(x))[1]
+    )
+    assert_same(host_bytes.to_host(as_cupy(noise(8), device=3)), noise(8))
+    assert current == [3]

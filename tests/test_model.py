@@ -6,9 +6,10 @@ import pytest
 
 import gpu_interleave as gi
 
+from . import reference
 from .arrays import assert_same
 
-pytestmark = pytest.mark.backends("numpy", "cuda_on_host", "gpu", "torch")
+pytestmark = pytest.mark.backends("numpy", "cuda_on_host", "gpu", "torch", "torch_gpu")
 
 HEAD = 64
 
@@ -21,6 +22,26 @@ def test_gate_and_up(backend, weight, axis):
     halves = backend.check("interleave", [gate, up], axis=axis)
     for restored, original in zip(gi.deinterleave(*halves, axis=axis), (gate, up)):
         assert_same(backend.get(restored), original)
+
+
+@pytest.mark.model
+def test_one_layer(backend, weight):
+    """Gate and up interleaved, q in place, and 4-bit codes from AWQ's order to GPTQ's."""
+    gate, up, q = weight(0, "mlp.gate"), weight(0, "mlp.up"), weight(0, "self_attn.q")
+    backend.check("interleave", [gate, up], axis=0)
+
+    (paired,), placed = reference.to_interleaved(q, axis=0, span=HEAD), backend.put(q)
+    gi.to_interleaved(placed, axis=0, span=HEAD, out=placed)
+    assert_same(backend.get(placed), paired)
+
+    values = gate.astype("f4").T  # [K, N], with a scale for each output
+    codes = np.rint(values / np.abs(values).max(0) * 7.5 + 7.5).astype("u4")
+    assert len(np.unique(codes)) == 16
+    awq = sum(codes[:, column::8] << 4 * k for k, column in enumerate((0, 2, 4, 6, 1, 3, 5, 7)))
+    gptq = sum(codes[k::8] << 4 * k for k in range(8))
+    awq, gptq = (np.ascontiguousarray(x).view("i4") for x in (awq, gptq))
+    result = gi.repack(backend.put(awq), "(k i) (n a b) -> k (n b a i)", bits=4, i=8, a=2, b=4)
+    assert_same(backend.get(result), gptq)
 
 
 def attention_scores(q_weight, k_weight, first, second):

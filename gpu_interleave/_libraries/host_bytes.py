@@ -44,7 +44,8 @@ def to_host(x: Any) -> HostArray:
         x = x.detach().resolve_conj().resolve_neg().reshape(-1).cpu()
         return x.as_strided(x.shape, (1,)).view(sys.modules["torch"].uint8).numpy()  # type: ignore[no-any-return]
     if not isinstance(x, np.ndarray):
-        x = sys.modules["cupy"].asnumpy(x)
+        # CuPy copies on the stream of the current device, which must therefore be the array's.
+        x = on_device(x.data.device_id, sys.modules["cupy"].asnumpy, x)
     return np.asarray(x).reshape(-1).view(np.uint8)
 
 
