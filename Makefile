@@ -24,7 +24,7 @@ WITH_OTHER_TORCH := ".[tools,torch-tools]" "torch==$(TORCH)"
 # The tests load one file of each, which needs only torch. AutoAWQ itself would pin an old torch.
 PACKERS := autoawq==0.2.7 compressed-tensors==0.21.0
 
-.PHONY: demo test lint barriers bench gpu-check gpu-report
+.PHONY: demo test lint compilers barriers bench gpu-check gpu-report
 
 demo: $(FOR_DEMO)
 	$(RUN) -m gpu_interleave demo
@@ -38,6 +38,9 @@ lint: $(FOR_DEV)
 	$(RUN) -m ruff check .
 	$(RUN) -m ruff format --check .
 	$(RUN) -m mypy
+
+compilers: $(FOR_DEV)
+	$(RUN) -m tests.compilers $(ARGS)
 
 barriers: $(FOR_DEV)
 	$(RUN) -m tests.barriers

@@ -86,8 +86,8 @@ def test_a_plan_and_then_llvm_are_earned_by_repeating_a_call():
     pytest.importorskip("llvmlite")
     code = """
     from gpu_interleave._cpu import executor
-    run, planned, x = executor.run, [], np.zeros(1 << 16, "u1")
-    executor.run = lambda groups: (planned.append(1), run(groups))
+    run, planned, x = executor.schedule, [], np.zeros(1 << 16, "u1")
+    executor.schedule = lambda groups: planned.append(1) or run(groups)
     for calls in (1, 100, 10_000):
         for _ in range(calls):
             gi.deinterleave(x)
@@ -98,7 +98,7 @@ def test_a_plan_and_then_llvm_are_earned_by_repeating_a_call():
 
 def test_lengths_that_never_repeat_are_never_planned():
     x = noise(4000)
-    with cpu_with("0", mock.patch.object(executor, "run", None), earned=None):
+    with cpu_with("0", mock.patch.object(executor, "schedule", None), earned=None):
         for length in range(2, 4000, 2):
             assert gi.deinterleave(x[:length])[1][-1] == x[length - 1]
 

@@ -6,8 +6,10 @@ from unittest import mock
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import executor
+from gpu_interleave import _cache
+from gpu_interleave._cpu import executor, programs
 from gpu_interleave._cuda import launch
+from gpu_interleave._plan import plans
 from gpu_interleave._run import by_formula
 
 from . import reference
@@ -57,6 +59,28 @@ def test_so_is_a_call_of_a_plan(backend, interrupted):
     with pytest.raises(KeyboardInterrupt):
         planned(x, out=x)
     assert_same(backend.get(x), wanted)
+
+
+@pytest.mark.backends("numpy", "compiled", "cuda_on_host", "cuda_staged", "gpu", "torch")
+@pytest.mark.parametrize("step", ["planning", "compiling"])
+def test_a_call_in_place_can_be_stopped_until_its_first_write(backend, monkeypatch, step):
+    steps = {
+        "planning": [(plans, "plan_one_pass")],
+        "compiling": [(launch, "load"), (programs.LoopChoice, "choose")],
+    }
+    for owner, name in steps[step]:
+        real = getattr(owner, name)
+        monkeypatch.setattr(
+            owner,
+            name,
+            lambda *given, real=real: signal.raise_signal(signal.SIGINT) or real(*given),
+        )
+    (host,) = several(1, (8, 14), "i2")
+    x = backend.put(host.copy())
+    _cache.clear()
+    with pytest.raises(KeyboardInterrupt):
+        gi.to_planar(x, out=x)
+    assert_same(backend.get(x), host)
 
 
 def test_a_call_that_leaves_its_inputs_alone_stops_at_once(backend, interrupted):

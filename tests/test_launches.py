@@ -144,6 +144,34 @@ def test_moves_past_the_counters_become_several_jobs(launches, monkeypatch):
             launches.clear()
 
 
+@pytest.mark.parametrize(
+    ("shape", "dtype", "options", "family"),
+    [
+        ((700, 256), "u2", {}, "aligned"),
+        ((900, 88), "u1", {"span": 44}, "tile"),
+        ((5, 1100, 1280), "u2", {"axis": 1}, "cycles"),
+        ((1100, 4800), "u2", {"axis": 0}, "cycles"),
+    ],
+)
+def test_in_place_past_the_counters_is_still_one_pass(
+    launches, monkeypatch, shape, dtype, options, family
+):
+    monkeypatch.setattr(choose, "COUNTER_LIMIT", 500)
+    x = as_cupy(noise(shape, dtype))
+    with cupy.cuda.using_allocator(lambda size: pytest.fail("scratch")):
+        gi.to_planar(x, out=x, **options)
+    assert all(family in made.name and made.name.endswith("_batch") for made in launches)
+    assert_same(as_numpy(x), *reference.to_planar(noise(shape, dtype), **options))
+
+
+def test_a_line_past_the_counters_goes_through_scratch(launches, monkeypatch):
+    monkeypatch.setattr(choose, "COUNTER_LIMIT", 50)
+    x = as_cupy(noise((3, 2048)))
+    gi.to_planar(x, out=x)
+    assert not any("inplace" in made.name for made in launches)
+    assert_same(as_numpy(x), *reference.to_planar(noise((3, 2048))))
+
+
 @pytest.mark.parametrize("by", [1, 2, 3, 7, 641, 65537, 2**30 - 1, 2**30])
 def test_division_by_multiplying(by):
     magic, shift = structs.divisor(by).magic, structs.divisor(by).shift

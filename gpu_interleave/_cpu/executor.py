@@ -1,6 +1,7 @@
 """Runs plans on host memory, and shares their blocks among threads."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -56,14 +57,13 @@ def alignment(addresses: Sequence[int]) -> Hashable:
     return None  # no loop is made for one
 
 
-def run(groups: Sequence[Sequence[PlacedPlan]]) -> None:
+def schedule(groups: Sequence[Sequence[PlacedPlan]]) -> Callable[[], None]:
     total = entries = 0
     for group in groups:
         entries += len(group)
         for plan, _ in group:
             total += plan.nbytes
 
-    # Everything that can fail comes before the first write.
     phases: list[_Phase] = []
     work_bytes = 0
     for group in groups:
@@ -77,7 +77,7 @@ def run(groups: Sequence[Sequence[PlacedPlan]]) -> None:
                     phases[number].append((loop, addresses))
                     if loop.work_bytes > work_bytes:
                         work_bytes = loop.work_bytes
-    _run_phases(phases, total >= THREADED_BYTES, work_bytes)
+    return partial(_run_phases, phases, total >= THREADED_BYTES, work_bytes)
 
 
 def prepare(plan: Plan, addresses: Sequence[int]) -> _Prepared:

@@ -101,7 +101,7 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
         still = [Cursor(x.operand, ()) for x in (*cursors, Cursor(WORK_AREA, ()))]
         return [BlockGrid(BlockWork([block]), (), still, move.nbytes)]
     if move.unit * move.units_at_index > limit:
-        move = move.to_bytes()
+        move = move.split_unit()
     return grids_of(move, move.box_within(limit), lambda block, _: BlockWork([block.simplify()]))
 
 

@@ -44,7 +44,7 @@ def _line_bytes(move: Move) -> int:
 def grids_in_place(move: Move, sizes: Sizes) -> Iterator[BlockGrid]:
     line_bytes = _line_bytes(move)
     if move.unit > _strip_bytes(move):
-        move = move.to_bytes()
+        move = move.split_unit()
     box = move.box_within(max(line_bytes, sizes.slab))
     if line_bytes <= sizes.short_line or not _is_weave(move):
         return grids_of(move, box, _through_work_area)

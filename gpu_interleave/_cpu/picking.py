@@ -25,7 +25,7 @@ class PickingLoop:
         assert isinstance(move.kind, Picks)
         self._picks, self.nbytes, picked = move.kind.sources, move.nbytes, len(move.shape) - 1
         if move.unit not in (1, 2, 4, 8):  # so that blocks can cut it
-            move = move.to_bytes()
+            move = move.split_unit()
         (source,), (target,) = move.sources, move.targets
         axes = sorted(range(len(move.shape)), key=lambda axis: -abs(target.strides[axis]))
         self._shape, self._axis = tuple([move.shape[k] for k in axes]), axes.index(picked)

@@ -1,11 +1,12 @@
 """Which kernel carries out a move. A pure function of integers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from .._integers import ceil_div
+from .._integers import ceil_div, round_up
+from .._plan.moves import Move
 from .._plan.padding import PaddedCopy
 from .cycles import CYCLES
-from .family import PlacedMove
+from .family import WIDEST_ACCESS, PlacedMove
 from .flat import ALIGNED, FILL, WORDS
 from .kernels import Job
 from .squares import SQUARES, fit_padded
@@ -43,14 +44,37 @@ def padded_job(copy: PaddedCopy, residues: Sequence[int], tuning: Tuning) -> Job
     return next(fit.jobs(placed, SQUARES.files))
 
 
-def _jobs_within_counters(placed: PlacedMove) -> Iterator[Job]:
+def _jobs_within_counters(placed: PlacedMove) -> list[Job]:
+    """The jobs of the first family that fits. A move that is too large for one job is cut up."""
     move = placed.move
     for family in FAMILIES:
         if family.is_offered(move) and (fit := family.fit(placed)):
-            pieces = ceil_div(fit.highest_count(move), COUNTER_LIMIT)
-            if pieces == 1:
-                yield from fit.jobs(placed, family.files)
-            elif not move.in_place:
-                for piece in move.split(move.nbytes // pieces):
-                    yield from _jobs_within_counters(placed._replace(move=piece))
-            return
+            count = fit.highest_count(move)
+            if count <= COUNTER_LIMIT:
+                return [*fit.jobs(placed, family.files)]
+            pieces = [_jobs_within_counters(placed._replace(move=x)) for x in _cut(move, count)]
+            # In place, a piece may find no kernel. The whole move then goes through scratch.
+            return [job for piece in pieces for job in piece] if all(pieces) else []
+    return []
+
+
+def _cut(move: Move, count: int) -> Iterable[Move]:
+    """Cut a move whose kernel would count up to `count` into even pieces, of whole lines in place.
+
+    An axis or a unit that is too long by itself is cut first. Otherwise the outermost axis is,
+    which leaves the runs in memory as long as they were.
+    """
+
+    def piece_length(length: int) -> int:
+        longest = max(1, length * COUNTER_LIMIT // count)
+        # Pieces that start at multiples of the widest access are all aligned as the whole is.
+        multiple = WIDEST_ACCESS if longest >= WIDEST_ACCESS else 1
+        pieces = ceil_div(length, longest - longest % multiple)
+        return round_up(ceil_div(length, pieces), multiple)
+
+    axes = [k for k, n in enumerate(move.shape) if n > 1 and not (move.in_place and k in move.line)]
+    too_long = [axis for axis in axes if move.shape[axis] > COUNTER_LIMIT]
+    if too_long or (axes and move.unit <= COUNTER_LIMIT):
+        axis = (too_long or axes)[0]
+        return move.cut(axis, piece_length(move.shape[axis]))
+    return move.cut_unit(piece_length(move.unit)) if move.unit > 1 else []

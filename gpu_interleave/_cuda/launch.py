@@ -1,7 +1,7 @@
 """Building kernels and queueing them, on the current device."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import sizeof
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +18,8 @@ from .tuning import TUNINGS, Tuning
 
 if TYPE_CHECKING:
     import cupy
+
+COMPILE_OPTIONS = ("--std=c++17",)
 
 
 class LoadedKernel(NamedTuple):
@@ -54,15 +56,18 @@ class Queue:
     def takes_one_pass(self, plan: Plan, addresses: Sequence[int]) -> bool:
         return any(jobs_by_phase(tuning_of(self.device), plan, *self.alignment(addresses)))
 
-    def run(self, groups: Sequence[Sequence[PlacedPlan]]) -> None:
-        # Everything is compiled first, so that a failure there leaves data whole.
+    def schedule(self, groups: Sequence[Sequence[PlacedPlan]]) -> Callable[[], None]:
         queued, tuning = [], tuning_of(self.device)
         for group in groups:
             aligned: list[Any] = [(plan, *self.alignment(addresses)) for plan, addresses in group]
             prepare = _prepare_cached if len(group) == 1 else _prepare  # a batch seldom comes again
             queued.append((prepare(tuning, self.device, *aligned), [x for _, x in group]))
-        for prepared, addresses in queued:
-            self.run_bound(self.bind(prepared, *addresses))
+
+        def run() -> None:
+            for prepared, addresses in queued:
+                self.run_bound(self.bind(prepared, *addresses))
+
+        return run
 
     def prepare(self, plan: Plan, addresses: Sequence[int]) -> _Prepared:
         return _prepare_cached(
@@ -115,6 +120,6 @@ def load(kernel: Kernel, capacity: int, device: int) -> LoadedKernel:
 
     with _nvtx.named_range("compile"):
         source, name = kernel.source(capacity), kernel.name(capacity)
-        function = cupy.RawKernel(source, name, options=("--std=c++17",))
+        function = cupy.RawKernel(source, name, options=COMPILE_OPTIONS)
         function.compile()
     return LoadedKernel(function, np.dtype([("table", f"V{capacity * sizeof(kernel.job_struct)}")]))

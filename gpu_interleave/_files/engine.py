@@ -87,7 +87,7 @@ def _groups(moves: Sequence[Move]) -> Iterator[list[Move]]:
         if _bytes_at_index(group) <= BUFFER_BYTES:
             yield group
         else:  # so that boxes can cut their units
-            yield from ([move.to_bytes()] for move in group)
+            yield from ([move.split_unit()] for move in group)
 
 
 def _bytes_at_index(group: Sequence[Move]) -> int:
@@ -159,7 +159,7 @@ class _Block:
             if is_written:
                 writes.append((file, runs, memory))
         addresses = [address_of(buffer) + start for start in self._starts]
-        executor.run([[(_plan_of(*self.moves), addresses)]])
+        executor.schedule([[(_plan_of(*self.moves), addresses)]])()
         for file, runs, memory in writes:
             file.write_runs(runs, memory)
 

@@ -63,12 +63,12 @@ class Grid(NamedTuple):
     counts: Shape  # on each axis
 
 
-def grids(shape: Shape, box: Shape) -> Iterator[Grid]:
-    """Cover `shape`. A remainder of less than half a box joins the last, so none is a sliver."""
+def grids(shape: Shape, box: Shape, may_grow: bool = True) -> Iterator[Grid]:
+    """Cover `shape`. If boxes `may_grow`, a remainder of under half a box joins the last one."""
     choices = []
     for length, size in zip(shape, box):
         count, remainder = divmod(length, size)
-        if 0 < 2 * remainder < size:
+        if may_grow and 0 < 2 * remainder < size:
             count -= 1
         rows = [(slice(0, size), count)] if count > 0 else []
         if remainder:

@@ -9,6 +9,7 @@ That is the plain kind of move. `kinds.py` has the others.
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -178,18 +179,16 @@ class Move(NamedTuple):
 
         return self.map_views(shift, tuple([cut.stop - cut.start for cut in window]), self.unit)
 
-    def split(self, limit: int) -> Iterator["Move"]:
-        """Moves that each write at most `limit` bytes, or one byte for each view."""
-        if self.nbytes <= limit:
-            yield self
-            return
-        per_view = max(1, limit // self.units_at_index)
-        whole = self if self.unit <= per_view else self.to_bytes()
-        for window in boxes.cover(
-            whole.shape, boxes.trailing_box(whole.shape, per_view // whole.unit)
-        ):
-            piece = whole.crop(window)
-            yield piece if whole is self else piece.simplify()
+    def cut(self, axis: int, size: int) -> Iterator["Move"]:
+        """Yield moves that each take `size` indices of `axis`, or what is left of it."""
+        for window in boxes.cover(self.shape, replace_axis(self.shape, axis, size)):
+            yield self.crop(window)
+
+    def cut_unit(self, size: int) -> Iterator["Move"]:
+        """Yield moves that each take `size` bytes of every unit, or what is left of it."""
+        for start in range(0, self.unit, size):
+            shift = partial(Shift(nbytes=start).apply, times=1)
+            yield self.map_views(shift, self.shape, min(size, self.unit - start))
 
     def split_ways(self, most: int) -> Iterator["Move"]:
         """Moves of at most so many ways each."""
@@ -202,10 +201,10 @@ class Move(NamedTuple):
                 self.weaving, self.shape, self.unit, self.planes[first : first + most], woven
             )
 
-    def to_bytes(self) -> "Move":
-        """The same move with its unit spelled out as a last axis of single bytes."""
+    def split_unit(self, size: int = 1) -> "Move":
+        """The same move with its unit spelled out as a last axis, of units of `size` bytes."""
         return self.map_views(
-            lambda x: x.with_strides((*x.strides, 1)), (*self.shape, self.unit), 1
+            lambda x: x.with_strides((*x.strides, size)), (*self.shape, self.unit // size), size
         )
 
     def fold(self) -> "Move":

@@ -25,6 +25,8 @@ class Plan:
     scratch: int
     nbytes: int  # written, scratch included
     padded_copy: PaddedCopy | None = None  # which an executor may run in place of the phases
+    # Work in place that takes several slabs has these instead of phases. `unroll` takes them apart.
+    slabs: tuple["Slabs", ...] = ()
 
     @property
     def moves(self) -> list[Move]:
@@ -34,7 +36,15 @@ class Plan:
         """A generous guess at the memory that this object holds."""
         picks = sum([x.kind.sources.nbytes for x in self.moves if isinstance(x.kind, Picks)])
         views = sum([300 + len(x.views) * (220 + 40 * len(x.shape)) for x in self.moves])
-        return 400 + picks + views
+        slabs = sum([x.plan.cached_bytes() + x.shifts.nbytes for x in self.slabs])
+        return 400 + picks + views + slabs
+
+
+class Slabs(NamedTuple):
+    """Slabs of one shape. They share a plan, so that many take no longer to plan than one."""
+
+    plan: Plan
+    shifts: staging.Shifts
 
 
 # A plan, and the address of each of its operands. A plain pair, since every call makes one.
@@ -64,7 +74,8 @@ def plan_into(
     if not moves:
         return _plan([])
     if overlap.in_place:
-        return _plan(*staging.by_slabs(moves, overlap.in_place, scratch_operand, slab_bytes))
+        staged = staging.by_slabs(moves, overlap.in_place, scratch_operand, slab_bytes)
+        return _plan_of_slabs([Slabs(_plan(*slab), shifts) for slab, shifts in staged])
     return _plan(*staging.all_at_once(moves, scratch_operand))
 
 
@@ -117,6 +128,23 @@ def _by_picks(
 
 def _plan_of_one(move: Move) -> Plan:
     return Plan(((move,),), 0, move.nbytes)
+
+
+def _plan_of_slabs(slabs: Sequence[Slabs]) -> Plan:
+    if len(slabs) == len(slabs[0].shifts) == 1:
+        return slabs[0].plan
+    nbytes = sum([x.plan.nbytes * len(x.shifts) for x in slabs])
+    return Plan((), max([x.plan.scratch for x in slabs]), nbytes, slabs=tuple(slabs))
+
+
+def unroll(group: Sequence[PlacedPlan]) -> list[list[PlacedPlan]]:
+    """Turn plans that run together into groups for an executor, with one more for each slab."""
+    whole = [(plan, addresses) for plan, addresses in group if not plan.slabs]
+    groups = [whole] if whole else []
+    for plan, addresses in group:
+        for slab_plan, shifts in plan.slabs:
+            groups += [[(slab_plan, shifted)] for shifted in (shifts + addresses).tolist()]
+    return groups
 
 
 def _plan(phases: staging.Phases, scratch: int = 0) -> Plan:

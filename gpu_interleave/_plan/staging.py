@@ -3,9 +3,12 @@
 Phases are built for the weaving direction. The other is the same phases, undone last to first.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from .._arguments import MAX_WAYS
 from .._integers import round_up
@@ -15,6 +18,8 @@ from .moves import Move, Repeat, Shift, View
 from .overlap import SameCells
 
 Phases = list[list[Move]]
+# A row for each slab, which holds what to add to the address of each operand.
+Shifts = NDArray[np.int64]
 
 
 class Staged(NamedTuple):
@@ -114,8 +119,12 @@ def align_scratch(offset: int) -> int:
 
 def by_slabs(
     moves: Sequence[Move], in_place: Sequence[SameCells], scratch: int, slab_bytes: int
-) -> Staged:
-    """Stage work in place, by slabs of whole lines. The moves agree on all axes but the line."""
+) -> Iterator[tuple[Staged, Shifts]]:
+    """Stage work in place, by slabs of whole lines. The moves agree on all axes but the line.
+
+    All slabs have one shape, except for a last one along an axis. This yields the first slab of
+    each shape, and how far each slab of that shape lies from it.
+    """
     first = moves[0]
     batch_axes = [axis for axis in range(len(first.shape)) if axis not in first.line]
     batch_axes.sort(key=lambda axis: -abs(first.woven[0].strides[axis]))
@@ -124,15 +133,15 @@ def by_slabs(
     homes = [pair.input for pair in sorted(in_place)]
     by_halves = line_bytes > slab_bytes and first.parts == 2 and sorted(homes) == [0, 1]
 
-    phases: Phases = []
-    needed = 0
-    for window in boxes.cover(lengths, boxes.trailing_box(lengths, slab_bytes // line_bytes)):
+    box = boxes.trailing_box(lengths, slab_bytes // line_bytes)
+    steps = np.zeros((len(box), scratch + 1), np.int64)  # to the next slab, by axis and operand
+    for view in [view for move in moves for view in move.views]:
+        steps[:, view.operand] = [view.strides[axis] * n for axis, n in zip(batch_axes, box)]
+    for window, counts in boxes.grids(lengths, box, may_grow=False):
         cuts = dict(zip(batch_axes, window))
         slab = [x.crop([cuts.get(k, slice(0, n)) for k, n in enumerate(x.shape)]) for x in moves]
         staged = _by_halves(slab[0], homes, scratch) if by_halves else all_at_once(slab, scratch)
-        phases += staged.phases
-        needed = max(needed, staged.scratch_bytes)
-    return Staged(phases, needed)
+        yield staged, np.indices(counts).reshape(len(counts), prod(counts)).T @ steps
 
 
 def _by_halves(move: Move, homes: Sequence[int], scratch: int) -> Staged:

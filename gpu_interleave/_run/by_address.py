@@ -5,6 +5,7 @@
 3. Otherwise fill in the addresses, test overlap, and run the plan.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,11 +13,13 @@ from .. import _signals
 from .._plan import plans
 from .._plan.ops import Entry
 from .._plan.overlap import APART, Footprint, Overlap, PlacedEntry, find_overlaps
-from .._plan.plans import Plan
+from .._plan.plans import PlacedPlan, Plan
 from .._types import Results
 from . import by_formula
 from .executor import Executor
 from .prepared import Memory, PreparedCall, look_up
+
+_UNGUARDED = contextlib.nullcontext()
 
 
 class _Write(NamedTuple):
@@ -41,14 +44,9 @@ def run(memory: Memory[Any], executor: Executor, entries: Sequence[Entry]) -> Re
             fresh.append((call.plan_new(executor), [*map(memory.address, (*inputs, *out))]))
         results.append(out)
     if fresh:  # before anything is overwritten
-        executor.run([fresh])
+        executor.schedule([fresh])()
     if writing:
-        overlaps = find_overlaps([placed for _, placed in writing])
-        if overlaps.count(APART) == len(overlaps):
-            _write(memory, executor, writing, overlaps)
-        else:  # if it stopped halfway, neither the inputs nor the results would be left
-            with _signals.deferred():
-                _write(memory, executor, writing, overlaps)
+        _write(memory, executor, writing)
     return results
 
 
@@ -66,11 +64,9 @@ def overlaps_of(
 
 
 def _write(
-    memory: Memory[Any],
-    executor: Executor,
-    writing: Sequence[tuple[PreparedCall, PlacedEntry]],
-    overlaps: Sequence[Overlap],
+    memory: Memory[Any], executor: Executor, writing: Sequence[tuple[PreparedCall, PlacedEntry]]
 ) -> None:
+    overlaps = find_overlaps([placed for _, placed in writing])
     writes, unplanned, needs_scratch = [], [], False
     for (call, (entry, _, addresses)), overlap in zip(writing, overlaps):
         # A formula reads all before it writes, but only within its own entry.
@@ -82,28 +78,31 @@ def _write(
         needs_scratch = needs_scratch or plan.scratch > 0
 
     if needs_scratch:
-        _write_through_scratch(memory, executor, writes, like=entry.inputs[0])
-    elif writes:
-        executor.run([[(x.plan, x.addresses) for x in writes]])
-    # No other entry writes what these read, so they can come last.
-    for xp, entry in unplanned:
-        by_formula.assign(xp, entry.out, by_formula.compute_filled(xp, entry))
+        sharing = plans.share_scratch([x.plan for x in writes], [x.overlap for x in writes])
+        # On a GPU this is freed while kernels are queued, which is safe: both libraries' pools hand
+        # memory out again only in the order of its stream.
+        scratch = memory.scratch(sharing.nbytes, entry.inputs[0])
+        groups = _with_scratch(writes, sharing, memory.address(scratch))
+    else:
+        groups = [[(x.plan, x.addresses) for x in writes]]
+    run_plans = executor.schedule(groups) if writes else None
+
+    # Up to here Ctrl-C may stop the call. If it stopped a call that had begun to overwrite its
+    # inputs, neither the inputs nor the results would be left.
+    with _UNGUARDED if overlaps.count(APART) == len(overlaps) else _signals.deferred():
+        if run_plans:
+            run_plans()
+        # No other entry writes what these read, so they can come last.
+        for xp, entry in unplanned:
+            by_formula.assign(xp, entry.out, by_formula.compute_filled(xp, entry))
 
 
-def _write_through_scratch(
-    memory: Memory[Any], executor: Executor, writes: Sequence[_Write], like: Any
-) -> None:
-    sharing = plans.share_scratch([x.plan for x in writes], [x.overlap for x in writes])
-    # On a GPU this is freed while kernels are queued, which is safe: both libraries' pools hand
-    # memory out again only in the order of its stream.
-    scratch = memory.scratch(sharing.nbytes, like)
-    start = memory.address(scratch)
-    executor.run(
-        [
-            [
-                (writes[k].plan, [*writes[k].addresses, start + offset])
-                for k, offset in group.items()
-            ]
-            for group in sharing.groups
-        ]
-    )
+def _with_scratch(
+    writes: Sequence[_Write], sharing: plans.ScratchSharing, start: int
+) -> list[list[PlacedPlan]]:
+    """The groups for an executor, in which each plan's last operand is its scratch."""
+    groups = []
+    for offsets in sharing.groups:
+        placed = [(writes[k].plan, [*writes[k].addresses, start + at]) for k, at in offsets.items()]
+        groups += plans.unroll(placed)
+    return groups

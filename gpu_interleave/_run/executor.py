@@ -1,6 +1,6 @@
 """What runs plans on raw addresses: the CPU, or a stream of a GPU."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol
 
 from .._plan.plans import PlacedPlan, Plan
@@ -15,8 +15,12 @@ class Executor(Protocol):
     def takes_one_pass(self, plan: Plan, addresses: Sequence[int]) -> bool:
         """Whether it can run this plan, which works in place with no scratch."""
 
-    def run(self, groups: Sequence[Sequence[PlacedPlan]]) -> None:
-        """The groups in order; and in each, every plan's first phase before any second one."""
+    def schedule(self, groups: Sequence[Sequence[PlacedPlan]]) -> Callable[[], None]:
+        """Choose and compile all that the plans need, and return a function that runs them.
+
+        Nothing is written until that is called. It runs the groups in order; and in each, every
+        plan's first phase before any second one.
+        """
 
     # The steps of running one plan, for a caller who keeps what lies between them.
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from .. import _signals
 from .._plan.ops import Entry
 from .._plan.overlap import APART, Overlap, PlacedEntry, find_overlaps
-from .._plan.plans import Plan
+from .._plan.plans import Plan, unroll
 from .._types import Results
 from .executor import Executor
 from .prepared import Memory, look_up
@@ -58,7 +58,9 @@ class PlannedEntry:
             addresses.append(0)
         self.placing = self._placing(executor, example, addresses)
         self.overwrites_inputs = any(overlap != APART for overlap in self.placing.overlaps)
-        self.prepared = executor.prepare(self.plan, addresses)
+        # A call of several slabs is long, so it takes the ordinary route. This compiles it.
+        for ((plan, shifted),) in unroll([(self.plan, addresses)]):
+            self.prepared = executor.prepare(plan, shifted)
 
     def _placing(self, executor: Executor, entry: Entry, addresses: list[int]) -> _Placing:
         operands = addresses[: len(self.types)]
@@ -66,10 +68,11 @@ class PlannedEntry:
         return _Placing(tuple(find_overlaps(placed)), executor.alignment(addresses))
 
     def is_like_example(self, entry: Entry) -> bool:
-        """Whether it differs from the example in nothing but its addresses."""
+        """Whether it differs from the example in nothing but its addresses, and can run here."""
         operands = *entry.inputs, *entry.out
         return (
-            len(entry.inputs) == self.call.input_count
+            not self.plan.slabs
+            and len(entry.inputs) == self.call.input_count
             and [*map(type, operands)] == self.types
             and self.route.is_plain(entry)
             and [*map(self.route.memory.describe, operands)] == self.descriptions

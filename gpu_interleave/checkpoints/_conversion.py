@@ -142,5 +142,5 @@ def _convert_in_memory(pairs: list[_Pair], source: FileArray, target: FileArray)
             placed.append((change.plan, addresses))
         else:
             after[write_at : new.end - new_base] = before[read_at : old.end - old_base]
-    executor.run([placed])
+    executor.schedule([placed])()
     target.write_bytes(0, after.data)

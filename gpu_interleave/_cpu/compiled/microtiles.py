@@ -90,7 +90,7 @@ class _Gathering(NamedTuple):
 def fit_microtile(move: Move, streaming: bool, prefetches: bool) -> FittedMove:
     whole_unit = []
     if (unit := move.unit) > _WIDEST_UNIT:
-        move = move.to_bytes()
+        move = move.split_unit()
         # A loop along so short a unit would prefetch what lies past its end, which is not read
         # next. Measured: without that, heads of 256 bytes move 1.5 times as fast. But only a loop
         # stores past the cache, which gains more.

@@ -43,7 +43,9 @@ def run(entries: Sequence[Entry], run_locally: Run) -> Results:
             exchanged.append((entry, sharding, held))
     if exchanged:  # for its refusal of tied weights, which a run of the shards makes by itself
         overlaps_of([_on_shards(entry, replace(entry.op, valid=None)) for entry, _ in writing])
-    with contextlib.nullcontext() if torch.compiler.is_compiling() else _signals.deferred():
+    # A run of the shards defers signals by itself, from its first write on.
+    is_guarded = exchanged and not torch.compiler.is_compiling()
+    with _signals.deferred() if is_guarded else contextlib.nullcontext():
         if local:
             run_locally(local)
         for entry, sharding, held in exchanged:

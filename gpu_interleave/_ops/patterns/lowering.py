@@ -87,7 +87,8 @@ def _with_lines(moves: Sequence[Move], may_stay_put: bool = True) -> list[Move]:
         target   12   1   3      and the line is m and k
     """
     if len(moves) == 1:
-        moves = [moves[0].simplify().to_bytes()]  # so that slabs can cut a wide unit
+        # Slabs may cut a wide unit between its items. Within an item, they would be strided bytes.
+        moves = [moves[0].simplify().split_unit(moves[0].unit)]
     staying = _axes_that_stay_put(moves) if may_stay_put else []
     lined = []
     for move in moves:
