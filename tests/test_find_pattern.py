@@ -1,6 +1,9 @@
 """`find_pattern`, on packers that we did not write, and on shapes that it has not seen."""
 
+import random
 import tracemalloc
+from collections import Counter
+from itertools import product
 from math import prod
 
 import einops
@@ -78,7 +81,7 @@ def test_torchaos_blocked_scales_and_then_a_ragged_shape(torch, smallest):
     found = gi.find_pattern(to_blocked, scales(smallest), scales((384, 12)))
     assert [found[name] for name in "bce"] == [4, 32, 4] and len(found) == 4
     assert_does_the_same(found | {"pad": True}, to_blocked, scales((650, 90)), torch)
-    with pytest.raises(ValueError, match=r"padded: of the 650 .* add pad=True"):
+    with pytest.raises(ValueError, match=r"padded: of the 650 .* add pad=True, and compare"):
         gi.find_pattern(to_blocked, scales((130, 5)))
 
 
@@ -126,7 +129,6 @@ def test_the_function_gets_a_few_new_arrays_of_sound_values(dtype):
     def spoiling(x):
         seen.append(x)
         assert x.dtype == example.dtype and not np.shares_memory(x, example)
-        assert dtype == "V3" or np.isfinite(x).all()
         assert dtype != "?" or x.view("u1").max() <= 1
         result, x[...] = x.T.copy(), x[0, 0]
         return result
@@ -168,6 +170,137 @@ def test_a_random_pattern_is_found_and_holds_for_another_shape(hidden, smallest)
     x = noise(shape(5), "i4")
     assert_same(gi.repack(x, **found), *reference.rearrange(x, pattern=pattern, **lengths))
     assert all(found[name] > 1 for name in found if name != "pattern")
+
+
+def tiler(sides, order, at_edges):
+    """A packer that stores an array tile by tile, written with plain loops.
+
+    `order` permutes the axes within a tile. `at_edges` is what it does where a tile is not full.
+    """
+
+    def pack(x):
+        ragged = [n % side for n, side in zip(x.shape, sides)]
+        if any(ragged) and at_edges == "refuses":
+            raise AssertionError("not whole tiles")
+        if at_edges == "pads":
+            x = np.pad(x, [(0, -n % side) for n, side in zip(x.shape, sides)])
+        starts = product(*[range(0, n, side) for n, side in zip(x.shape, sides)])
+        tiles = [x[tuple(slice(k, k + n) for k, n in zip(start, sides))] for start in starts]
+        return np.concatenate([tile.transpose(order).ravel() for tile in tiles])
+
+    return pack
+
+
+def assert_holds_on(shape, found, function):
+    x = noise(shape, "i2")
+    assert_same(gi.repack(x, **found).ravel(), function(x))
+
+
+def test_a_tile_that_each_example_shows_only_one_side_of():
+    pack = tiler((16, 16), (0, 1), "refuses")
+    found = find(pack, (16, 32), (32, 16), dtype="i2")
+    assert found == {"pattern": "(a b) (c d) -> (a c b d)", "b": 16, "d": 16}
+    assert_holds_on((512, 1024), found, pack)
+
+
+def test_torchs_int4_packer_from_examples_below_its_tile(torch):
+    def pack(x):
+        return torch.ops.aten._convert_weight_to_int4pack_for_cpu(x, 1)
+
+    def found_from(*shapes):
+        examples = [torch.empty(shape, dtype=torch.int32) for shape in shapes]
+        return gi.find_pattern(pack, *examples, bits=(32, 4))
+
+    x = torch.from_numpy(noise((384, 160), "i4")) & 15
+    assert_does_the_same(found_from((128, 32), (192, 96)), pack, x, torch)
+    try:  # its tile depends on the processor's vectors
+        assert_does_the_same(found_from((16, 32), (48, 64)), pack, x, torch)
+    except ValueError as error:
+        assert "Pass larger examples" in str(error)
+
+
+def test_random_tilers_are_found_or_refused_but_never_guessed():
+    draw, outcomes = random.Random(0), Counter()
+    for _ in range(120):
+        sides = [draw.choice([8, 14, 16, 32, 48, 64, 256]) for _ in range(2)]
+        pack = tiler(sides, draw.sample([0, 1], 2), draw.choice(["refuses", "pads", "shortens"]))
+        counts = [0.25, 0.5, 1, 2, 3] if draw.random() < 0.5 else [1, 2, 3]
+        shapes = [*zip(*[[int(n * side) for n in draw.sample(counts, 2)] for side in sides])]
+        is_full = all(n % side == 0 for shape in shapes for n, side in zip(shape, sides))
+        try:
+            found = find(pack, *shapes, dtype="i2")
+        except (AssertionError, ValueError):
+            outcomes[is_full, "refused"] += 1
+            continue
+        assert_holds_on((5 * sides[0], 7 * sides[1]), found, pack)
+        outcomes[is_full, "found"] += 1
+    assert outcomes[True, "found"] > 20 * outcomes[True, "refused"]
+    assert outcomes[False, "refused"] > 10
+
+
+def test_examples_inside_one_tile_ask_for_larger_ones():
+    with pytest.raises(ValueError, match=r"too small.* not for \(768, 768\).* larger examples"):
+        find(tiler((64, 64), (0, 1), "shortens"), (8, 16), (16, 32))
+
+
+@pytest.mark.parametrize(("limit", "largest"), [(10**9, 768 * 768), (5000, 48 * 48), (20, 20)])
+def test_trials_shrink_until_the_function_takes_one(limit, largest):
+    sizes = []
+
+    def transpose(x):
+        if x.size > limit or (limit == 20 and x.size not in (6, 20)):
+            raise RuntimeError("too large")
+        sizes.append(x.size)
+        return x.T
+
+    assert find(transpose, (2, 3), (4, 5)) == {"pattern": "a b -> b a"}
+    assert max(sizes) == largest
+
+
+def test_trials_stay_within_a_few_million_elements():
+    shapes = []
+    find(lambda x: shapes.append(x.shape) or x.T, (2, 3, 40, 2), (3, 4, 40, 5), dtype="u1")
+    assert 1 << 20 < max(map(prod, shapes)) <= 4 << 20
+    assert [max(lengths) for lengths in zip(*shapes)] == [768, 768, 40, 768]
+
+
+FLOATS = ["f2", "f4", ">f8", "c8", ml_dtypes.bfloat16, ml_dtypes.float8_e5m2]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("shape", [(1, 2), (40, 50)])
+@pytest.mark.parametrize(
+    "is_changed",
+    [np.isnan, np.isinf, lambda x: (x.real == 0) & np.signbit(x.real)],
+    ids=["nan", "infinity", "negative zero"],
+)
+def test_arithmetic_that_shows_only_on_special_floats(dtype, shape, is_changed):
+    def cleaned(x):
+        x[is_changed(x)] = 0
+        return x
+
+    with pytest.raises(ValueError, match="values change"):
+        find(cleaned, shape, dtype=dtype)
+
+
+@pytest.mark.parametrize("dtype", ["i2", "i4", ">i4", "i8"])
+def test_arithmetic_that_shows_only_on_extreme_integers(dtype):
+    limits = np.iinfo(dtype)
+    for low, high in ((limits.min + 1, limits.max), (limits.min, limits.max - 1)):
+        with pytest.raises(ValueError, match="values change"):
+            find(lambda x, ends=(low, high): x.clip(*ends).astype(dtype), (2, 3), dtype=dtype)
+
+
+def test_nan_to_num_is_no_move_but_changing_a_payload_is(torch):
+    with pytest.raises(ValueError, match="values change"):
+        gi.find_pattern(torch.nan_to_num, torch.empty(4, 8, dtype=torch.bfloat16))
+
+    def with_other_nans(x):
+        x.view("u4")[np.isnan(x)] = 0xFFFFFFFF
+        return x.T
+
+    assert find(with_other_nans, (2, 3), (4, 5), dtype="f4") == {"pattern": "a b -> b a"}
 
 
 def in_rows(order):

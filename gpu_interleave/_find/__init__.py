@@ -3,17 +3,16 @@
 1. `probing.py` calls the packer, to learn which element of its input lands in each place.
 2. `steps.py` reads that order as factors, each with a fixed step.
 3. `joining.py` finds the one pattern that has every example's factors.
+4. `trials.py` checks that pattern on larger shapes, which may reveal tiles that the examples hide.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import count
-from math import gcd, prod
 from typing import Any
 
 from .._ops.rearrange import Bits
-from .._types import Shape
 from . import joining, steps
 from .probing import Packer, check_examples
+from .trials import larger_packers
 
 
 def find_pattern(
@@ -27,8 +26,8 @@ def find_pattern(
         It takes one array and returns one, and only moves elements.
     examples : NumPy, CuPy or torch arrays
         They give the library, dtype, device and shapes. Their values are not used. A length that
-        differs between them is left to be inferred, and every other is bound. If several patterns
-        fit them, the function is also tried on one larger shape.
+        differs between them is left to be inferred, and every other is bound. The function is
+        also called on larger shapes, to check the pattern along the axes that differ.
     bits : int or a pair, optional
         As for `repack`.
 
@@ -40,7 +39,7 @@ def find_pattern(
     Raises
     ------
     ValueError
-        If no pattern does that, or the examples leave open which one.
+        If no pattern does that, or the examples are too small to show which one.
 
     Examples
     --------
@@ -50,25 +49,23 @@ def find_pattern(
     """
     check_examples(examples, bits)
     packers = [Packer(function, example, tuple(example.shape), bits) for example in examples]
+    question = None
     try:
-        return _find(packers, bits)
-    except joining.OpenQuestionError as question:
-        # Each pattern that fits would take this shape too, so the function may settle it.
-        larger = Packer(function, examples[0], _telling_shape([x.shape for x in examples]), bits)
-        try:
-            return _find([*packers, larger], bits)
-        except Exception as error:
-            raise ValueError(str(question)) from error
-
-
-def _telling_shape(shapes: Sequence[Shape]) -> Shape:
-    """A shape in which each axis that varies has a factor that no example has."""
-
-    def length(given: Shape) -> int:
-        new_factor = next(n for n in count(3) if gcd(n, prod(given)) == 1)
-        return given[0] if len({*given}) == 1 else gcd(*given) * new_factor
-
-    return tuple(map(length, zip(*shapes)))
+        found = _find(packers, bits)
+    except joining.OpenQuestionError as error:
+        question = str(error)
+    trials = [*larger_packers(packers)]
+    if question is None and all(trial.agrees(found) for trial in trials):
+        return found
+    try:
+        return _find([*packers, *trials], bits)
+    except ValueError as error:
+        raise ValueError(
+            question
+            or f"the examples are too small to show the pattern: {found} does what the function "
+            f"does for them, but not for {', '.join([str(x.shape) for x in trials])}, and no other "
+            "fits all. Pass larger examples, with two or more whole tiles along every axis"
+        ) from error
 
 
 def _find(packers: Sequence[Packer], bits: Bits | None) -> dict[str, Any]:

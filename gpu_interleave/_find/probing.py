@@ -4,7 +4,7 @@ An element may hold as little as one bit, so the index of each goes through in s
 bits at a time.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, NamedTuple
@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._addresses import opaque_dtype
+from .._integers import ceil_div
 from .._libraries import host_bytes
 from .._ops.rearrange import Bits, rearrange, repack
-from .._types import HostArray, Shape
+from .._types import DType, HostArray, Shape
 
 # With so few bits set in each byte, every kind of float is finite.
 _FINITE_BITS = 6
@@ -58,7 +59,7 @@ class Packer:
         self, function: Callable[[Any], Any], example: Any, shape: Shape, bits: Bits | None
     ) -> None:
         self._function, self._example, self._bits = function, example, bits
-        self._items, self._nbytes = shape, prod(shape) * example.itemsize
+        self.shape, self._nbytes = shape, prod(shape) * example.itemsize
         item_bits, name = 8 * example.itemsize, host_bytes.dtype_name(example)
         widths = bits if isinstance(bits, (tuple, list)) else (bits or item_bits,) * 2
         self._input_bits, self._output_bits = map(int, widths)
@@ -70,15 +71,28 @@ class Packer:
         *outer, last = shape
         if last * item_bits % self._input_bits:
             repack(np.empty(last, opaque_dtype(example.itemsize)), bits=bits)  # which refuses
-        self._shape = *outer, last * item_bits // self._input_bits
+        self._element_shape = *outer, last * item_bits // self._input_bits
+        self.element_count = prod(self._element_shape)
         self._random = np.random.default_rng(0)
         self._result_bytes: int | None = None
         self._result_shape: Shape | None = None
 
+    def with_shape(self, shape: Shape) -> "Packer":
+        return Packer(self._function, self._example, shape, self._bits)
+
+    def is_accepted(self) -> bool:
+        """Whether the function takes an array of this shape without raising."""
+        zeros = host_bytes.from_host(np.zeros(self._nbytes, np.uint8), self._example, self.shape)
+        try:
+            self._function(zeros)
+        except Exception:
+            return False
+        return True
+
     @cached_property
     def order(self) -> Order:
         """The function's order; or a refusal, if it does more than reorder."""
-        count = prod(self._shape)
+        count = self.element_count
         digit_bits = min(self._used_bits, _FINITE_BITS if self._is_float else 8)
         indices: HostArray = np.arange(count, dtype=np.int32 if count < 1 << 30 else np.int64)
         raw = self._random_input()
@@ -100,28 +114,76 @@ class Packer:
         if len(sources) != count or not is_kept.all():
             raise ValueError(
                 f"elements are dropped, repeated or padded: of the {count} in an example of shape "
-                f"{self._items}, {np.count_nonzero(is_kept)} reach a result of "
+                f"{self.shape}, {np.count_nonzero(is_kept)} reach a result of "
                 f"{len(sources)}. If the function pads, use two examples that fill their tiles and "
-                "differ along every axis that is padded, and then add pad=True"
+                "differ along every axis that is padded. Then add pad=True, and compare the result "
+                "with the function's, which may pad further than its tile"
             )
         in_byte = max(1, 8 // self._input_bits), max(1, 8 // self._output_bits)
-        return Order(sources, self._shape, self._result_shape, in_byte)
+        return Order(sources, self._element_shape, self._result_shape, in_byte)
 
     def try_repack(self, found: dict[str, Any]) -> None:
         """Let `repack` refuse these keywords for the example's shape."""
         self._repacked(np.zeros(self._nbytes, np.uint8), found)
 
     def verify(self, found: dict[str, Any]) -> None:
-        """Compare every byte: of zeros, of the most bits that can be set, and of random data."""
-        checks = min(max(_CHECKED_ELEMENTS // prod(self._shape), _LEAST_CHECKS), _MOST_CHECKS)
+        """Compare every byte for zeros, all bits set, random data and extreme values."""
+        checks = min(max(_CHECKED_ELEMENTS // self.element_count, _LEAST_CHECKS), _MOST_CHECKS)
         for byte in (0, 0xFF, *[None] * checks):
-            raw = self._random_input(byte)
-            theirs, ours = self._call(raw), self._repacked(raw, found)
-            if not np.array_equal(theirs, ours):
-                raise self._values_change(int(np.argmax(theirs != ours)) * 8 // self._output_bits)
+            self._compare(self._random_input(byte), found)
+        for raw in self._extreme_inputs():
+            self._compare(raw, found)
+
+    def agrees(self, found: dict[str, Any]) -> bool:
+        """Whether `repack` takes these keywords, and gives the function's bytes for random data."""
+        raw = self._random_input()
+        try:
+            return np.array_equal(self._repacked(raw, found), self._call(raw))
+        except ValueError:
+            return False
+
+    def _compare(self, raw: HostArray, found: dict[str, Any]) -> None:
+        theirs, ours = self._call(raw), self._repacked(raw, found)
+        differs = theirs != ours
+        if self._float_dtype and differs.any():  # some copies change a NaN's payload
+            with np.errstate(invalid="ignore"):
+                are_nans = [np.isnan(x.view(self._float_dtype)) for x in (theirs, ours)]
+            differs &= ~np.repeat(are_nans[0] & are_nans[1], self._float_dtype.itemsize)
+        if differs.any():
+            raise self._values_change(int(np.argmax(differs)) * 8 // self._output_bits)
+
+    @cached_property
+    def _float_dtype(self) -> DType | None:
+        """NumPy's dtype for the floats in an element, if elements are moved as whole floats."""
+        if not (self._is_float and self._input_bits == self._output_bits):
+            return None
+        name, dtype = host_bytes.dtype_name(self._example), self._example.dtype
+        real_name = f"float{4 * self._example.itemsize}" if "complex" in name else name
+        order = dtype.byteorder if isinstance(dtype, np.dtype) else "="
+        return host_bytes.numpy_dtype(real_name).newbyteorder(order)
+
+    def _extreme_inputs(self) -> Iterator[HostArray]:
+        """Yield inputs that between them hold the values which arithmetic is likeliest to change.
+
+        Those are -0.0, infinities and NaNs for floats, and the least and greatest signed integers.
+        Random data already has every value of elements that are narrower than a byte.
+        """
+        if self._float_dtype:
+            with np.errstate(all="ignore"):
+                values = np.array([-0.0, np.inf, -np.inf, np.nan, 1]).astype(self._float_dtype)
+            cycle = values.tobytes()
+        elif self._used_bits >= 8 and not self._is_float:
+            sign, size = 1 << self._used_bits - 1, self._input_bits // 8
+            cycle = b"".join([n.to_bytes(size, "little") for n in (sign, sign - 1, 1)])
+            cycle += cycle[::-1] if self._used_bits == self._input_bits else b""  # big-endian
+        else:
+            return
+        calls = ceil_div(len(cycle), self._nbytes)
+        repeated = cycle * ceil_div(calls * self._nbytes, len(cycle))
+        yield from np.frombuffer(repeated, np.uint8, calls * self._nbytes).reshape(calls, -1)
 
     def _repacked(self, raw: HostArray, found: dict[str, Any]) -> HostArray:
-        x = raw.view(opaque_dtype(self._example.itemsize)).reshape(self._items)
+        x = raw.view(opaque_dtype(self._example.itemsize)).reshape(self.shape)
         return host_bytes.to_host(repack(x, **found))
 
     def _random_input(self, byte: int | None = None) -> HostArray:
@@ -144,7 +206,7 @@ class Packer:
 
     def _call(self, raw: HostArray) -> HostArray:
         """The bytes of the function's result, for an input of these."""
-        result = self._function(host_bytes.from_host(raw, self._example, self._items))
+        result = self._function(host_bytes.from_host(raw, self._example, self.shape))
         result = np.asarray(result) if isinstance(result, np.generic) else result
         host_bytes.library_name("the function's result", result)
         if not host_bytes.is_contiguous(result):
@@ -169,7 +231,7 @@ class Packer:
     def _values_change(self, element: int) -> ValueError:
         return ValueError(
             f"values change, or decide where they go: element {element} of the result for shape "
-            f"{self._items} is not always one element of the input. Leave any "
+            f"{self.shape} is not always one element of the input. Leave any "
             f"arithmetic out of the function, and see that bits={self._bits} is what it moves"
         )
 

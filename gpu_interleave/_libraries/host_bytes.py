@@ -1,5 +1,6 @@
 """The bytes of NumPy, CuPy and torch arrays, taken to the host and back."""
 
+import functools
 import sys
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from .._arguments import add_prefix, type_of
 from .._cuda.device import on_device
-from .._types import HostArray, Shape
+from .._types import DType, HostArray, Shape
 from .recognition import find_library
 
 
@@ -32,6 +33,14 @@ def library_name(name: str, x: Any) -> str:
 def dtype_name(x: Any) -> str:
     """The name that all three libraries have for its dtype, whatever the byte order."""
     return str(x.dtype.name if isinstance(x.dtype, np.dtype) else x.dtype).removeprefix("torch.")
+
+
+@functools.cache
+def numpy_dtype(name: str) -> DType:
+    """NumPy's dtype for a name that `dtype_name` gives."""
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes  # noqa: F401  (which tells NumPy of these, and can take half a second)
+    return np.dtype(name)
 
 
 def is_contiguous(x: Any) -> bool:

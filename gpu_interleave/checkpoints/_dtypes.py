@@ -1,6 +1,5 @@
 """The format's names for dtypes, and NumPy's."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -26,20 +25,13 @@ _FORMAT_NAMES = {name: ours for ours, name in _NUMPY_NAMES.items()} | {"float4_e
 def as_array(name: str, dtype: str, shape: Shape) -> tuple[DType, Shape]:
     """The dtype and shape of the array for a header's entry."""
     if dtype in _NUMPY_NAMES:
-        return _numpy_dtype(_NUMPY_NAMES[dtype]), shape
+        return host_bytes.numpy_dtype(_NUMPY_NAMES[dtype]), shape
     if dtype == "F4" and shape[-1] % 2 == 0:
         return F4, (*shape[:-1], shape[-1] // 2)
     raise TypeError(
         f"{shown(name)} is {shown(dtype)} of shape {shape}, which no NumPy array can hold; "
         "keep it as it is, or delete it with del"
     )
-
-
-@functools.cache
-def _numpy_dtype(name: str) -> DType:
-    if name.startswith(("bfloat", "float8")):
-        import ml_dtypes  # noqa: F401  (which tells NumPy of these, and can take half a second)
-    return np.dtype(name)
 
 
 def as_entry(name: str, x: Any) -> tuple[str, Shape]:
