@@ -23,11 +23,17 @@ FOR_DEV := $(if $(VENV),$(VENV)/dev-$(CUDA).done)
 WITH_OTHER_TORCH := ".[tools,torch-tools]" "torch==$(TORCH)"
 # The tests load one file of each, which needs only torch. AutoAWQ itself would pin an old torch.
 PACKERS := autoawq==0.2.7 compressed-tensors==0.21.0
+# What transformers needs to load AWQ and GPTQ on a CPU. GPTQModel itself would pin another torch.
+LOADERS := gptqmodel==7.7.0 optimum==2.3.1 accelerate==1.16.0 defuser==0.0.28 device-smi==0.5.7 \
+	logbar==0.4.15 pypcre==0.6.4 tokenicer==0.0.14 dill threadpoolctl
 
-.PHONY: demo test lint compilers barriers bench gpu-check gpu-report
+.PHONY: demo loaders test lint compilers barriers bench gpu-check gpu-report
 
 demo: $(FOR_DEMO)
 	$(RUN) -m gpu_interleave demo
+
+loaders: $(FOR_DEV)
+	$(RUN) -m pip install --quiet --no-deps $(LOADERS)
 
 # The tests start Python hundreds of times, and none of those should have to compile the package.
 test: export PYTHONDONTWRITEBYTECODE =

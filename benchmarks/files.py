@@ -3,6 +3,7 @@
 import compileall
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -77,7 +78,7 @@ def _experts(mib: int, scale: float) -> Row:
     parts, rows = ("gate_proj", "up_proj", "down_proj"), max(1, round(mib * scale * 1024 / 1056))
     blocks = noise(np, 3 * rows * 1024).view(ml_dtypes.bfloat16).reshape(3, rows, 512)
     tensors = {
-        f"{layer}.experts.{expert}.{part}.weight": block
+        f"{layer}.mlp.experts.{expert}.{part}.weight": block
         for layer in range(11)
         for expert in range(32)
         for part, block in zip(parts, blocks)
@@ -87,7 +88,7 @@ def _experts(mib: int, scale: float) -> Row:
         "ours": [sys.executable, _STACK_EXPERTS],
     }
     wanted = np.stack([blocks[:2].swapaxes(0, 1)] * 32)
-    runs = _on_a_model(tensors, programs, "10.experts.gate_up_interleaved", wanted)
+    runs = _on_a_model(tensors, programs, "10.mlp.experts.gate_up_interleaved", wanted)
     return {"name": f"`stack_experts.py`, {mib} MiB", "runs": runs}
 
 
@@ -116,7 +117,7 @@ _EXPERTS_IN_TORCH = """
 import sys, torch
 from safetensors.torch import load_file, save_file
 state = load_file(sys.argv[1])
-for layer in [f"{k}.experts" for k in range(11)]:
+for layer in [f"{k}.mlp.experts" for k in range(11)]:
     def take(*parts):
         return [state.pop(f"{layer}.{k}.{part}_proj.weight") for k in range(32) for part in parts]
     both = take("gate", "up")
@@ -144,22 +145,26 @@ with checkpoints.edit(*sys.argv[1:]) as model:
 
 
 def _on_a_model(tensors: Row, programs: dict[str, Command], name: str, wanted: Any) -> Row:
-    """Time `cp`, and programs that take a source and a target. `wanted` is a tensor of that."""
+    """Time `cp`, and programs that take a source and a target. `wanted` is a tensor of that.
+
+    Our programs sync what they write, so the others are followed by `sync` of their file.
+    """
     from safetensors import safe_open
     from safetensors.numpy import save_file
 
     def written() -> Any:
-        with safe_open(target, "numpy") as file:
+        with safe_open(target / source.name if target.is_dir() else target, "numpy") as file:
             return file.get_tensor(name)
 
     with tempfile.TemporaryDirectory() as folder:
-        source, target = Path(folder, "in.safetensors"), Path(folder, "out.safetensors")
+        source, target = Path(folder, "in.safetensors"), Path(folder, "out")
         save_file(tensors, source)
+        Path(folder, "config.json").write_text('{"model_type": "qwen3_moe"}')
         commands = {}
         for who, program in {"cp": _CP, **programs}.items():
             output = ["-o", target] if program[: len(_OURS)] == _OURS else [target]
             commands[who] = [*program, source, *output]
-        return _in_turn(commands, [target], written, wanted)
+        return _in_turn(commands, [target], written, wanted, synced=target)
 
 
 def _in_turn(
@@ -168,14 +173,20 @@ def _in_turn(
     written: Callable[[], Any],
     wanted: Any,
     piped: Path | None = None,
+    synced: Path | None = None,
 ) -> Row:
     """Each one's median seconds and peak. A command with "-" reads the file `piped`."""
     samples: dict[str, list[tuple[float, int]]] = {who: [] for who in commands}
     for _ in range(timing.ROUNDS):
         for who, command in commands.items():
             for path in outputs:
-                path.unlink(missing_ok=True)
-            samples[who].append(_process(command, piped if "-" in command else os.devnull))
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            seconds, peak = _process(command, piped if "-" in command else os.devnull)
+            if synced and not who.startswith("ours"):
+                start = time.perf_counter()
+                subprocess.run(["sync", synced], check=True)
+                seconds = round(seconds + time.perf_counter() - start, 2)
+            samples[who].append((seconds, peak))
             if who != "cp" and len(samples[who]) == 1:
                 verify(np, f"files: {who}", [written().ravel()], [wanted.ravel()])
     return {

@@ -1,13 +1,19 @@
-"""A lock that `fork` waits for, so that no child inherits an import or a compiler in mid-step."""
+"""Locks that `fork` waits for, so that no child inherits work that another thread has half done."""
 
 import os
 import threading
 
-FORK_LOCK = threading.RLock()
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=FORK_LOCK.acquire,
-        after_in_parent=FORK_LOCK.release,
-        after_in_child=FORK_LOCK._at_fork_reinit,  # type: ignore[attr-defined]
-    )
+def lock_for_forks() -> "threading.RLock":
+    lock = threading.RLock()
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=lock.acquire,
+            after_in_parent=lock.release,
+            after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+        )
+    return lock
+
+
+# It is held while an adapter is imported, and while LLVM compiles.
+FORK_LOCK = lock_for_forks()

@@ -106,6 +106,11 @@ def cupy():
 
 
 @pytest.fixture
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def run(tmp_path, monkeypatch, capsys):
     """Run a command in an empty directory, in tiny pieces; give its exit status and its errors."""
     monkeypatch.chdir(tmp_path)

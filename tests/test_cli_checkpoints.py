@@ -219,7 +219,21 @@ def saved(path, shapes):
         ("a.qweight", "a.qzeros a.scales a.g_idx", "b.qweight b.qzeros"),
         ("e.up_proj_blocks", "e.up_proj_scales e.up_proj_bias", "e.down_proj_scales"),
         ("a.q_proj.weight", "a.q_norm.weight a.q_norm.bias", "a.v_proj.weight a.k_norm.weight"),
-        ("w[0]", "w[0]_scale", "w0_scale"),
+        ("a.w[0]", "a.w[0]_scale", "b.w0_scale"),
+        (
+            "attn.q_proj.weight",
+            "attn.q_layernorm.weight attn.query_layernorm.weight attn.q_ln.norms.0.weight",
+            "attn.v_proj.weight attn.v_proj.bias attn.k_norm.weight attn.sinks "
+            "attn.attn_sub_norm.weight input_layernorm.weight other.q_layernorm.weight",
+        ),
+        ("attn.to_q.weight", "attn.norm_q.weight attn.q_bias", "attn.norm_k.weight"),
+        ("attn.key.weight", "attn.kNorm.weight attn.kv_norm.weight", "attn.query_norm.weight"),
+        ("wv.weight", "bias_v", "wq.weight"),
+        ("e.up_proj", "e.up_proj_scale_inv", "e.down_proj e.down_proj_scale_inv"),
+        ("q_proj.lora_B.weight", "q_proj.lora_magnitude_vector", "k_proj.lora_magnitude_vector"),
+        ("q.lora_B.default.weight", "q.lora_magnitude_vector.default.weight", "k.lora_B.weight"),
+        ("q_proj.W_q", "q_proj.scale q_proj.zero q_proj.anything", "k_proj.scale"),
+        ("weight", "bias", "other.bias"),
     ],
 )
 @pytest.mark.parametrize("flag", ["--tensors", "--leave"])
@@ -235,6 +249,50 @@ def test_siblings_are_refused_with_flags_that_work(run, chosen, siblings, unrela
     before, after = load_file("x.safetensors"), load_file("y")
     for name in names:
         assert_same(after[name], before[name][[0, 2, 4, 1, 3, 5] if name in moved else ...])
+
+
+def test_a_matrix_beside_the_chosen_one_is_a_sibling_only_by_its_name(run):
+    names = "q.W_q", "q.lora_A.weight", "q.other", "q.zero_point", "q.Scales"
+    saved("x.safetensors", dict.fromkeys(names, (4, 2)))
+    error = run("to-planar x.safetensors -o y --tensors q.W_q")[1]
+    assert sorted(re.findall(r"\.(\w+) \(1\)", error)) == ["Scales", "zero_point"]
+
+
+@pytest.mark.parametrize("name", ["-b", "b[0]", "b\x1b[2J\x9b\u202e", "b" * 300])
+def test_any_name_is_shown_as_text_and_can_be_pasted(run, name):
+    saved("model/model.safetensors", {"w\x1b[2J": (2, 2), name: 4})
+    Path("model", name[:50] + "model.bin").touch()
+    line = "to-planar model -o model --tensors 'w*'"
+    for _ in ("the sibling", "the file"):
+        status, error = run(f"{line} --dry-run")
+        assert status == 1 and (error + run.printed).replace("\n", "").isprintable()
+        line += " " + error.rpartition(" add ")[2]
+    assert (run(line), run.printed) == ((0, ""), "Moved 1 of 2 tensors.\n")
+
+
+def test_a_fill_for_tensors_of_bytes(run, checkpoint):
+    assert run(f"repack in.safetensors {PAD} --fill 0x7F -o out") == (0, "")
+    padded = np.pad(TENSORS["0.down_proj.weight"], [(0, 0), (0, 2)], constant_values=0x7F)
+    assert_holds("out", {"0.down_proj.weight": padded})
+    status, error = run(f"repack in.safetensors {PAD} --tensors '0.k*' --fill 0x7F -o out")
+    assert status == 1 and "0.k_proj.weight: fill=127 does not fit" in error
+
+
+@pytest.mark.parametrize("together", [7, 1 << 20])
+@pytest.mark.parametrize("bits", [(32, 8), (4, 8)])
+def test_tensors_that_change_their_size_among_others(run, monkeypatch, bits, together):
+    """Each later tensor is read from one place and written to another, and must stay aligned."""
+    monkeypatch.setattr(engine, "COPY_BYTES", together)
+    tensors = {f"{k}.x": noise(3, dtype, k) for k, dtype in enumerate(["i8", *["i4"] * 4, "f2"])}
+    save_file(tensors, "x.safetensors")
+    line = f"repack x.safetensors --bits {bits[0]},{bits[1]} --tensors '[13].x' -o y"
+    assert run(line) == (0, "")
+    tensors |= {name: reference.repack(tensors[name], bits=bits)[0] for name in ("1.x", "3.x")}
+    header = header_of(Path("y").read_bytes())
+    for name, x in load_file("y").items():
+        assert_same(x, tensors.pop(name))
+        assert header[name]["data_offsets"][0] % x.itemsize == 0
+    assert not tensors
 
 
 def test_every_kind_of_sibling_is_counted(run):
@@ -344,6 +402,20 @@ def test_unconverted_copies_of_the_weights_are_left_out(run, copies, leave):
         assert tuple(re.findall(r"(?:Left|Would leave) out ([\w.]+)", run.printed)) == left_out
     missing = {x[6:] for x in tree("model")} - {x[4:] for x in tree("out")}
     assert missing == {".git", ".git/HEAD", *left_out}
+
+
+def test_only_copies_of_the_weights_are_left_out_and_each_of_them_whole(run):
+    kept = {"tokenizer.bin", "mel_filters.npz", "rng_state.pth", "notes.onnx.txt", "vocab.pt"}
+    copies = {"model.onnx", "model.onnx_data", "big.onnx", "big.onnx.data", "large.pt", "q4.gguf"}
+    copies |= {"pytorch_model-00001-of-00002.bin", "pytorch_model.bin.index.json", "optimizer.pt"}
+    saved("model/model.safetensors", TENSORS_BY_SHAPE)
+    for name in (*kept, *copies, ".git"):
+        Path("model", name).touch()
+    os.truncate("model/large.pt", 32 << 20)
+    assert run(f"rearrange model {TRANSPOSE} -o out") == (0, "")
+    assert {*os.listdir("out")} == {*kept, "model.safetensors"}
+    assert run(f"rearrange model {TRANSPOSE} -o onnx --leave model.onnx") == (0, "")
+    assert {*os.listdir("onnx")} - {*os.listdir("out")} == {"model.onnx", "model.onnx_data"}
 
 
 def test_in_place_they_are_refused(run, copies):

@@ -192,3 +192,14 @@ def test_text_is_not_read_as_bytes_unless_it_is_said_to_be_raw(run, name):
     assert status == 1 and "is text" in error and not Path("y").exists()
     assert run(f"to-planar {name} -o y --dtype uint8 --offset 0") == (0, "")
     assert Path("y").read_text() == "12,\n"
+
+
+@pytest.mark.parametrize("source", ["x.wav", "-"])
+def test_a_data_size_that_counts_its_pad_byte(tmp_path, source):
+    """Three frames of 24-bit mono are 9 bytes, for which some writers give a size of 10."""
+    form = struct.pack("<IHHIIHH", 16, 1, 1, 8000, 24000, 3, 24)
+    data = b"RIFF\0\0\0\0WAVEfmt " + form + b"data\n\0\0\0" + b"AAABBBCCC\0"
+    (tmp_path / "x.wav").write_bytes(data)
+    line = f"to-planar {source} -o - --order 2,1,0 --dtype s24le --offset 44"
+    done = shell(f"cat x.wav | gi {line}", tmp_path)
+    assert (done.stdout, done.stderr) == (b"CCCBBBAAA", b"")

@@ -126,3 +126,15 @@ def test_a_factor_may_have_the_name_of_a_keyword(run, command, name):
     assert np.load("y.npy").tolist() == [[0, 3], [1, 4], [2, 5]]
     status, errors = run(f"{command} x.npy 'k -> k' {name}=4 -o z.npy")
     assert status == 1 and name in errors
+
+
+def test_pads_that_lie_in_each_others_gaps_at_the_real_thresholds(tmp_path):
+    """Two fills of one shape are written together. Writing one's gaps back would undo the other."""
+    x, options = noise((1, 9, 1), "V512"), {"a": 2, "d": 5, "b": 2, "c": 2}
+    pattern = "a (d b) c -> (b a c) d"
+    np.save(tmp_path / "x.npy", x)
+    lengths = " ".join([f"{name}={n}" for name, n in options.items()])
+    line = f"gi repack x.npy '{pattern}' {lengths} --pad-to 2,10,2 --fill -1 -o y.npy"
+    assert shell(line, tmp_path).stderr == b""
+    (wanted,) = reference.repack(x, pattern=pattern, pad=(2, 10, 2), fill=-1, **options)
+    assert_same(np.load(tmp_path / "y.npy"), wanted)

@@ -150,3 +150,9 @@ def test_errors_name_the_stream(tmp_path):
     ):
         done = shell(f"gi {line}", tmp_path)
         assert done.returncode == 1 and message in done.stderr
+
+
+def test_more_pipes_than_select_takes(tmp_path):
+    pipes = " ".join([f"<(printf {k % 10})" for k in range(1100)])
+    done = shell(f"ulimit -n 4096 && gi weave {pipes} -o - --dtype uint8", tmp_path)
+    assert (done.stderr, done.stdout) == (b"", b"0123456789" * 110)

@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
+from gpu_interleave import _cache, _signals
 from gpu_interleave._cpu import executor, programs
 from gpu_interleave._cuda import launch
 from gpu_interleave._plan import plans
@@ -14,6 +14,7 @@ from gpu_interleave._run import by_formula
 
 from . import reference
 from .arrays import assert_same, several
+from .process import python
 
 pytestmark = pytest.mark.writes
 
@@ -89,3 +90,34 @@ def test_a_call_that_leaves_its_inputs_alone_stops_at_once(backend, interrupted)
     with pytest.raises(KeyboardInterrupt):
         gi.to_planar(backend.put(x), out=placed)
     assert_same(backend.get(placed), before)
+
+
+@pytest.mark.backends("numpy")
+def test_each_deferred_signal_is_delivered_though_the_first_raises(backend):
+    heard = []
+    before = signal.signal(signal.SIGUSR1, lambda number, _: heard.append(number))
+    with pytest.raises(KeyboardInterrupt), _signals.deferred():
+        for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR1):
+            signal.raise_signal(number)
+        heard.append("the block's end")
+    signal.signal(signal.SIGUSR1, before)
+    assert heard == ["the block's end", signal.SIGUSR1, signal.SIGUSR1]
+
+
+@pytest.mark.backends("numpy")
+def test_handlers_that_c_code_installed_survive(backend, tmp_path):
+    code = f"""
+    import faulthandler, signal
+    from safetensors.numpy import save_file
+    from gpu_interleave import checkpoints
+    signal.signal(signal.SIGUSR2, lambda *_: print("Python's"))
+    faulthandler.register(signal.SIGUSR1, sys.stdout, all_threads=False)
+    faulthandler.register(signal.SIGUSR2, sys.stdout, all_threads=False, chain=True)
+    save_file({{"x": np.arange(8)}}, "{tmp_path}/a.safetensors")
+    with checkpoints.edit("{tmp_path}/a.safetensors", "{tmp_path}/b") as model:
+        x = model["x"].copy()
+    gi.to_planar(x, out=x)
+    signal.raise_signal(signal.SIGUSR1), signal.raise_signal(signal.SIGUSR2)
+    """
+    printed = python(code)
+    assert (printed.count("most recent call first"), printed.count("Python's")) == (2, 1)

@@ -13,6 +13,7 @@ from benchmarks.gpu_report import FAMILIES
 from gpu_interleave._cuda import kernels
 
 from .arrays import noise
+from .backends import CudaOnHost
 from .cuda_on_host import TUNING, cuda_on_host
 from .every_kernel import (
     LABELS,
@@ -157,3 +158,13 @@ def test_loads_stay_in_the_inputs_and_each_output_byte_is_stored_once():
             seen.update(label(launch.name) for launch in launches)
             launches.clear()
     assert seen == LABELS
+
+
+@pytest.mark.parametrize("step", [2, -1])
+def test_a_wide_element_with_gaps_between_its_bytes_is_not_loaded_whole(step):
+    """Backwards, a whole load of the first element would pass the end of the array."""
+    x = noise((16, 512), offset=1 if step < 0 else 0)[:, ::step]
+    with cuda_on_host(trace=True) as launches:
+        CudaOnHost().check("repack", [x], bits=(32, 4))
+    loads = np.concatenate([made.accesses[made.accesses["store"] == 0] for made in launches])
+    assert np.isin(bytes_of(loads["address"], loads["bytes"]), bytes_in([x])).all()

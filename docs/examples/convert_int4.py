@@ -12,7 +12,9 @@ inputs in G groups, and N outputs. Each int32 holds eight nibbles:
 """
 
 import argparse
+import json
 import re
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,6 +30,11 @@ SYMMETRIC_ZERO = 8
 # What a quantized layer may have, beside its zeros.
 KNOWN = "bias", "qweight", "scales", "g_idx"
 KNOWN += "weight_packed", "weight_scale", "weight_shape", "weight_g_idx"
+# Output layers. One that is tied to the embedding is in no file, but loaders must still skip it.
+HEADS = "lm_head", "embed_out", "output_projection", "proj_out"
+# In these architectures, AWQ's loaders divide each block's activation by a tensor of scales.
+SCALING_ACTIVATIONS = "bloom", "falcon", "gpt_bigcode", "gpt_neox", "gptj", "mpt", "starcoder2"
+SCALING_ACTIVATIONS += ("RefinedWebModel",)
 
 
 class Format(NamedTuple):
@@ -154,64 +161,119 @@ def put_layer(
         model[f"{layer}.{suffix}"] = x
 
 
-def write_format(target: Format, layers: list[str], plain: list[str]) -> Config:
-    """Make a `quantization_config`. `plain` names the linear layers that are not quantized."""
-    size, has_head = target.group_size, "lm_head" in layers
-    if target.method == COMPRESSED:
-        weights = {"num_bits": 4, "type": "int", "symmetric": target.is_symmetric, "dynamic": False}
-        weights |= (
-            {"strategy": "group", "group_size": size} if size > 0 else {"strategy": "channel"}
-        )
-        return {
-            "quant_method": COMPRESSED,
-            "format": "pack-quantized",
-            "quantization_status": "compressed",
-            "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
-            "ignore": sorted({*plain, "lm_head"} - {*layers}),
-        }
-    config = {"quant_method": target.method, "bits": 4, "group_size": size}
-    if target.method == AWQ:
-        require(not has_head, "lm_head", "is quantized")
-        # Its loaders skip every layer whose name contains one of these.
-        for name in plain:
-            require(
-                not any(name in layer for layer in layers),
-                name,
-                "is plain, but part of a quantized name",
-            )
-        skipped = sorted({*plain, "lm_head"})
-        return config | {"zero_point": True, "version": "gemm", "modules_to_not_convert": skipped}
-    config |= {"sym": target.is_symmetric, "desc_act": False, "lm_head": has_head}
-    config["checkpoint_format"] = "gptq" if target.zero_offset else "gptq_v2"
-    # Its loaders treat all blocks alike.
+def short_name(name: str) -> str:
+    """A layer's name without the wrappers, such as `model.`, that loaders add and remove."""
+    return re.sub(r"^(.*\.)?\w*model\.", "", name)
+
+
+def names_to_skip(layers: list[str], plain: list[str]) -> list[str]:
+    """The names by which a loader knows the layers that are not quantized, tied heads included."""
+    quantized = "\n".join(layers)
+    heads = [name for name in HEADS if name not in quantized]
+    for name in plain:  # some loaders skip every layer whose name contains one of these
+        require(short_name(name) not in quantized, name, "is plain, but part of a quantized name")
+    return sorted({*map(short_name, plain), *heads})
+
+
+def compressed_settings(target: Format, layers: list[str], plain: list[str]) -> Config:
+    size = target.group_size
+    weights = {"num_bits": 4, "type": "int", "symmetric": target.is_symmetric, "dynamic": False}
+    weights |= {"strategy": "group", "group_size": size} if size > 0 else {"strategy": "channel"}
+    return {
+        "quant_method": COMPRESSED,
+        "format": "pack-quantized",
+        "quantization_status": "compressed",
+        "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
+        "ignore": [rf"re:(.*\.)?{re.escape(name)}$" for name in names_to_skip(layers, plain)],
+    }
+
+
+def awq_settings(target: Format, layers: list[str], plain: list[str]) -> Config:
+    for layer in layers:  # its loaders never quantize a head
+        require(layer.rpartition(".")[2] not in HEADS, layer, "is a quantized head")
+    return {
+        **{"quant_method": AWQ, "bits": 4, "group_size": target.group_size},
+        **{"zero_point": True, "version": "gemm"},
+        "modules_to_not_convert": names_to_skip(layers, plain),
+    }
+
+
+def gptq_settings(target: Format, layers: list[str], plain: list[str]) -> Config:
+    """Its loaders quantize only the blocks of one list, and treat all of those alike."""
+    in_block = re.compile(r"(.*?\.)\d+\.(.+)")
+    for layer in layers:
+        require(in_block.match(layer), layer, "is quantized, but lies outside the blocks")
+    blocks = {in_block.sub(r"\1", layer) for layer in layers}
+    require(len(blocks) == 1, " and ".join(sorted(blocks)), "are separate lists of blocks")
     quantized, skipped = (
-        {y[1] for x in names if (y := re.search(r"\.\d+\.(.+)", x))} for names in (layers, plain)
+        {in_block.sub(r"\2", name) for name in names if name.startswith(tuple(blocks))}
+        for names in (layers, plain)
     )
-    mixed = ", ".join(sorted(quantized & skipped))
-    require(not mixed, mixed, "is quantized in only some blocks")
-    return config | ({"modules_in_block_to_quantize": [sorted(quantized)]} if skipped else {})
+    for name in sorted(skipped):
+        require(not name.endswith(tuple(quantized)), name, "is quantized in only some blocks")
+    return {
+        **{"quant_method": GPTQ, "bits": 4, "group_size": target.group_size},
+        **{"sym": target.is_symmetric, "desc_act": False, "lm_head": False},
+        "checkpoint_format": "gptq" if target.zero_offset else "gptq_v2",
+        **({"modules_in_block_to_quantize": [sorted(quantized)]} if skipped else {}),
+    }
 
 
-def convert(model: Model, method: str) -> None:
-    source = read_format(model.config.get("quantization_config") or {})
+SETTINGS = {COMPRESSED: compressed_settings, AWQ: awq_settings, GPTQ: gptq_settings}
+
+
+def read_settings(model: Model, source: Path) -> Config:
+    """The model's `quantization_config`. Older GPTQ models have it in a file of its own."""
+    if settings := model.config.get("quantization_config"):
+        return settings
+    file = (source if source.is_dir() else source.parent) / "quantize_config.json"
+    if not file.exists():
+        raise ValueError("there is no quantization_config in config.json, nor a file that holds it")
+    return {"quant_method": GPTQ} | json.loads(file.read_bytes())
+
+
+def check_tensors(model: Model, layers: set[str], source: Format, method: str) -> None:
+    """Refuse tensors that would be lost, and an architecture that needs some that we lack."""
+    for name in model:
+        layer, _, last = name.rpartition(".")
+        require(layer not in layers or last in KNOWN, name, "is unknown")
+        if last == "scales" and layer not in layers:  # only AWQ's loaders divide by these
+            require(method == AWQ, name, "scales an activation")
+    model_type = model.config.get("model_type")
+    if method == AWQ and source.method != AWQ:
+        require(model_type not in SCALING_ACTIVATIONS, f"as AWQ, {model_type}", "needs act.scales")
+    if method == GPTQ:  # whose loader takes only models that read text
+        require(not model.config.get("is_encoder_decoder"), model_type, "has an encoder")
+
+
+def check_experts(layers: list[str], target: Format) -> None:
+    experts = [layer for layer in layers if ".experts." in layer]
+    if experts and not (target.method == COMPRESSED and target.is_symmetric):
+        raise ValueError(
+            f"{experts[0]} is a quantized expert, which transformers loads only as symmetric "
+            f"{COMPRESSED}; if your loader takes it in this format, pass --any-experts"
+        )
+
+
+def convert(model: Model, source: Format, method: str, any_experts: bool) -> Format:
     suffix = ".weight_packed" if source.method == COMPRESSED else ".qweight"
     layers = [name.removesuffix(suffix) for name in model if name.endswith(suffix)]
     require(layers, "the model", f"has no {suffix}")
     plain = [name.removesuffix(".weight") for name in model if name.endswith(".weight")]
-    plain = [x for x in plain if model[f"{x}.weight"].ndim == 2 and "embed" not in x]
+    plain = [name for name in plain if model[f"{name}.weight"].ndim == 2]
 
     # The config has one answer for all layers, so all zeros are read first.
     zeros = {layer: take_zeros(model, layer, source) for layer in layers}
+    check_tensors(model, {*layers}, source, method)
     offset = 1 if method == GPTQ and all(x.min() > 0 for x in zeros.values()) else 0
     is_symmetric = all((x == SYMMETRIC_ZERO).all() for x in zeros.values())
     target = Format(method, source.group_size, offset, is_symmetric)
-    model.config["quantization_config"] = write_format(target, layers, plain)
-
-    for name in model:
-        layer, _, last = name.rpartition(".")
-        require(layer not in zeros or last in KNOWN, name, "is unknown")
+    if not any_experts:
+        check_experts(layers, target)
+    model.config["quantization_config"] = SETTINGS[method](target, layers, plain)
     for layer in layers:
         put_layer(model, layer, *take_layer(model, layer, source), zeros[layer], target)
+    return target
 
 
 if __name__ == "__main__":
@@ -221,12 +283,22 @@ if __name__ == "__main__":
     parser.add_argument("source", metavar="IN")
     parser.add_argument("target", metavar="OUT")
     parser.add_argument("--to", required=True, choices=(AWQ, GPTQ, COMPRESSED))
+    parser.add_argument(
+        "--any-experts", action="store_true", help="write experts that transformers cannot load"
+    )
     args = parser.parse_args()
     try:
         with checkpoints.edit(args.source, args.target) as model:
-            convert(model, args.to)
+            source = read_format(read_settings(model, Path(args.source)))
+            target = convert(model, source, args.to, args.any_experts)
     except (KeyError, OSError, ValueError) as error:
-        parser.exit(1, f"error: {error}\n")
+        parser.exit(1, re.sub(r"[\0-\x1f\x7f-\x9f]", "?", f"error: {error}") + "\n")
     # Copies of the old format's settings, which some loaders prefer to config.json.
     for name in ("quantize_config.json", "quant_config.json"):
         Path(args.target, name).unlink(missing_ok=True)
+    if target.method == GPTQ and not target.is_symmetric:
+        print(
+            "warning: this GPTQ model is asymmetric, so vLLM will refuse it; "
+            "for vLLM, pass --to compressed-tensors",
+            file=sys.stderr,
+        )

@@ -2,10 +2,15 @@
 
 python fuse_qkv.py llama/ phi3/
 python fuse_qkv.py phi3/ llama/ --split
+
+transformers reads the same tokenizer files differently for the two architectures. So the tokenizer
+is saved again as the source has it, for which this program needs transformers.
 """
 
 import argparse
 import fnmatch
+import re
+from pathlib import Path
 from typing import Any
 
 import gpu_interleave as gi
@@ -25,6 +30,8 @@ def fuse(model: checkpoints.EditedModel) -> None:
     config.update(model_type="phi3", architectures=["Phi3ForCausalLM"], sliding_window=None)
     config.setdefault("pad_token_id", None)  # whose default lies past a small vocabulary
     config.setdefault("rms_norm_eps", 1e-6)  # Llama's default, which is not Phi-3's
+    length = config.setdefault("max_position_embeddings", 2048)  # likewise
+    config.setdefault("original_max_position_embeddings", length)  # which llama.cpp needs
 
 
 def split(model: checkpoints.EditedModel) -> None:
@@ -44,7 +51,18 @@ def split(model: checkpoints.EditedModel) -> None:
                 model[name.replace(fused, part)] = x
     config.update(model_type="llama", architectures=["LlamaForCausalLM"])
     config.setdefault("rms_norm_eps", 1e-5)  # Phi-3's default, which is not Llama's
+    config.setdefault("max_position_embeddings", 4096)  # likewise
     config.pop("auto_map", None)
+
+
+def load_tokenizer(source: Path) -> Any:
+    """The source's tokenizer, as transformers builds it; or None, if it has none."""
+    folder = source if source.is_dir() else source.parent
+    if not any((folder / name).exists() for name in ("tokenizer.json", "tokenizer_config.json")):
+        return None
+    from transformers import AutoTokenizer
+
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
 def check(model: checkpoints.EditedModel, model_type: str) -> None:
@@ -52,6 +70,8 @@ def check(model: checkpoints.EditedModel, model_type: str) -> None:
     config = model.config
     if config.get("model_type") != model_type:
         raise ValueError(f"model_type is {config.get('model_type')!r}, not {model_type!r}")
+    if model_type == "llama" and "auto_map" in config:
+        raise ValueError("the config has an auto_map, so the model runs code of its own")
     rope: dict[str, Any] = config.get("rope_parameters") or config.get("rope_scaling") or {}
     unusual = {
         "rope scaling": rope.get("rope_type", rope.get("type", "default")) != "default",
@@ -73,6 +93,9 @@ if __name__ == "__main__":
     args = parser.parse_args()
     try:
         with checkpoints.edit(args.source, args.target) as model:
+            tokenizer = load_tokenizer(Path(args.source))
             (split if args.split else fuse)(model)
-    except (KeyError, OSError, ValueError) as error:
-        parser.exit(1, f"error: {error}\n")
+        if tokenizer is not None:
+            tokenizer.save_pretrained(args.target)
+    except (ImportError, KeyError, OSError, ValueError) as error:
+        parser.exit(1, re.sub(r"[\0-\x1f\x7f-\x9f]", "?", f"error: {error}") + "\n")

@@ -4,25 +4,59 @@
     python rotary_pairs.py pairs/ halves/ --back
 
 Everything that has an entry for each row of q or k moves with those rows: biases, norms and scales.
-The result is for such an engine alone. transformers would load it, and give wrong answers.
+The result is for such an engine alone. transformers would give wrong answers with it, so it gets a
+`model_type` of its own, such as `llama_rotary_pairs`, which transformers refuses to load.
 """
 
 import argparse
 import re
+from typing import Any
 
 import gpu_interleave as gi
 from gpu_interleave import checkpoints
 
 BY_ROW = "weight", "bias", "weight_scale", "SCB"
+# The architectures that are tested. Others may rotate pairs already, or only part of a head.
+MODEL_TYPES = "gemma2", "llama", "mistral", "mixtral", "qwen2", "qwen2_moe", "qwen3", "qwen3_moe"
+OWN_HEAD_SIZE = "gemma2", "qwen3"
+TYPE_SUFFIX, CLASS_SUFFIX = "_rotary_pairs", "RotaryPairs"
+
+
+def check_architecture(config: dict[str, Any]) -> None:
+    if config.get("model_type") not in MODEL_TYPES:
+        raise ValueError(
+            f"model_type {config.get('model_type')!r} is not one of {', '.join(MODEL_TYPES)}. "
+            "Before you add it to MODEL_TYPES, check that it rotates the two halves of whole "
+            "heads, that all layers have one head size, and that each tensor with an entry for "
+            "the rows of q or k has a name that this program knows"
+        )
+    if "auto_map" in config:
+        raise ValueError("the config has an auto_map, so the model runs code of its own")
+
+
+def rename_architecture(config: dict[str, Any], to_pairs: bool) -> None:
+    """Loaders choose their code by `model_type` or by `architectures`, so both are marked."""
+
+    def renamed(name: str, suffix: str) -> str:
+        return name + suffix if to_pairs else name.removesuffix(suffix)
+
+    if "model_type" in config:
+        config["model_type"] = renamed(config["model_type"], TYPE_SUFFIX)
+    if config.get("architectures"):
+        config["architectures"] = [renamed(x, CLASS_SUFFIX) for x in config["architectures"]]
 
 
 def reorder(model: checkpoints.EditedModel, to_pairs: bool) -> None:
     config = model.config
     if config.get("rope_interleaved", False) == to_pairs:
         raise ValueError(f"the config has rope_interleaved={to_pairs}, so there is nothing to do")
+    if to_pairs:
+        check_architecture(config)
     if (config | (config.get("rope_parameters") or {})).get("partial_rotary_factor", 1) != 1:
         raise ValueError("only part of each head is rotary")
     head_dim = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+    if to_pairs and "head_dim" not in config and config["model_type"] in OWN_HEAD_SIZE:
+        raise ValueError("the config has no head_dim, and this model_type has a default of its own")
 
     moving = []
     for name in model:
@@ -42,6 +76,7 @@ def reorder(model: checkpoints.EditedModel, to_pairs: bool) -> None:
     for name in moving:
         model[name] = move(model[name], axis=0, span=head_dim)
     config["rope_interleaved"] = to_pairs
+    rename_architecture(config, to_pairs)
 
 
 if __name__ == "__main__":
@@ -54,4 +89,4 @@ if __name__ == "__main__":
         with checkpoints.edit(args.source, args.target) as model:
             reorder(model, to_pairs=not args.back)
     except (KeyError, OSError, ValueError) as error:
-        parser.exit(1, f"error: {error}\n")
+        parser.exit(1, re.sub(r"[\0-\x1f\x7f-\x9f]", "?", f"error: {error}") + "\n")

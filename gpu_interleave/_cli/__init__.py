@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TextIO
 
 from .._files import job as file_job
+from .._files.errors import printable
 from ..checkpoints import _job as checkpoint_job
 from . import demo, info, jobs, parser
 from .parser import PROGRAM
@@ -50,7 +51,7 @@ def _run(argv: Sequence[str], outcome: Outcome) -> int:
         info.run()
     elif args.tensors:
         for line in checkpoint_job.run(jobs.checkpoint_job(args), outcome.set_done):
-            print(line)
+            print(printable(line))
     else:
         job = jobs.file_job(args)
         if args.command in parser.TAKING_CHECKPOINTS and args.offset is None:
@@ -67,7 +68,7 @@ def _say(message: str) -> None:
     if sys.stderr:  # with none, `print` would write among the data
         with contextlib.suppress(OSError):
             try:
-                print(f"{PROGRAM}: {' '.join(message.splitlines())}", file=sys.stderr)
+                print(f"{PROGRAM}: {printable(' '.join(message.splitlines()))}", file=sys.stderr)
             finally:
                 _flush(sys.stderr)
 

@@ -42,7 +42,13 @@ def checkpoint_job(args: argparse.Namespace) -> CheckpointJob:
     target = args.output[0] if args.output else None
     leave = args.leave or []
     return CheckpointJob(
-        _operation_for(args), args.first, target, args.tensors, leave, args.dry_run
+        args.command.replace("-", "_"),
+        _operation_for(args),
+        args.first,
+        target,
+        args.tensors,
+        leave,
+        args.dry_run,
     )
 
 

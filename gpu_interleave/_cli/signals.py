@@ -4,7 +4,7 @@ import contextlib
 import signal
 from collections.abc import Iterator
 
-from .._signals import ENDING
+from .._signals import ENDING, is_unhandled
 
 # The others that end a process are left to any profiler or runtime that has a use for them.
 _ALWAYS_OURS = "SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU"
@@ -37,10 +37,9 @@ class Outcome:
         """
         always = [number for number in signal.Signals if number.name in _ALWAYS_OURS]
         before = {
-            number: handler
+            number: signal.getsignal(number)
             for number in ENDING
-            if (handler := signal.getsignal(number)) is signal.SIG_DFL
-            or (number in always and callable(handler))
+            if is_unhandled(number) or (number in always and callable(signal.getsignal(number)))
         }
         try:
             for number in before:

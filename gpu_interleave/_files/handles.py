@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from .arrays import BYTE, FileArray, Opener, already_open
-from .errors import errors_about
+from .errors import errors_about, unless_unsupported
 
 # With more files than this, each is opened for every use, so no limit on open files is reached.
 _MOST_HELD = 32
@@ -67,4 +67,5 @@ def extend(file: IO[bytes], old_size: int, size: int) -> None:
     """Add zeros, and take their room now, so that a full disk shows before the work is done."""
     file.truncate(size)
     if size > old_size and hasattr(os, "posix_fallocate"):
-        os.posix_fallocate(file.fileno(), old_size, size - old_size)
+        with unless_unsupported():
+            os.posix_fallocate(file.fileno(), old_size, size - old_size)

@@ -49,10 +49,11 @@ def write(job: FileJob, when_done: Callable[[], object] = lambda: None) -> None:
     # Before any file is opened, which would give a meaning to a name such as /dev/fd/3.
     files = outputs.check_names(job.outputs)
     streamed = [x for x in job.outputs if x not in files and not streams.is_null(x)]
+    versions = replace.versions_of(job.inputs)
     with Handles(len(job.inputs) + len(job.outputs)) as handles:
         (op, each, total), item_type, fill = _open_and_plan(job, streamed, handles)
         with (
-            replace.replacing(files, when_done) as temporaries,
+            replace.replacing(files, when_done, versions) as temporaries,
             handles,  # closed first, since Windows will not rename an open file
             progress.working(op.name, total) as advance,
         ):

@@ -62,11 +62,12 @@ def open_stream(path: str, writing: bool, stack: contextlib.ExitStack) -> int:
 
 def wait_for(descriptors: Sequence[int], writing: bool, seconds: float | None = None) -> list[int]:
     """Wait until some of the descriptors are ready, and return those."""
-    if os.name != "posix":  # where `select` takes only sockets
+    if sys.platform == "win32":  # where only sockets can be waited for
         return list(descriptors)
-    if writing:
-        return select.select([], descriptors, [], seconds)[1]
-    return select.select(descriptors, [], [], seconds)[0]
+    poll = select.poll()  # `select.select` takes no descriptor past 1023
+    for descriptor in descriptors:
+        poll.register(descriptor, select.POLLOUT if writing else select.POLLIN)
+    return [ready for ready, _ in poll.poll(None if seconds is None else 1000 * seconds)]
 
 
 def _standard_descriptor(writing: bool) -> int:

@@ -100,6 +100,8 @@ def find_samples(peek: Peek) -> Samples | None:
                 frames = Frames(channels, frame_bytes // channels, order, form == _FLOAT_FORMAT)
         if name == b"data":
             size = large_size if size in _UNKNOWN_SIZES or size in _UNKNOWN_NEAR_2_GIB else size
+            if frames and size % 2 == 0 and size % frames.nbytes == 1:
+                size -= 1  # some writers count the byte that pads an odd size
             return Samples(position, position + size if size else None, frames)
         position += size + size % 2
     return None

@@ -4,7 +4,7 @@ import fnmatch
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from . import _siblings
@@ -68,22 +68,17 @@ def unchanged_sets(sets: Sequence[WeightSet], choice: Choice) -> list[WeightSet]
     return [x for x in sets if x.subfolder in changing and is_unchanged(x)]
 
 
-def check_siblings(
-    shards: Mapping[str, Shard], choice: Choice, is_pure_transpose: Callable[[int], bool]
-) -> None:
+def check_siblings(shards: Mapping[str, Shard], choice: Choice, only_transposed: bool) -> None:
     """Refuse siblings that are neither chosen nor left. Each subfolder is a model of its own."""
     chosen: dict[str, set[str]] = defaultdict(set)
     others: dict[str, list[Tensor]] = defaultdict(list)
-    ranks: set[int] = set()
     for name, shard in shards.items():
         own: Collection[str] = choice.chosen.get(name, ())
         chosen[os.path.dirname(name)].update(own)
-        ranks.update([len(x.shape) for x in shard.tensors if x.name in own])
         if name not in choice.left_files:
             others[os.path.dirname(name)] += [
                 x for x in shard.tensors if x.name not in own and x.name not in choice.left_tensors
             ]
-    only_transposed = all(map(is_pure_transpose, ranks))
     staying = [
         name
         for subfolder, tensors in others.items()

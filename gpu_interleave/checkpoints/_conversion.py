@@ -1,6 +1,6 @@
 """One shard's conversion: checked when it is made, and written later."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import NamedTuple
@@ -47,6 +47,10 @@ class Change:
         self.new_dtype = dtype
         self.new_elements = new_shape and (*new_shape[:-1], new_shape[-1] * in_item)
 
+    @property
+    def is_pure_transpose(self) -> bool:
+        return isinstance(self.op, Rearrange) and self.op.is_pure_transpose(len(self.old.shape))
+
     @cached_property
     def plan(self) -> plans.Plan:
         """The plan for a tensor that lies in memory."""
@@ -59,25 +63,41 @@ class _Pair(NamedTuple):
     change: Change | None
 
 
+def _lay_out(tensors: Sequence[Tensor], changes: Mapping[str, Change]) -> list[_Pair]:
+    """Place the new tensors end to end, in this order."""
+    pairs, end = [], 0
+    for old in tensors:
+        dtype, shape, size = old.dtype, old.shape, old.nbytes
+        if change := changes.get(old.name):
+            dtype, shape, size = change.new_dtype, change.new_elements, change.new.nbytes
+        pairs.append(_Pair(old, Tensor(old.name, dtype, shape, end, end + size), change))
+        end += size
+    return pairs
+
+
+def _is_aligned(tensor: Tensor) -> bool:
+    return tensor.start % max(1, bits_of(tensor.dtype) // 8) == 0
+
+
 class Conversion:
     def __init__(
         self, shard: Shard, chosen: Collection[str], change_of: Callable[[str, Shape], Change]
     ) -> None:
-        self.shard, self.pairs, end = shard, list[_Pair](), 0
+        self.shard, changes = shard, dict[str, Change]()
         with errors_about(shard.whole.name):
-            for old in shard.tensors:
-                name, dtype, shape, _, _ = old
-                change, size = None, old.nbytes
+            for name, dtype, shape, _, _ in shard.tensors:
                 if name in chosen:
                     try:
-                        change = change_of(dtype, shape)
+                        changes[name] = change_of(dtype, shape)
                     except ValueError as error:
                         raise ValueError(f"{shown(name)}: {error}") from None
-                    dtype, shape, size = change.new_dtype, change.new_elements, change.new.nbytes
-                self.pairs.append(_Pair(old, Tensor(name, dtype, shape, end, end + size), change))
-                end += size
+            self.pairs = _lay_out(shard.tensors, changes)
+            # A new size may push later tensors off their alignment. Widest first, none can be.
+            if any(_is_aligned(old) and not _is_aligned(new) for old, new, _ in self.pairs):
+                widest_first = sorted(self.pairs, key=lambda pair: -bits_of(pair.new.dtype))
+                self.pairs = _lay_out([pair.old for pair in widest_first], changes)
             self._header = self._new_header()
-        self.nbytes = len(self._header) + end
+        self.nbytes = len(self._header) + sum([pair.new.nbytes for pair in self.pairs])
 
     def _new_header(self) -> bytes:
         if moved := [new for old, new, _ in self.pairs if new != old]:
@@ -118,7 +138,9 @@ class Conversion:
         pairs, size = list[_Pair](), 0
         for pair in self.pairs:
             own_size = max(pair.old.nbytes, pair.new.nbytes)
-            if pairs and size + own_size > engine.COPY_BYTES:
+            if pairs and (
+                size + own_size > engine.COPY_BYTES or pair.old.start != pairs[-1].old.end
+            ):
                 yield pairs
                 pairs, size = [], 0
             pairs.append(pair)

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import os
 import threading
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator, MutableMapping
 from operator import length_hint
 from typing import Any
@@ -18,7 +20,7 @@ from .._ops.rearrange import rearrange
 from .._plan import boxes
 from .._types import HostArray, Shape
 from ._dtypes import as_entry
-from ._format import METADATA
+from ._format import METADATA, shown
 from ._reading import Model
 from ._source import Source
 from ._stored import Stored
@@ -29,20 +31,23 @@ from ._writing import ShardWriter
 class EditedModel(Model, MutableMapping[str, HostArray]):
     """What `edit` gives. Each name can be assigned once, since its array is written at once."""
 
+    _TAKES_ONE_RANK = False
     _writer: ShardWriter
 
     def __init__(self, source: Source, handles: Handles) -> None:
         super().__init__(source, handles)
-        self._assigned: set[str] = set()
+        # The source's names that have been neither assigned nor deleted.
+        self._kept = OrderedDict.fromkeys(self._tensors)
+        self._process = os.getpid()
         self._lock = threading.RLock()
         self._unfinished: str | None = None  # the name that is being written, or that failed
         self._failure: BaseException | None = None
 
     def __setitem__(self, name: str, x: Any) -> None:
         x = np.asarray(x) if isinstance(x, np.generic) else x
-        with self._lock:
+        with self._own_lock():
             self._check_assignable(name)
-            dtype, shape = as_entry(name, x)
+            dtype, shape = as_entry(shown(name), x)
             with self._assigning(name):
                 self._writer.begin(dtype, x.nbytes)
                 self._append(x)
@@ -53,10 +58,10 @@ class EditedModel(Model, MutableMapping[str, HostArray]):
 
         The iterable may read and pop tensors, but not assign them.
         """
-        with self._lock:
+        with self._own_lock():
             self._check_assignable(name)
             with self._assigning(name):
-                dtype, shape = self._append_each(name, arrays)
+                dtype, shape = self._append_each(shown(name), arrays)
                 self._tensors[name] = self._writer.end(name, dtype, shape)
 
     def _append_each(self, name: str, arrays: Iterable[Any]) -> tuple[str, Shape]:
@@ -81,21 +86,33 @@ class EditedModel(Model, MutableMapping[str, HostArray]):
         return first[0], (count, *first[1])
 
     def __delitem__(self, name: str) -> None:
+        self._refuse_forked()
         self._check_open()
         self._find(name)
         self._refuse_assigned(name)
-        del self._tensors[name]
+        del self._tensors[name], self._kept[name]
 
     def popitem(self) -> tuple[str, HostArray]:
         """Remove and return the last tensor that was not assigned."""
-        for name in reversed(self._tensors):
-            if name not in self._assigned:
-                return name, self.pop(name)
+        for name in reversed(self._kept):
+            return name, self.pop(name)
         raise KeyError("the model has no tensor left that was not assigned")
 
     def clear(self) -> None:
         for name in self:
             del self[name]
+
+    def _refuse_forked(self) -> None:
+        if os.getpid() != self._process:
+            raise ValueError(
+                f"the edit of {self._source.path} belongs to the process that began it, and this "
+                "one was forked from that; return arrays from a worker, and assign them there"
+            )
+
+    def _own_lock(self) -> "threading.RLock":
+        """The lock for writing. In a forked child it may be held for ever, so that is refused."""
+        self._refuse_forked()
+        return self._lock
 
     def _check_assignable(self, name: str) -> None:
         self._check_open()
@@ -108,14 +125,14 @@ class EditedModel(Model, MutableMapping[str, HostArray]):
         self._refuse_after_failure()
         if self._unfinished is not None:
             raise ValueError(
-                f"{name} is assigned while {self._unfinished} is being stacked; "
+                f"{shown(name)} is assigned while {self._unfinished} is being stacked; "
                 "assign it before or after"
             )
 
     def _refuse_assigned(self, name: str) -> None:
-        if name in self._assigned:
+        if name in self._tensors and name not in self._kept:
             raise ValueError(
-                f"{name} was assigned, and so is written already; assign each name once, "
+                f"{shown(name)} was assigned, and so is written already; assign each name once, "
                 "when its array is final"
             )
 
@@ -128,13 +145,13 @@ class EditedModel(Model, MutableMapping[str, HostArray]):
     @contextlib.contextmanager
     def _assigning(self, name: str) -> Iterator[None]:
         """Remember a failure: the caller may catch it, but the model would lack a tensor."""
-        self._unfinished = name
+        self._unfinished = shown(name)
         try:
             yield
         except BaseException as error:
             self._failure = error
             raise
-        self._assigned.add(name)
+        self._kept.pop(name, None)
         self._unfinished = None
 
     def _append(self, x: Any) -> None:
@@ -163,14 +180,13 @@ class EditedModel(Model, MutableMapping[str, HostArray]):
         ):
             self._writer = writer
             yield
-            with self._lock:
+            with self._own_lock():
                 self._close()
                 self._refuse_after_failure()
                 config = self._changed_config()
                 target.check_config(config)
-                for name, stored in self._tensors.items():
-                    if name not in self._assigned:
-                        self._keep(name, stored)
+                for name in self._kept:
+                    self._keep(name, self._tensors[name])
                 target.finish(writer.finish(), config, advance)
 
     def _keep(self, name: str, stored: Stored) -> None:

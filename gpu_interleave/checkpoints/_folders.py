@@ -1,15 +1,18 @@
 """A model's folder: the files that it holds, and copies of them."""
 
+import glob
 import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from .._files import engine, replace
+from .._files import engine, hidden, replace
 from .._files.errors import errors_about
 from .._files.handles import Handles
 from .._files.progress import Advance
 from .._files.rights import copy_rights
+from ._format import MOST_CHARACTERS_SHOWN, shown
 
 
 class Folder(NamedTuple):
@@ -21,7 +24,7 @@ class Folder(NamedTuple):
 
     @classmethod
     def listing(cls, path: str) -> "Folder":
-        """List it through any links, but leave out hidden folders, such as .git."""
+        """List it through any links, but leave out hidden folders, and .git if it is a file."""
         entries = sorted(_walk(path, "", above=()))
         files, subfolders = ([x for x, kind in entries if kind == k] for k in (False, True))
         return cls(path, files, subfolders)
@@ -59,17 +62,34 @@ def _walk(root: str, within: str, above: tuple[str, ...]) -> Iterator[tuple[str,
         name = os.path.join(within, entry.name)
         with errors_about(entry.path):
             is_folder = entry.is_dir()
-        if not (replace.is_leftover(entry.name) or (is_folder and entry.name.startswith("."))):
+        if hidden.is_old_output(entry.name):
+            raise ValueError(
+                f"{os.path.normpath(entry.path)}: is an old file from a run that was killed with "
+                "only some files converted; put it back, or remove it if all were"
+            )
+        is_hidden = entry.name.startswith(".") if is_folder else entry.name == ".git"
+        if not (is_hidden or hidden.is_leftover(entry.name)):
             yield name, is_folder
             yield from _walk(root, name, (*above, real)) if is_folder else ()
 
 
-def matches_file(glob: str, name: str) -> bool:
+def matches_file(pattern: str, name: str) -> bool:
     """Whether a glob names a file, by its path in the folder or by its own name."""
-    return any(fnmatchcase(x, glob.removeprefix("./")) for x in (name, os.path.basename(name)))
+    return any(fnmatchcase(x, pattern.removeprefix("./")) for x in (name, os.path.basename(name)))
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
     """The first few names, for a message."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join([name[:200] for name in names[:most]]) + more
+    return ", ".join(map(shown, names[:most])) + more
+
+
+def glob_for(name: str) -> str:
+    """A glob that matches `name`, and is short and printable enough to show."""
+    escaped = glob.escape(name[:MOST_CHARACTERS_SHOWN]) + "*" * (len(name) > MOST_CHARACTERS_SHOWN)
+    return "".join([x if x.isprintable() else "?" for x in escaped])
+
+
+def as_flags(flag: str, globs: Iterable[str]) -> str:
+    """Give each glob to a flag, ready to paste. After a space, "-x" would be taken for a flag."""
+    return " ".join([flag + ("=" if x.startswith("-") else " ") + shlex.quote(x) for x in globs])

@@ -12,7 +12,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from .._files.arrays import FileArray
-from .._files.errors import errors_about
+from .._files.errors import errors_about, printable
 from .._types import Shape
 
 LENGTH_BYTES = 8
@@ -22,7 +22,7 @@ METADATA = "__metadata__"
 MOST_JSON_BYTES, _MOST_JSON_VALUES, MOST_AXES = 40 << 20, 2_500_000, 64
 _FIELDS = "dtype", "shape", "data_offsets"
 _LFS_POINTER = b"version https://git-lfs"
-_MOST_CHARACTERS_SHOWN = 200
+MOST_CHARACTERS_SHOWN = 200
 
 
 class Tensor(NamedTuple):
@@ -45,6 +45,15 @@ class Shard(NamedTuple):
     header: dict[str, Any]  # as it was parsed
     tensors: list[Tensor]  # in the order of their data
 
+    def refuse_if_of_one_rank(self) -> None:
+        """Refuse a file from torch's distributed writer, whose tensors are pieces of whole ones."""
+        metadata = self.header.get(METADATA)
+        if isinstance(metadata, dict) and "DCP_SHARDING_INFO" in metadata:
+            raise ValueError(
+                f"{self.whole.name}: has DCP_SHARDING_INFO, so it holds one rank's pieces of its "
+                "tensors; merge the ranks first, reading each file by itself"
+            )
+
 
 @functools.lru_cache
 def bits_of(dtype: str) -> int:
@@ -54,8 +63,8 @@ def bits_of(dtype: str) -> int:
 
 
 def shown(name: str) -> str:
-    """A name from a file, short enough for a message."""
-    return name if len(name) <= _MOST_CHARACTERS_SHOWN else name[:_MOST_CHARACTERS_SHOWN] + "..."
+    """A name from a file, short and printable enough for a message."""
+    return printable(name[:MOST_CHARACTERS_SHOWN]) + "..." * (len(name) > MOST_CHARACTERS_SHOWN)
 
 
 def read_shard(whole: FileArray) -> Shard:

@@ -5,32 +5,27 @@ All is read and checked first, and only then are the files written.
 
 import functools
 import os
-import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._addresses import opaque_dtype
 from .._files import headers, progress, replace, streams
 from .._files.errors import errors_about
 from .._files.handles import Handles
 from .._files.npy import is_npy
 from .._files.rights import copy_rights
-from .._ops.patterns.operation import Rearrange
 from .._plan.ops import Op
 from .._types import DType
 from . import _choice, _sets
 from ._conversion import Change, Conversion
-from ._folders import Folder, some
+from ._folders import Folder, as_flags, glob_for, some
 from ._format import read_shard
-
-# Any `bits` divides it. It serves to ask the operation what no tensor's dtype changes.
-_WORD = opaque_dtype(4)
 
 
 @dataclass(frozen=True)
 class CheckpointJob:
+    name: str  # of the operation, for a profiler
     operation_for: Callable[[DType], Op]  # given a dtype as wide as a tensor's
     source: str
     target: str | None  # which a dry run may lack
@@ -78,7 +73,8 @@ class _Model:
         self, job: CheckpointJob, folder: Folder, is_folder: bool, handles: Handles
     ) -> None:
         self.job, self.folder, self.is_folder, self.handles = job, folder, is_folder, handles
-        sets = _sets.find_sets(folder) if is_folder else [_sets.WeightSet(folder.files)]
+        self.versions = replace.versions_of(map(folder.path_of, folder.files))
+        self.sets = sets = _sets.find_sets(folder) if is_folder else [_sets.WeightSet(folder.files)]
         self.shards = {
             name: read_shard(handles.read_bytes(folder.path_of(name)))
             for weights in sets
@@ -124,21 +120,33 @@ class _Model:
 
     def check(self) -> None:
         """Refuse what would give a wrong model, or write where nothing should be written."""
-        op, target = self.job.operation_for(_WORD), self.job.target
+        self._check_whole()
+        changes = {x.change for y in self.conversions.values() for x in y.pairs if x.change}
         with errors_about(self.job.source):
-            _choice.check_siblings(
-                self.shards,
-                self.choice,
-                lambda rank: isinstance(op, Rearrange) and op.is_pure_transpose(rank),
-            )
+            only_transposed = all(change.is_pure_transpose for change in changes)
+            _choice.check_siblings(self.shards, self.choice, only_transposed)
+        target = self.job.target
         if target and not self.is_folder:
             _check_file_name(target)
+            if self._is_in_place:
+                _sets.refuse_lone_shard(self.job.source)
             if not self.job.is_dry_run or os.path.isdir(os.path.dirname(target) or os.curdir):
                 replace.targets([target], through_links=False)
         elif self._is_in_place:
             self._check_in_place()
         elif target:
             replace.check_new_folder(target)
+
+    def _check_whole(self) -> None:
+        """Refuse a set of weights that changes, if it is only a part of a model."""
+        for name in self.choice.chosen:
+            self.shards[name].refuse_if_of_one_rank()
+        for weights in self.sets if self.is_folder else ():
+            if self.choice.chosen.keys() & weights.shards:
+                weights.check_numbers(self.job.source)
+                for index in weights.indexes:
+                    held = {x.name for name in index.shards for x in self.shards[name].tensors}
+                    index.check_holds(self.folder.path_of(index.name), held)
 
     def _check_in_place(self) -> None:
         source = self.job.source
@@ -149,13 +157,8 @@ class _Model:
                     f"{path}: lies outside {source}, through a link, and may be another model's; "
                     "write to a new folder, or name it with --leave"
                 )
-            if aside := [*filter(replace.is_old_output, os.listdir(os.path.dirname(place)))]:
-                raise ValueError(
-                    f"{path}: has {aside[0]} beside it, an old file from a run that was killed "
-                    "with only some files converted; put it back, or remove it if all were"
-                )
         if self.left_out:
-            flags = " ".join([f"--leave {shlex.quote(name)}" for name in self.left_out])
+            flags = as_flags("--leave", map(glob_for, self.left_out))
             raise ValueError(
                 f"{source}: holds weights that would not be converted, which a loader may prefer: "
                 f"{some(self.left_out)}; remove them, write to a new folder, or add {flags}"
@@ -171,10 +174,9 @@ class _Model:
         # A new file is no more open to others than its source.
         mode = os.stat(self.job.source).st_mode & 0o666 | 0o600
         with (
-            # A link may lead to a file that other models share, so it is itself replaced.
-            replace.replacing(paths, when_done, through_links=False, new_mode=mode) as temporaries,
+            replace.replacing(paths, when_done, self.versions, mode) as temporaries,
             self.handles,  # closed first, since Windows will not replace an open file
-            progress.working(self._range_name, self._changed_bytes) as advance,
+            progress.working(self.job.name, self._changed_bytes) as advance,
         ):
             for name, path, temporary in zip(self._changed, paths, temporaries):
                 self._write_changed(name, path, temporary, advance)
@@ -188,7 +190,7 @@ class _Model:
                 total += os.path.getsize(path)
         with (
             replace.new_folder(target, folder.path, when_done) as copy,
-            progress.working(self._range_name, total) as advance,
+            progress.working(self.job.name, total) as advance,
         ):
             folder.make_subfolders(copy)
             for name in self._changed:
@@ -199,10 +201,6 @@ class _Model:
                 copy_rights(folder.path_of(name), new)
             for name in copied:
                 folder.copy_file(name, copy, advance)
-
-    @property
-    def _range_name(self) -> str:
-        return self.job.operation_for(_WORD).name
 
     @property
     def _changed_bytes(self) -> int:

@@ -26,6 +26,10 @@ class TensorKeyError(KeyError):
 class Model(Mapping[str, HostArray]):
     """What `read` gives: a read-only NumPy array for each name."""
 
+    _TAKES_ONE_RANK = (
+        True  # whether a file may hold one rank's pieces, which is how they are merged
+    )
+
     def __init__(self, source: Source, handles: Handles) -> None:
         self._source, self._is_open = source, True
         self._config: dict[str, Any] | None = None
@@ -34,6 +38,8 @@ class Model(Mapping[str, HostArray]):
         self._largest_header = 0
         for file in source.shards:
             shard = read_shard(handles.read_bytes(source.folder.path_of(file)))
+            if not (source.is_one_file and self._TAKES_ONE_RANK):
+                shard.refuse_if_of_one_rank()
             data = Data(shard.whole.within(shard.data_start, BYTE, (0,)))
             for name, dtype, shape, start, _ in shard.tensors:
                 if name in self._tensors:
@@ -45,6 +51,8 @@ class Model(Mapping[str, HostArray]):
             if isinstance(metadata := shard.header.get(METADATA), dict):
                 self._metadata = metadata | self._metadata
             self._largest_header = max(self._largest_header, shard.data_start)
+        if source.index:
+            source.index.check_holds(source.folder.path_of(source.index.name), self._tensors)
 
     @property
     def config(self) -> dict[str, Any]:

@@ -1,10 +1,11 @@
 """What a path that is given as a model means."""
 
 import os
-import re
 from dataclasses import dataclass
 
+from .._files.handles import Handles
 from ._folders import Folder, some
+from ._format import read_shard
 from ._sets import Index, WeightSet, find_sets, is_index, stem_of
 
 CONFIG = "config.json"
@@ -31,7 +32,7 @@ class Source:
         sets = find_sets(folder)
         beside = [x for x in sets if not x.subfolder]
         if os.path.isdir(path):
-            own = _default_set(path, sets)
+            own = _default_set(folder, sets)
             lone = [x for x in own.shards if stem_of(x) == os.path.splitext(x)[0] == "model"]
             index = None if lone else next((x for x in own.indexes if x.shards), None)
         else:
@@ -39,7 +40,9 @@ class Source:
             if not named:
                 raise ValueError(f"{path}: names no shard that is there; fetch the whole model")
             (own, index), lone = named[0], []
-        shards = lone or (index.shards if index else _all_numbers(path, own.shards))
+        if not lone:
+            own.check_numbers(path)
+        shards = lone or (index.shards if index else own.shards)
         return cls(path, folder, shards, index, own.files, [x for x in beside if x is not own])
 
     @property
@@ -47,23 +50,18 @@ class Source:
         return stem_of(self.index.name if self.index else self.shards[0])
 
 
-def _default_set(path: str, sets: list[WeightSet]) -> WeightSet:
-    candidates = [x for x in sets if not (x.subfolder or x.other)]
+def _default_set(folder: Folder, sets: list[WeightSet]) -> WeightSet:
+    path = folder.path
+    candidates = [x for x in sets if not (x.subfolder or x.others)]
     named_model = [x for x in candidates if "model" in map(stem_of, x.files)]
     if len(found := named_model or candidates) == 1:
         return found[0]
     listed = some([(x.indexes[0].name if x.indexes else x.files[0]) for x in sets], most=50)
     if found:
+        with Handles(1) as handles:  # each rank's file has a stem of its own
+            read_shard(
+                handles.read_bytes(folder.path_of(found[0].shards[0]))
+            ).refuse_if_of_one_rank()
         raise ValueError(f"{path}: holds several sets of weights; name one of {listed}")
     others = f"; it has {listed}" if sets else ""
     raise ValueError(f"{path}: holds no .safetensors file of its own{others}")
-
-
-def _all_numbers(path: str, shards: list[str]) -> list[str]:
-    """Refuse shards with no index, if their names say that some are missing."""
-    counts = [int(found[1]) for x in shards if (found := re.search(r"-\d+-of-(\d+)", x))]
-    if counts and len(counts) < max(counts):
-        raise ValueError(
-            f"{path}: has only {len(counts)} of {max(counts)} shards; fetch the whole model"
-        )
-    return shards

@@ -1,6 +1,7 @@
 """Where a tensor's bytes lie, and arrays over them."""
 
 import mmap
+import sys
 import weakref
 from math import prod
 from typing import NamedTuple
@@ -10,9 +11,19 @@ import numpy as np
 from .. import _nvtx
 from .._files.arrays import BYTE, FileArray
 from .._files.errors import errors_about
+from .._forks import lock_for_forks
 from .._types import HostArray, Shape
 from ._dtypes import as_array
 from ._format import bits_of
+
+# It is held while a finished shard's data moves, and while any array is made over data.
+MOVING = lock_for_forks()
+# A private map also works on direct-I/O FUSE mounts, where a shared one fails.
+_READ_ONLY = (
+    {"access": mmap.ACCESS_READ}
+    if sys.platform == "win32"
+    else {"flags": mmap.MAP_PRIVATE, "prot": mmap.PROT_READ}
+)
 
 
 class Data:
@@ -32,7 +43,7 @@ class Data:
             found = self._map() if self._map else None
             if found is None or len(found) < end:
                 with self.file.opened() as file:
-                    found = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                    found = mmap.mmap(file.fileno(), 0, **_READ_ONLY)
                 self._map = weakref.ref(found)
             if min(len(found), found.size()) < end:
                 raise ValueError("was cut short while it was being read; run again")
@@ -58,8 +69,8 @@ class Stored(NamedTuple):
         dtype, shape = as_array(name, self.dtype, self.shape)
         if not (size := self.nbytes):
             return np.ndarray(shape, dtype, b"")
-        start = self.data.file.start + self.offset
-        with _nvtx.named_range("checkpoints.read", size):
+        with _nvtx.named_range("checkpoints.read", size), MOVING:
+            start = self.data.file.start + self.offset
             # `frombuffer` locks the map, so that nothing can close it under the array.
             raw = np.frombuffer(self.data.mapped(start + size), BYTE, size, start)
             return raw.view(dtype).reshape(shape)

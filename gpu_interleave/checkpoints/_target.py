@@ -10,13 +10,13 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .._files import replace
+from .._files import hidden, replace
 from .._files.errors import errors_about
 from .._files.progress import Advance
 from .._files.rights import copy_rights
 from ._folders import matches_file, some
 from ._format import Tensor
-from ._sets import is_shard, json_file
+from ._sets import is_shard, json_file, refuse_lone_shard
 from ._source import CONFIG, Source
 
 # diffusers puts these after "index" in the name of an index.
@@ -44,7 +44,7 @@ class Target:
         """Make an empty file for a shard, and return its path."""
         if not self.is_folder:
             return self.temporary
-        replace.create(path := replace.hidden_beside(os.path.join(self.temporary, "shard")))
+        replace.create(path := hidden.name_beside(os.path.join(self.temporary, "shard")))
         return path
 
     def check_config(self, config: dict[str, Any] | None) -> None:
@@ -111,9 +111,11 @@ def open_target(source: Source, path: str, leave: Sequence[str]) -> Iterator[Tar
         if not source.is_one_file:
             raise ValueError(f"{path}: is one file, but the source is not; name a folder")
         mode = os.stat(source.path).st_mode & 0o666 | 0o600  # no more open to others than that
-        with replace.replacing([path], through_links=False, new_mode=mode) as (temporary,):
+        with replace.replacing([path], model_mode=mode) as (temporary,):
             yield Target(source, path, temporary, is_folder=False)
         return
+    if source.is_one_file:
+        refuse_lone_shard(source.path)
     copied = sorted({*source.folder.files} - {*source.own_files, *left_out})
     with replace.new_folder(path, None if source.is_one_file else source.folder.path) as temporary:
         if left_out:

@@ -13,7 +13,7 @@ import os
 import tempfile
 from typing import IO, Any, NamedTuple
 
-from .._files import engine, replace
+from .._files import engine, hidden, replace
 from .._files.arrays import BYTE, FileArray, already_open
 from .._files.errors import errors_about
 from .._files.progress import Advance, unwatched
@@ -21,13 +21,14 @@ from .._integers import round_up
 from .._types import Shape
 from . import _format
 from ._format import METADATA, Tensor, bits_of
-from ._stored import Data, Stored
+from ._stored import MOVING, Data, Stored
 from ._target import Target, WrittenShard
 
 _WIDEST_ITEM = 8
 # The room for a header is so much more than the source's largest takes.
 _SPARE_ROOM_BYTES = 64 << 10
-# Data is moved to meet its header, unless it is so many times as large as the spaces between them.
+# Unused room for the header stays as padding if the data is this many times as large. Otherwise the
+# shard is written again without it.
 _WORTH_PADDING = 256
 # A new shard starts well before a header could pass the limits on reading one.
 _MOST_TENSORS, _MOST_NAME_BYTES = 120_000, 16 << 20
@@ -83,19 +84,22 @@ class _Shard(contextlib.ExitStack):
         content = _format.with_entries({METADATA: metadata} if metadata else {}, tensors)
         header = _format.header_bytes(content)
 
-        if 0 <= self.room - len(header) <= end // _WORTH_PADDING:
-            header = _format.header_bytes(content, least=self.room)
-            self._fill(self.path, header, spools[1:], starts)
-        else:  # into a new file, since arrays that were read back lie over this one
-            with replace.removing([new := replace.hidden_beside(self.path)]):
+        with hidden.removing([new := hidden.name_beside(self.path)]):
+            if is_padded := 0 <= self.room - len(header) <= end // _WORTH_PADDING:
+                header = _format.header_bytes(content, least=self.room)
+                self._fill(self.path, header, spools[1:], starts)
+            else:  # into a new file, since arrays that were read back lie over this one
                 replace.create(new, os.stat(self.path).st_mode & 0o777)
                 self._fill(new, header, spools, starts)
+            reopen = functools.partial(open, self.path, "rb")
+            with MOVING:
                 self.close()
-                os.replace(new, self.path)
-        self.close()
-        reopen = functools.partial(open, self.path, "rb")
-        for data, start in starts.items():
-            data.move_to(FileArray.dense(self.name, reopen, BYTE, (0,), len(header) + start))
+                if not is_padded:
+                    os.replace(new, self.path)
+                for data, start in starts.items():
+                    data.move_to(
+                        FileArray.dense(self.name, reopen, BYTE, (0,), len(header) + start)
+                    )
         return WrittenShard(self.path, tensors)
 
     def _fill(
