@@ -27,7 +27,6 @@ NEEDED_MODULES = (
 )
 # For a step to print what it has, between Ctrl-C and being killed.
 _GRACE_SECONDS = 3
-_HUGE_TEST = "tests/test_huge.py::test_planes_of_bytes_that_span_more_than_2_31"
 _MODEL_TEST = "tests/test_model.py::test_one_layer"
 # As expressions for `pytest -k`. Apart, so that a fault in one part leaves the others their GPU.
 _OTHER_TESTS = {
@@ -66,7 +65,7 @@ def stages(
     kernel_test = "tests/test_kernel_safety.py::test_every_kernel_gives_the_right_result"
     tests = {family: f"{kernel_test}[gpu-{family}]" for family in FAMILIES}
     exact = {family: [*pytest, test] for family, test in tests.items()}
-    exact["over 2 GiB"] = [*pytest, "--huge", _HUGE_TEST]
+    exact["over 2 GiB"] = [*pytest, "--huge", "tests/test_huge.py", "-k", "planes or squares"]
     if weights:
         exact["real weights"] = [*pytest, "--model", f"--weights={weights}", _MODEL_TEST]
 

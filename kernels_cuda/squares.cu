@@ -83,7 +83,9 @@ struct Accesses {
 };
 
 // A thread's share of one side, of which `Words` registers belong to the tile.
-template <int Threads, int Words, class Side, class J>
+// `Offset` holds the distance between any two threads' accesses. It is an int where that is enough,
+// which saves a tenth of the kernel's instructions.
+template <int Threads, int Words, class Side, class Offset, class J>
 struct Share {
   static constexpr int Access = Side::bytes, accesses = 4 * Side::registers / Access;
   static constexpr int thread_digits = count_digits(Threads);
@@ -99,13 +101,15 @@ struct Share {
         guards(guards),
         between_views(base[J::views_on_side - 1] - base[0]),
         first{base[0] + tile.address, tile.indices} {
+    Offset offset = 0;
 #pragma unroll
     for (int d = 0; d < thread_digits; ++d) {
-      const u32 digit = threadIdx.x >> d & 1;
-      first.address += digit * side.offset[access_digits + d];
+      const int digit = threadIdx.x >> d & 1;
+      offset += digit * Offset(side.offset[access_digits + d]);
       first.indices += digit * side.indices[access_digits + d];
       first_in_shared ^= digit * side.in_shared[register_digits + d];
     }
+    first.address += offset;
     const int view_digit = side.view_digit - access_digits;
     if (view_digit >= 0 && threadIdx.x >> view_digit & 1) first.address += between_views;
   }
@@ -163,7 +167,8 @@ struct Share {
   }
 };
 
-template <int Threads, int Words, class Loads, class Stores, bool ThroughShared, class J>
+template <int Threads, int Words, class Loads, class Stores, bool ThroughShared, class Offset,
+          class J>
 __device__ __forceinline__ void move_squares(const J& job) {
   u32 block = blockIdx.x - job.first_block, indices = job.first_indices, tile = 0;
   i64 source_offset = 0, target_offset = 0;
@@ -179,11 +184,11 @@ __device__ __forceinline__ void move_squares(const J& job) {
   }
 
   u32 words[Loads::registers > Stores::registers ? Loads::registers : Stores::registers] = {};
-  const Share<Threads, Words, Loads, J> source(job.source, job.base, job.guards,
-                                               {source_offset, indices});
+  const Share<Threads, Words, Loads, Offset, J> source(job.source, job.base, job.guards,
+                                                       {source_offset, indices});
   source.load_all(words, job.fill);
-  const Share<Threads, Words, Stores, J> target(job.target, job.base + J::views_on_side, job.guards,
-                                                {target_offset, indices});
+  const Share<Threads, Words, Stores, Offset, J> target(job.target, job.base + J::views_on_side,
+                                                        job.guards, {target_offset, indices});
   Loads::reorder(words);
   if constexpr (ThroughShared) {
     __shared__ Shared<4 * Words * Threads> shared;

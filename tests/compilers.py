@@ -83,7 +83,7 @@ def kernels_for(tuning):
         for function in FUNCTIONS:
             for seed in range(_RANDOM_CALLS_OF_A_FUNCTION.get(function, 10)):
                 with contextlib.suppress(ValueError):  # a factor that splits a byte
-                    random_call(seed, 64 << 20, function).prepare()()
+                    random_call(seed, 64 << (30 if seed % 4 == 3 else 20), function).prepare()()
     return {made.source: made.name for made in (*launches, *random_launches)}
 
 

@@ -2,13 +2,16 @@
 
 import fcntl
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import gpu_interleave as gi
+from gpu_interleave._cuda import launch
 
-from .arrays import noise
+from . import reference
+from .arrays import assert_same, noise
 
 pytestmark = [pytest.mark.huge, pytest.mark.backends("numpy", "compiled", "cuda_on_host", "gpu")]
 
@@ -71,6 +74,23 @@ def test_strides_past_2_32(backend):
     view = backend.put(x)
     gi.to_planar(view, out=view)
     assert backend.get(view).tolist() == [[0, 2, 4, 1, 3, 5], [6, 8, 10, 7, 9, 11]]
+
+
+@pytest.mark.backends("cuda_on_host", "gpu")
+@pytest.mark.parametrize("bits", [None, 4])
+def test_squares_whose_threads_lie_gigabytes_apart(backend, bits):
+    compact, options = noise((128, 256)), {"pattern": "m k -> k m", "bits": bits}
+    (wanted,) = reference.repack(compact, **options)
+    xp = gi.get_namespace("cuda")
+    x, out = (
+        xp.ndarray(y.shape, "u1", xp.cuda.alloc(5 << 30), ((5 << 30) // len(y), 1))
+        for y in (compact, wanted)
+    )
+    gi.rearrange(backend.put(compact), "m k -> m k", out=x)
+    with mock.patch.object(launch, "load", wraps=launch.load) as load:
+        gi.repack(x, out=out, **options)
+    assert "_far" in load.call_args.args[0].label
+    assert_same(backend.get(gi.rearrange(out, "m k -> m k")), wanted)
 
 
 @pytest.mark.backends("numpy", "compiled", "cuda_on_host")  # whose memory tracemalloc sees

@@ -26,6 +26,8 @@ _SHORT_RUN_BYTES = 32
 _LEAST_BUSY_SHARE = 0.7
 # Simulator: threads on a multiprocessor, so 64 registers each; or 80, if 32 are loaded into.
 _RESIDENT, _RESIDENT_WITH_MANY_LOADS = 1024, 768
+# Threads that lie further apart than this need a kernel with 64-bit offsets.
+_MOST_INT_BYTES = (1 << 31) - 1
 
 
 class Squares(NamedTuple):
@@ -54,8 +56,9 @@ class Squares(NamedTuple):
             f"Accesses<{access}, {registers}, Reordering<{', '.join(map(str, steps))}>>"
             for access, registers, steps in ((load, loaded, early), (store, stored, late))
         ]
-        shared = self.deal.passes_through_shared
-        parameters = ", ".join(map(str, (threads, words, *sides, 1 if shared else 0)))
+        shared, is_far = self.deal.passes_through_shared, _thread_reach(self.deal) > _MOST_INT_BYTES
+        offset_type = "i64" if is_far else "int"
+        parameters = ", ".join(map(str, (threads, words, *sides, int(shared), offset_type)))
         # A load of less than a word still takes a register of its own.
         loaded_registers = max(4 * loaded // min(4, load), stored)
         resident = _RESIDENT if loaded_registers < 32 else _RESIDENT_WITH_MANY_LOADS
@@ -63,7 +66,7 @@ class Squares(NamedTuple):
         kernel = Kernel(
             label=(
                 f"squares_load{load}_store{store}{'_shared' if shared else ''}"
-                f"_steps{bytes(early + late).hex()}_held{held}"
+                f"_steps{bytes(early + late).hex()}_held{held}{'_far' if is_far else ''}"
                 f"_views{len(views)}_rank{len(job.axis)}"
             ),
             files=files,
@@ -73,6 +76,13 @@ class Squares(NamedTuple):
             resident_blocks=max(1, resident // threads),
         )
         yield Job(kernel, views, prod(self.deal.tiles_along), bytes(job))
+
+
+def _thread_reach(dealt: Deal) -> int:
+    """The greatest distance in bytes between the first accesses of two threads of a block."""
+    sides = (SOURCE, dealt.loading), (TARGET, dealt.storing)
+    stride = dealt.geometry.stride
+    return max([sum([abs(stride(digit, side)) for digit in x.threads]) for side, x in sides])
 
 
 def _exchange_of(move: Move) -> Exchange:
