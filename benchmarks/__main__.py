@@ -19,7 +19,18 @@ from gpu_interleave._cli import info
 from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 
-from . import cliffs, files, first_calls, memory, overhead, peers, report, throughput, timing
+from . import (
+    cliffs,
+    files,
+    first_calls,
+    memory,
+    overhead,
+    peers,
+    replays,
+    report,
+    throughput,
+    timing,
+)
 from .cases import GPU_CASE_BYTES, HEADLINES, all_cases, cpu_cases
 from .memory import MIB
 from .verification import FAILED, WRONG, recording_failure
@@ -126,6 +137,8 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     if wanted("overhead") and not args.sweep:
         measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
     measured = _with_loops_earned(measured)
+    if wanted("replays") and not args.sweep:
+        measured = chain(measured, replays.measure(xp, scale))
     if not on_gpu and wanted("first calls"):
         measured = chain(
             measured, first_calls.measure(pool, scale), cliffs.first_calls(pool, scale)

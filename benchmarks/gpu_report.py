@@ -84,7 +84,7 @@ def stages(
         Stage("large cases", 7, bench("headline", "--headline")),
         *map(sanitized, SANITIZER_TOOLS),
         Stage("other tests", 3, {name: [*pytest, "-k", k] for name, k in _OTHER_TESTS.items()}),
-        Stage("small calls", 1, bench("overhead", "--only", "overhead", "--mib", "8")),
+        Stage("small calls", 1, bench("overhead", "--only", "overhead|replays", "--mib", "8")),
         Stage("tuning", 2, bench("sweep", "--sweep", "--headline")),
         Stage("benchmark", 1, bench("benchmark")),
     ]

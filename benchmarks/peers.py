@@ -17,7 +17,7 @@ import numpy as np
 import gpu_interleave as gi
 from gpu_interleave._cpu import pages
 
-from .throughput import numpy_only
+from .throughput import as_variant, numpy_only
 from .timing import Work, in_turn
 from .verification import verify
 
@@ -156,7 +156,7 @@ class _Contest:
 
         def unhinted() -> Any:
             with mock.patch.object(pages, "HUGE_BYTES", float("inf")):
-                return ours()
+                return as_variant("unhinted", ours)
 
         torch.set_num_threads(self.threads)
         sources, outs = tensors(self.sources), tensors(self.outs)

@@ -38,6 +38,22 @@ _HEADLINE_GROUPS = tuple({title.partition(":")[0] for title in HEADLINES})
 _SMALL = Comparison(
     "A repeated 16x64 call, against the idiom", ("small",), "ours", "stack", 1 / 1.5
 )
+_TINY = [
+    Comparison(f"A tiny `{name}`, against {idiom}", ("tiny",), "ours", "idiom", 1 / 1.5, name)
+    for name, idiom in (("weave", "`stack`"), ("rearrange", "einops"))
+]
+_REPLAYS = [
+    Comparison(
+        f"CuPy, replayed against not: {name}", ("replayed",), "ours", "route", 1 / part, name
+    )
+    for name, part in (
+        ("interleave, new", 0.6),
+        ("interleave, out=", 0.5),
+        ("rearrange", 0.5),
+        ("in place", 0.3),
+        ("batch of 400", 0.5),
+    )
+]
 _ORDERS = [
     Comparison(f"{name}, against two ways", ("orders",), "ours out", "two ways out", target, name)
     for name, target in (("q, k and v", 1), ("swapped halves", 1), ("YUYV", 1 / 1.3))
@@ -62,7 +78,7 @@ GPU_ON_PAGE = [
     Comparison("Against `torch.stack`", _ALIGNED, "ours torch", "torch.stack", 1.5),
     Comparison("Against `torch.compile`", _HEADLINE_GROUPS, "ours torch", "torch.compile", 1),
     Comparison("Against `jax.jit`", _ALIGNED, "ours", "jax.jit", 1),
-    Comparison("A plan, against the ordinary call", ("plan",), "plan", "ours out", 1 / 0.4),
+    *_TINY,
     Comparison("A batch of 1000 pairs, against a loop", ("batch",), "ours", "stack", 5, " 1000 "),
 ]
 GPU = [
@@ -70,6 +86,7 @@ GPU = [
     _against_a_copy("Neighbours of the tuned cases", ("neighbours",), 0.7),
     Comparison("Against strided assignment", _FEW_WAYS, "ours out", "assign out", 1.5),
     _SMALL,
+    *_REPLAYS,
     *_ORDERS,
 ]
 
@@ -115,7 +132,9 @@ CPU_ON_PAGE = [
         "A plan of a tiny `weave`, against `np.stack`", ("plan",), "plan", "stack out", 1 / 2
     ),
     Comparison("The same, against `torch.stack`", ("plan, torch",), "plan", "stack out", 1 / 1.5),
-    Comparison("The same, against our ordinary call", ("plan", "plan, torch"), "plan", "ours out"),
+    *_TINY,
+    Comparison("A long list, against `torch.stack`", ("long list",), "ours", "idiom", 1 / 5),
+    *_REPLAYS,
     Comparison(
         "A `(1, 8, 64)` weave, against `torch.stack`", ("small torch",), "ours", "stack", 1 / 2.5
     ),

@@ -1,5 +1,6 @@
 """One case against its peers: verify every contender, then time them."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 import gpu_interleave as gi
+from gpu_interleave import _cache, _replays
 from gpu_interleave._cpu import executor
 from gpu_interleave._cpu.programs import choice_for
 from gpu_interleave._cuda import launch
@@ -229,15 +231,27 @@ def _peers(
     return found
 
 
+_recordings: dict[str, Any] = defaultdict(_cache.table)
+
+
+def as_variant(name: str, work: Work) -> Any:
+    """Call `work` with recordings of its own, so that it replays no other contender's choices."""
+    usual, _replays.RECORDINGS = _replays.RECORDINGS, _recordings[name]
+    try:
+        return work()
+    finally:
+        _replays.RECORDINGS = usual
+
+
 def numpy_only(work: Work) -> Any:
     """As without the `cpu` extra, though the same plans have compiled loops too."""
 
     def numpy_loops(*key: Any) -> Any:
-        return SimpleNamespace(final=choice_for(*key).numpy_program())
+        return SimpleNamespace(final=choice_for(*key).numpy_program(), is_settled=bool)
 
     executor.choice_for = numpy_loops
     try:
-        return work()
+        return as_variant("NumPy only", work)
     finally:
         executor.choice_for = choice_for
 
@@ -246,6 +260,6 @@ def _tuned(change: dict[str, int], case: Case, arrays: list[Any], outs: list[Any
     tuning_of = launch.tuning_of
     launch.tuning_of = lambda device: tuning_of(device)._replace(**change)
     try:
-        return ours(case, arrays, outs)
+        return as_variant(str(change), partial(ours, case, arrays, outs))
     finally:
         launch.tuning_of = tuning_of

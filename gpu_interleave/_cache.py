@@ -34,6 +34,13 @@ def cached(size_of: Callable[[Any], int]) -> Callable[[F], F]:
     return decorate
 
 
+def table() -> dict[Any, Any]:
+    """A dict that is emptied with the cache. Whoever adds to it must call `charge`."""
+    new: dict[Any, Any] = {}
+    _clearers.append(new.clear)
+    return new
+
+
 def charge(nbytes: int) -> None:
     """Count memory that is about to be kept, or that a cached object has gained."""
     global _used_bytes

@@ -1,9 +1,11 @@
-"""From a public function to the adapter of its arrays' library."""
+"""From a public function to its recording, or else to the adapter of its arrays' library."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from . import _replays
 from ._arguments import read_out, with_article
 from ._dynamo import hide_from_dynamo, is_dynamo_active
 from ._libraries.protocols import host
@@ -21,11 +23,46 @@ class _Unrun:
     out: object
 
 
-def call(op: Op, inputs: Sequence[Any], out: object, name: str = "") -> Any:
-    """A public function's result. `name` is what a profiler shows, if not the operation's."""
-    if isinstance(out, _Unrun):
-        return Entry(op, inputs, read_out(out.out))
-    return op.as_returned(_run([Entry(op, inputs, read_out(out))], name or op.name)[0])
+def call(read: Callable[..., Op], inputs: Sequence[Any], out: object, *options: Any) -> Any:
+    """A public function's result. `read(inputs, *options)` checks its options, and gives its `Op`.
+
+    A call that is replayed never reads them, since their bytes are part of its key.
+    """
+    if type(out) is _Unrun:
+        return Entry(read(inputs, *options), inputs, read_out(out.out))
+    key, outs = None, () if out is None else read_out(out)
+    if not is_dynamo_active():
+        key = _replays.key_of(read, options, inputs, outs)
+        if (result := _replays.replay(_replays.RECORDINGS, key, inputs, outs)) is not None:
+            return result
+    entry = Entry(read(inputs, *options), inputs, outs)
+    return run_unreplayed(key, options, [entry], inputs, outs, entry.op.name)
+
+
+def run_unreplayed(
+    key: Hashable | None,
+    options: Any,
+    entries: Sequence[Entry],
+    inputs: Sequence[Any],
+    out: Sequence[Any],
+    name: str,
+    is_batch: bool = False,
+) -> Any:
+    """Run a call that no recording took, and record it first if it keeps coming back.
+
+    `entries` were read from `inputs` and `out`. `name` is what a profiler shows. The result is the
+    function's; or for a batch, a list of those.
+    """
+    if key is not None and _replays.is_due(key, options):
+        recordings, is_recorded = _replays.RECORDINGS, False
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # the route raises it again
+            is_recorded = _replays.record(recordings, key, entries, (*inputs, *out), name, is_batch)
+        if is_recorded and (result := _replays.replay(recordings, key, inputs, out)) is not None:
+            return result
+    results = _run(entries, name) if key is None else _run_eagerly(entries, name)
+    if is_batch:
+        return [entry.op.as_returned(own) for entry, own in zip(entries, results)]
+    return entries[0].op.as_returned(results[0])
 
 
 def entry_of(
@@ -34,13 +71,6 @@ def entry_of(
     """Have a public function read its arguments, and run nothing. Each ends in `call`."""
     entry: Entry = function(*arguments, out=_Unrun(out), **options)
     return entry
-
-
-def call_batch(entries: Sequence[Entry]) -> Results:
-    """The results of each entry."""
-    if len(entries) > 1:
-        entries = [Entry(op, inputs, out, k) for k, (op, inputs, out, _) in enumerate(entries)]
-    return _run(entries, f"{entries[0].op.name}_batch") if entries else []
 
 
 def as_array(op: Op, first: Any) -> Any:

@@ -6,9 +6,12 @@ import ctypes
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import compress
 from types import FrameType
+from typing import TypeVarTuple
+
+Arguments = TypeVarTuple("Arguments")
 
 _ALL = sorted(_signal.valid_signals())
 _ENDING_NAMES = (
@@ -96,3 +99,13 @@ def deferred(also_unhandled: bool = False) -> Iterator[None]:
                 with contextlib.ExitStack() as deliveries:  # which goes on if a handler raises
                     for number, frame in reversed(waiting):
                         deliveries.callback(deliver, number, frame)
+
+
+def deferring(work: Callable[[*Arguments], None]) -> Callable[[*Arguments], None]:
+    """Wrap a function so that it runs with signals deferred."""
+
+    def run(*arguments: *Arguments) -> None:
+        with deferred():
+            work(*arguments)
+
+    return run

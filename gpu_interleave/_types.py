@@ -1,6 +1,6 @@
 """The types that the whole package shares."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
@@ -36,3 +36,6 @@ if TYPE_CHECKING:
     A = typing_extensions.TypeVar("A", bound=Array, default=HostArray)
 else:
     A = TypeVar("A", bound=Array)
+
+# Recorded work. It takes the addresses of each plan's operands in turn, and a stream if on a GPU.
+Steps = Callable[[list[int], Any], None]

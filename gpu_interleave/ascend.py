@@ -4,13 +4,15 @@ Names and argument order are the vendor's. Each function writes its destinations
 and refuses what the card's documentation forbids.
 """
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, overload
 
 import numpy as np
 
+from . import _replays
 from ._addresses import address_of
 from ._arguments import (
     add_prefix,
@@ -20,7 +22,7 @@ from ._arguments import (
     type_of,
     with_article,
 )
-from ._dispatch import adopt_operands, call
+from ._dispatch import adopt_operands, run_unreplayed
 from ._dynamo import hide_from_dynamo
 from ._layouts import Layout, dense_strides
 from ._libraries.recognition import find_library
@@ -40,6 +42,7 @@ _TILE_DTYPES = (
     *("uint32", "int32", "float32"),
 )
 _COUNT_DTYPES = (*_TILE_DTYPES, "uint64", "int64")
+_INTERLEAVE, _DEINTERLEAVE = pair.Interleave(-1), pair.Deinterleave(-1)
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -79,9 +82,8 @@ def Interleave(dst0: Array, dst1: Array, src0: Array, src1: Array, count: int) -
     >>> c.tolist(), d.tolist()
     ([1, 5, 2, 6], [3, 7, 4, 8])
     """
-    _run_count_form(
-        "Interleave", pair.Interleave(-1), {"src0": src0, "src1": src1}, dst0, dst1, "count", count
-    )
+    arrays = {"src0": src0, "src1": src1, "dst0": dst0, "dst1": dst1}
+    _run_count_form("Interleave", _INTERLEAVE, arrays, "count", count)
 
 
 @overload
@@ -94,12 +96,14 @@ def DeInterleave(dst0: Array, dst1: Array, *args: Any, **kwargs: Any) -> None:
     The stream is `count` elements of `src0` and then of `src1`, or `src_count` elements of `src`.
     """
     given = _bind_arguments(args, kwargs, ("src0", "src1", "count"), ("src", "src_count"))
-    _run_count_form("DeInterleave", pair.Deinterleave(-1), given, dst0, dst1, *given.popitem())
+    label, count = given.popitem()
+    arrays = given | {"dst0": dst0, "dst1": dst1}
+    _run_count_form("DeInterleave", _DEINTERLEAVE, arrays, label, count)
 
 
 def TInterleave(dst1: Tile, dst0: Tile, src1: Tile, src0: Tile) -> None:
     """Interleave each valid row of two tiles. The reversed order is the vendor's."""
-    _run_tile_form("TInterleave", pair.Interleave(-1), {"src0": src0, "src1": src1}, dst0, dst1)
+    _run_tile_form("TInterleave", _INTERLEAVE, {"src0": src0, "src1": src1}, dst0, dst1)
 
 
 @overload
@@ -109,9 +113,7 @@ def TDeInterleave(dst1: Tile, dst0: Tile, src: Tile) -> None: ...
 def TDeInterleave(dst1: Tile, dst0: Tile, *args: Any, **kwargs: Any) -> None:
     """Undo `TInterleave`. With one source, the destinations have half its valid columns."""
     given = _bind_arguments(args, kwargs, ("src1", "src0"), ("src",))
-    _run_tile_form(
-        "TDeInterleave", pair.Deinterleave(-1), dict(reversed(given.items())), dst0, dst1
-    )
+    _run_tile_form("TDeInterleave", _DEINTERLEAVE, dict(reversed(given.items())), dst0, dst1)
 
 
 def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = None) -> A:
@@ -178,9 +180,14 @@ def _memory(name: str, x: Array) -> Memory[Any]:
 @hide_from_dynamo
 def _layout(name: str, x: Array, dtypes: Sequence[str]) -> Layout:
     memory = _memory(name, x)
-    if str(x.dtype).removeprefix("torch.") not in dtypes:
+    if _dtype_name(x.dtype) not in dtypes:
         raise TypeError(f"{name} has dtype {x.dtype}; the card takes {', '.join(dtypes)}")
     return memory.layout(memory.describe(x))
+
+
+@functools.lru_cache(64)
+def _dtype_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")  # which takes NumPy several microseconds
 
 
 def _allocation_start(x: Any) -> int:
@@ -191,21 +198,32 @@ def _allocation_start(x: Any) -> int:
     return int(x.untyped_storage().data_ptr() if hasattr(x, "untyped_storage") else x.data.mem.ptr)
 
 
+def _bytes_past_boundary(x: Any) -> int:
+    """How far an array is from being aligned; or 0, if it is no array that has an address."""
+    try:
+        address: int = find_library(x).MEMORY.address(x)  # type: ignore[union-attr]
+        # Where NumPy puts an array is luck, so the start of its allocation counts as aligned too.
+        return address % _ALIGNMENT and (address - _allocation_start(x)) % _ALIGNMENT
+    except (AttributeError, RuntimeError):
+        return 0
+
+
 @hide_from_dynamo
-def _run_count_form(
-    function: str,
-    op: Op,
-    sources: dict[str, Any],
-    dst0: Array,
-    dst1: Array,
-    label: str,
-    count: int,
-) -> None:
+def _run_count_form(function: str, op: Op, arrays: dict[str, Any], label: str, count: int) -> None:
+    operands = [*arrays.values()]
+    options = label, count, [*map(_bytes_past_boundary, operands)]
+    _run(function, op, operands, options, lambda: _used_in_count_form(arrays, *options))
+
+
+def _used_in_count_form(
+    arrays: dict[str, Any], label: str, count: int, misalignments: Sequence[int]
+) -> dict[str, Any]:
+    """Check the sources and the destinations, and return the elements of each that are used."""
     count = read_integer(label, count, 0, _MAX_COUNT)
     if count % 2:
         raise ValueError(f"{label}={count} is odd; pass an even count")
-    used = {}
-    for name, x in {**sources, "dst0": dst0, "dst1": dst1}.items():
+    used, sources = {}, [*arrays][:-2]
+    for (name, x), past in zip(arrays.items(), misalignments):
         shape, strides, itemsize = _layout(name, x, _COUNT_DTYPES)
         needed = count if name in sources else count * len(sources) // 2
         if needed > prod(shape):
@@ -216,16 +234,13 @@ def _run_count_form(
         dense = dense_strides(shape, itemsize)
         if prod(shape) and any(n > 1 and a != b for n, a, b in zip(shape, strides, dense)):
             raise ValueError(f"{name} has byte strides {strides}; pass a contiguous array")
-        # Where NumPy puts an array is luck, so the start of its allocation counts as aligned too.
-        address = _memory(name, x).address(x)
-        past = (address - _allocation_start(x)) % _ALIGNMENT
-        if prod(shape) and past and address % _ALIGNMENT:
+        if prod(shape) and past:
             raise ValueError(
                 f"{name} starts {past} bytes past a {_ALIGNMENT}-byte boundary of its allocation; "
                 f"pass a whole array, or a view that starts a multiple of {_ALIGNMENT} bytes in"
             )
         used[name] = x.reshape(-1)[:needed]
-    _run(function, op, used)
+    return used
 
 
 @hide_from_dynamo
@@ -234,7 +249,13 @@ def _run_tile_form(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, 
     for name, tile in tiles.items():
         if not isinstance(tile, Tile):
             raise TypeError(f"{name} is {type_of(tile)}; wrap it in Tile")
-    first = next(iter(sources))
+    operands, regions = [x.data for x in tiles.values()], [x.valid for x in tiles.values()]
+    _run(function, op, operands, regions, lambda: _used_in_tile_form(tiles))
+
+
+def _used_in_tile_form(tiles: dict[str, Tile]) -> dict[str, Any]:
+    """Check the sources and the destinations, and return the valid region of each."""
+    first, *_ = sources = [*tiles][:-2]
     (rows, columns), batch = tiles[first].valid, tuple(tiles[first].data.shape[:-2])
     if columns % 2:
         raise ValueError(f"{first} has valid={(rows, columns)}; pass an even number of columns")
@@ -251,11 +272,26 @@ def _run_tile_form(function: str, op: Op, sources: dict[str, Tile], dst0: Tile, 
                 f"{name} has batch axes {axes} but {first} has {batch}; pass as many tiles in each"
             )
         used[name] = tile.data[..., :rows, :width]
-    _run(function, op, used)
+    return used
 
 
-def _run(function: str, op: Op, used: dict[str, Array]) -> None:
-    """Run one instruction. `used` holds the elements in use of the sources, dst0 and dst1."""
+def _run(
+    function: str,
+    op: Op,
+    operands: Sequence[Any],
+    options: Any,
+    read_used: Callable[[], dict[str, Any]],
+) -> None:
+    """Replay one instruction, or check and run it. `operands` are the sources, dst0 and dst1.
+
+    `read_used` checks them, and gives the elements of each that are in use. `options` must hold
+    all else that it reads.
+    """
+    inputs, out = operands[:-2], operands[-2:]
+    key = _replays.key_of(function, options, inputs, out)
+    if _replays.replay(_replays.RECORDINGS, key, inputs, out) is not None:
+        return
+    used = read_used()
     *sources, dst0, dst1 = used.values()
     entry, memory = Entry(op, sources, (dst0, dst1)), _memory("dst0", dst0)
     look_up(memory, adopt_operands([entry])[1])  # for its refusals
@@ -265,4 +301,4 @@ def _run(function: str, op: Op, used: dict[str, Array]) -> None:
             f"a destination overlaps a source ({places}), which the card forbids; "
             "pass separate arrays"
         )
-    call(op, sources, entry.out, function)
+    run_unreplayed(key, options, [entry], inputs, out, function)

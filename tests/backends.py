@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
+from gpu_interleave import _cache, _replays
 from gpu_interleave._budget import Budget
 from gpu_interleave._cpu import assignments, bands, executor, in_place, numpy_loops
 from gpu_interleave._cpu.compiled import compiler, loops, microtiles
@@ -43,7 +43,7 @@ class NumPy:
     negative_strides = True
 
     def active(self):
-        return cpu_with("1") if type(self) is NumPy else contextlib.nullcontext()
+        return cpu_with("1") if type(self).put is NumPy.put else contextlib.nullcontext()
 
     def takes(self, dtype):
         return True
@@ -303,6 +303,24 @@ class Dask(NumPy):
         return whole
 
 
+def replayed(backend):
+    """A back end on which a call is recorded the first time that it comes, and then replayed."""
+
+    class Replayed(backend):
+        def __init__(self):
+            super().__init__()
+            usual = self.active
+
+            @contextlib.contextmanager
+            def active():
+                with usual(), mock.patch.object(_replays, "FIRST_TRY", 1):
+                    yield
+
+            self.active = active
+
+    return Replayed
+
+
 BACKENDS = {
     "numpy": NumPy,
     "numpy_formula": Formula,
@@ -316,6 +334,10 @@ BACKENDS = {
     "torch": Torch,
     "torch_formula": TorchFormula,
     "torch_gpu": TorchGpu,
+    "numpy_replayed": replayed(NumPy),
+    "torch_replayed": replayed(Torch),
+    "cuda_replayed": replayed(CudaOnHost),
+    "replayed_gpu": replayed(Gpu),
     "jax": Jax,
     "dask": Dask,
 }

@@ -9,8 +9,8 @@ import pytest
 import gpu_interleave as gi
 from gpu_interleave import _cache
 from gpu_interleave._addresses import address_of
-from gpu_interleave._cpu import executor
 from gpu_interleave._cpu.compiled import compiler
+from gpu_interleave._plan import plans
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -32,13 +32,15 @@ def new_lengths(put):
         "in place": (12, in_place),
         "many ways": (60, lambda k: gi.unweave(put(pool[: 300 * k]), 300)),
         "odd rows": (600, lambda k: gi.to_planar(put(pool[: 66 * k].reshape(k, 66)))),
+        "batches": (300, lambda k: gi.batch(gi.to_planar, [put(pool[:8])] * k)),
         "patterns": (1000, lambda k: gi.rearrange(put(pool[:8]), f"(a{k} b) -> b a{k}", b=2)),
     }
 
 
+@pytest.mark.parametrize("repeats", [1, 2], ids=["once", "recorded"])
 @pytest.mark.parametrize("work", new_lengths(None))
 @pytest.mark.parametrize("where", ["NumPy's loops", "compiled loops", "GPU"])
-def test_what_is_kept_stays_within_the_limit(monkeypatch, where, work):
+def test_what_is_kept_stays_within_the_limit(monkeypatch, where, work, repeats):
     limit = 1 << 20
     monkeypatch.setattr(_cache, "LIMIT_BYTES", limit)
     count, make_call = new_lengths(as_cupy if where == "GPU" else np.asarray)[work]
@@ -50,7 +52,8 @@ def test_what_is_kept_stays_within_the_limit(monkeypatch, where, work):
         tracemalloc.start()
         kept = []
         for k in range(count // 3, count):
-            make_call(k)
+            for _ in range(repeats):
+                make_call(k)
             if launches:
                 launches.clear()
             kept.append(tracemalloc.get_traced_memory()[0])
@@ -85,9 +88,9 @@ def test_an_order_needs_no_loop_of_its_own(monkeypatch):
 def test_a_plan_and_then_llvm_are_earned_by_repeating_a_call():
     pytest.importorskip("llvmlite")
     code = """
-    from gpu_interleave._cpu import executor
-    run, planned, x = executor.schedule, [], np.zeros(1 << 16, "u1")
-    executor.schedule = lambda groups: planned.append(1) or run(groups)
+    from gpu_interleave._plan import plans
+    plan_new, planned, x = plans.plan_new, [], np.zeros(1 << 16, "u1")
+    plans.plan_new = lambda *given: planned.append(1) or plan_new(*given)
     for calls in (1, 100, 10_000):
         for _ in range(calls):
             gi.deinterleave(x)
@@ -98,7 +101,7 @@ def test_a_plan_and_then_llvm_are_earned_by_repeating_a_call():
 
 def test_lengths_that_never_repeat_are_never_planned():
     x = noise(4000)
-    with cpu_with("0", mock.patch.object(executor, "schedule", None), earned=None):
+    with cpu_with("0", mock.patch.object(plans, "plan_new", None), earned=None):
         for length in range(2, 4000, 2):
             assert gi.deinterleave(x[:length])[1][-1] == x[length - 1]
 

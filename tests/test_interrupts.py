@@ -1,18 +1,21 @@
 """A call that overwrites its own inputs finishes before a signal's exception is raised."""
 
+import builtins
 import signal
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 
 import gpu_interleave as gi
 from gpu_interleave import _cache, _signals
-from gpu_interleave._cpu import executor, programs
+from gpu_interleave._cpu import numpy_loops, programs
+from gpu_interleave._cpu.compiled.loops import CompiledLoop
 from gpu_interleave._cuda import launch
 from gpu_interleave._plan import plans
 from gpu_interleave._run import by_formula
 
-from . import reference
+from . import cuda_on_host, reference
 from .arrays import assert_same, several
 from .process import python
 
@@ -21,24 +24,31 @@ pytestmark = pytest.mark.writes
 
 @pytest.fixture(params=[signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
 def interrupted(request):
-    """A signal comes before each step that writes. Its handler raises, as Ctrl-C's does."""
-    before = signal.signal(request.param, signal.default_int_handler)
+    """A signal comes after each step that writes, or before it. Its handler raises, as Ctrl-C's."""
+    handler = signal.signal(request.param, signal.default_int_handler)
+    when = SimpleNamespace(before=False)
 
-    def after_a_signal(owner, name):
-        real = getattr(owner, name)
-        return mock.patch.object(
-            owner, name, lambda *given: (signal.raise_signal(request.param), real(*given))[1]
-        )
+    def with_a_signal(owner, name):
+        real = getattr(owner, name, None) or getattr(builtins, name)
+
+        def step(*given, **options):
+            if not when.before:
+                real(*given, **options)
+            signal.raise_signal(request.param)
+
+        return mock.patch.object(owner, name, step, create=True)
 
     with (
-        after_a_signal(executor, "_run_phases"),
-        after_a_signal(executor, "run_bound"),
-        after_a_signal(launch.Queue, "run_bound"),
-        after_a_signal(by_formula, "assign"),
+        with_a_signal(numpy_loops, "_assign"),
+        with_a_signal(numpy_loops, "any"),
+        with_a_signal(CompiledLoop, "run"),
+        with_a_signal(cuda_on_host._Kernel, "__call__"),
+        with_a_signal(launch, "launch_all"),  # for a real GPU
+        with_a_signal(by_formula, "assign"),
         mock.patch.object(by_formula, "_rehearse"),  # which assigns only to copies
     ):
-        yield
-    assert signal.signal(request.param, before) is signal.default_int_handler
+        yield when
+    assert signal.signal(request.param, handler) is signal.default_int_handler
 
 
 @pytest.mark.parametrize("shift", [0, 1], ids=["in place", "onto each other"])
@@ -86,7 +96,7 @@ def test_a_call_in_place_can_be_stopped_until_its_first_write(backend, monkeypat
 
 def test_a_call_that_leaves_its_inputs_alone_stops_at_once(backend, interrupted):
     x, out = several(2, (8, 12), "i2")
-    before, placed = out.copy(), backend.put(out)
+    before, placed, interrupted.before = out.copy(), backend.put(out), True
     with pytest.raises(KeyboardInterrupt):
         gi.to_planar(backend.put(x), out=placed)
     assert_same(backend.get(placed), before)

@@ -63,6 +63,18 @@ def test_compile_is_nested_and_happens_once(recorded):
     ]
 
 
+def test_a_replay_has_the_same_range(recorded):
+    code = """
+    x, y = np.zeros((2, 4, 6), "i2")
+    for k in range(3):
+        if k == 2:
+            gi._run.by_address.run = None
+        gi.weave([x, x]), gi.batch(gi.to_planar, [x, y], out=[x, y])
+    """
+    printed = recorded(EARNED + code, GPU_INTERLEAVE_NO_JIT="1")
+    assert printed == ranges("weave 192", "to_planar_batch 192") * 3
+
+
 def test_ranges_close_on_errors(recorded):
     assert recorded("""
         import contextlib

@@ -2,7 +2,6 @@
 
 import sys
 import warnings
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -278,13 +277,20 @@ class OnGpu(torch.Tensor):
 
 
 def test_cuda_tensors_go_by_address_on_torchs_stream(launches, monkeypatch):
-    streams = {OnGpu.device.index: SimpleNamespace(cuda_stream=0x1234)}
-    monkeypatch.setattr(torch.cuda, "current_stream", streams.get)
-    host = noise((40, 9), "i2")
-    x = torch.from_numpy(host).view(torch.bfloat16)[4:, 1:].T.as_subclass(OnGpu)
-    result = gi.to_planar(x)
-    assert_same(result.view(torch.int16).numpy(), *reference.to_planar(host[4:, 1:].T))
-    assert [(made.device, made.stream) for made in launches] == [(1, 0x1234)]
+    """The last two calls are replays."""
+    from gpu_interleave._libraries.torch import kinds
+
+    streams = {}
+    monkeypatch.setattr(kinds, "PLAIN_TYPES", (OnGpu,))
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", streams.get, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: 0, raising=False)
+    for handle in (0x10, 0x20, 0x30):
+        streams[OnGpu.device.index], host = handle, noise((40, 9), "i2", seed=handle)
+        x = torch.from_numpy(host).view(torch.bfloat16)[4:, 1:].T.as_subclass(OnGpu)
+        result = gi.to_planar(x)
+        assert_same(result.view(torch.int16).numpy(), *reference.to_planar(host[4:, 1:].T))
+    assert [(made.device, made.stream) for made in launches] == [(1, 0x10), (1, 0x20), (1, 0x30)]
+    assert len(gi._replays.RECORDINGS) == 1
 
 
 def fail_to_compile(*arguments, **options):

@@ -39,8 +39,8 @@ FAR_ROW_BYTES, PANEL_BYTES = 512, 256 << 10
 _WORD_BYTES, _IN_EVERY_BYTE = 8, 0x0101010101010101
 
 
-def _write_fill(byte: int, target: HostArray, _: object, source: HostArray) -> None:
-    target[...] = np.full(target.itemsize, byte, np.uint8).view(target.dtype)[0]
+def _write_fill(unit: object, target: HostArray, _: object, source: HostArray) -> None:
+    target[...] = unit
 
 
 def _write_exchanged(
@@ -146,8 +146,11 @@ def _by_ways(move: Move) -> list[Assignment]:
 
 
 def _by_filling(move: Move, fill: Fill) -> list[Assignment]:
-    write = partial(_write_fill, fill.byte)
-    return [replace(_copy(move.shape, move.unit, x, x), write=write) for x in move.woven]
+    assignments = [_copy(move.shape, move.unit, x, x) for x in move.woven]
+    for x in assignments:
+        unit = np.full(x.target_dtype.itemsize, fill.byte, np.uint8).view(x.target_dtype)[0]
+        x.write = partial(_write_fill, unit)
+    return assignments
 
 
 def _by_turns(move: Move) -> list[Assignment]:

@@ -1,18 +1,22 @@
 """Runs plans on host memory, and shares their blocks among threads."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from typing import NamedTuple
+from itertools import accumulate, pairwise
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from .. import _cache, _signals
 from .._addresses import address_of
 from .._integers import round_up
 from .._plan import plans
 from .._plan.plans import PlacedPlan, Plan
-from . import in_place, threads
+from .._types import HostArray, Steps
+from . import in_place, numpy_loops, threads
+from .compiled.loops import CompiledLoop
 from .grids import CACHE_LINE, Loop
-from .programs import Program, choice_for
+from .programs import LoopChoice, choice_for
 
 # From this size of call, threads are used.
 THREADED_BYTES = 4 << 20
@@ -27,15 +31,12 @@ SHARED_BYTES = 64 << 10
 WORK_BYTES = 24 << 20
 
 CAN_PICK = True
+device = None
+
+T = TypeVar("T")
 
 # Loops that may run in any order, each with the addresses of its plan's operands.
 _Phase = list[tuple[Loop, list[int]]]
-
-
-class _Prepared(NamedTuple):
-    program: Program
-    threaded: bool
-    work_bytes: int
 
 
 class _Task(NamedTuple):
@@ -63,50 +64,80 @@ def schedule(groups: Sequence[Sequence[PlacedPlan]]) -> Callable[[], None]:
         entries += len(group)
         for plan, _ in group:
             total += plan.nbytes
-
     phases: list[_Phase] = []
-    work_bytes = 0
     for group in groups:
-        first_phase = len(phases)
-        for plan, addresses in group:
-            choice = choice_for(plan, total >= STREAMING_BYTES and plan.nbytes >= SHARED_BYTES)
-            for number, loops in enumerate(choice.final or choice.choose(entries), first_phase):
-                if number == len(phases):
-                    phases.append([])
-                for loop in loops:
-                    phases[number].append((loop, addresses))
-                    if loop.work_bytes > work_bytes:
-                        work_bytes = loop.work_bytes
-    return partial(_run_phases, phases, total >= THREADED_BYTES, work_bytes)
+        phases += _phases([(_choice(plan, total), own) for plan, own in group], entries)
+    return partial(_run_phases, phases, total >= THREADED_BYTES)
 
 
-def prepare(plan: Plan, addresses: Sequence[int]) -> _Prepared:
-    program = choice_for(plan, plan.nbytes >= STREAMING_BYTES).settle()
-    work_bytes = max([loop.work_bytes for loops in program for loop in loops], default=0)
-    return _Prepared(program, plan.nbytes >= THREADED_BYTES, work_bytes)
+def _choice(plan: Plan, total_bytes: int) -> LoopChoice:
+    return choice_for(plan, total_bytes >= STREAMING_BYTES and plan.nbytes >= SHARED_BYTES)
 
 
-def bind(prepared: _Prepared, addresses: list[int]) -> tuple[_Prepared, list[int]]:
-    return prepared, addresses  # a loop takes them at each run
+def _phases(group: Iterable[tuple[LoopChoice, T]], entries: int) -> list[list[tuple[Loop, T]]]:
+    """Choose the loops of plans that run together, and merge their phases. This may compile."""
+    phases: list[list[tuple[Loop, T]]] = []
+    for choice, operands in group:
+        for number, loops in enumerate(choice.final or choice.choose(entries)):
+            if number == len(phases):
+                phases.append([])
+            for loop in loops:
+                phases[number].append((loop, operands))
+    return phases
 
 
-def run_bound(bound: tuple[_Prepared, list[int]]) -> None:
-    (program, threaded, work_bytes), addresses = bound
-    if threaded or work_bytes:
-        _run_phases([[(x, addresses) for x in loops] for loops in program], threaded, work_bytes)
-        return
-    for loops in program:
-        for loop in loops:
-            loop.run(addresses, 0, 0, loop.blocks)
+def prepare(group: Sequence[PlacedPlan], overwrites_inputs: bool, at_once: bool) -> Steps:
+    total, count = sum([plan.nbytes for plan, _ in group]), len(group)
+    ends = pairwise(accumulate([len(addresses) for _, addresses in group], initial=0))
+    choices = [(_choice(plan, total), slice(*own)) for (plan, _), own in zip(group, ends)]
+    for choice, _ in choices if at_once else ():
+        choice.settle()
+    _cache.charge(600 * count)
+    if total < THREADED_BYTES and all(choice.is_settled(count) for choice, _ in choices):
+        loops = [x for phase in _phases(choices, count) for x in phase]
+        steps, is_one_c_call = _small_steps(loops)
+        return _signals.deferring(steps) if overwrites_inputs and not is_one_c_call else steps
+
+    # These loops may yet be replaced by compiled ones, or are shared among threads.
+    run_phases = _signals.deferring(_run_phases) if overwrites_inputs else _run_phases
+
+    def run(addresses: list[int], _: object) -> None:
+        phases = _phases([(choice, addresses[own]) for choice, own in choices], count)
+        run_phases(phases, total >= THREADED_BYTES)
+
+    return run
 
 
-def _run_phases(phases: Sequence[_Phase], threaded: bool, work_bytes: int) -> None:
+def _small_steps(loops: Sequence[tuple[Loop, slice]]) -> tuple[Steps, bool]:
+    """Steps that run loops on this thread, each on its slice of the addresses.
+
+    Also return whether they write within one call of C code, which no signal can interrupt.
+    """
+    work_bytes = max([loop.work_bytes for loop, _ in loops], default=0)
+    if joined := numpy_loops.join(loops, work_bytes):
+        return joined
+
+    def run(addresses: list[int], _: object) -> None:
+        _buffer, work_area = _work_area(work_bytes) if work_bytes else (None, 0)
+        for loop, own in loops:
+            loop.run(addresses[own], work_area, 0, loop.blocks)
+
+    return run, len(loops) == 1 and isinstance(loops[0][0], CompiledLoop)
+
+
+def _work_area(nbytes: int) -> tuple[HostArray, int]:
+    """A new buffer, which the caller must hold on to, and an aligned address in it."""
+    buffer = np.empty(nbytes + CACHE_LINE, np.uint8)
+    return buffer, round_up(address_of(buffer), CACHE_LINE)
+
+
+def _run_phases(phases: Sequence[_Phase], threaded: bool) -> None:
     workers, work_area = threads.count() if threaded else 1, 0
+    work_bytes = max([loop.work_bytes for phase in phases for loop, _ in phase], default=0)
     if work_bytes:
         work_bytes = round_up(work_bytes, CACHE_LINE)
         workers = min(workers, max(1, WORK_BYTES // work_bytes))
-        buffer = np.empty(workers * work_bytes + CACHE_LINE, np.uint8)
-        work_area = round_up(address_of(buffer), CACHE_LINE)
+        _buffer, work_area = _work_area(workers * work_bytes)
 
     for phase in phases:
         large = []

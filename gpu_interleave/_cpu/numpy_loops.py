@@ -4,22 +4,23 @@ Python between assignments holds the GIL, so it must be brief for threads to gai
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import pairwise, starmap
 from math import prod
-from operator import mul, setitem
+from operator import call, mul, setitem
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS
+from .. import _cache
+from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, address_of
 from .._layouts import byte_bounds, dense_strides
 from .._plan.moves import View
 from .._plan.staging import align_scratch
-from .._types import DType, HostArray, Shape
+from .._types import DType, HostArray, Shape, Steps
 from .assignments import Assignment, assignments_of
-from .grids import BlockGrid, Sizes, straighten
+from .grids import BlockGrid, Loop, Sizes, straighten
 
 # Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
 # over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
@@ -44,6 +45,11 @@ class _Batch(NamedTuple):
     target_offsets: Any
 
 
+# An `Assignment` as a replay unpacks it: `write`, the shape, and then for the target and for the
+# source their dtype, operand, offset in ADDRESS_SPACE and strides.
+_FlatAssignment = tuple[Any, ...]
+
+
 class NumPyLoop:
     def __init__(self, grid: BlockGrid) -> None:
         moves, schedule, used_bytes = grid.work
@@ -56,6 +62,7 @@ class NumPyLoop:
             [_end_in(spare.operand, x) for own in self._moves for x in own], default=0
         )
         self.work_bytes = self._spare_start + spare_bytes
+        self._is_scheduled = schedule is not None
         if schedule is None:
             self._batches = [_Batch(move, 0, 0) for move in range(len(moves))]
         else:
@@ -78,6 +85,52 @@ class NumPyLoop:
             for move, source_offsets, target_offsets in self._batches:
                 assign = _assign if type(source_offsets) is int else _assign_together
                 assign(self._moves[move], places, source_offsets, target_offsets)
+
+    def flatten(self, first_operand: int) -> list[_FlatAssignment] | None:
+        """This loop's assignments, if it is one block with no schedule; otherwise None.
+
+        Its plan's operands are numbered from `first_operand` on, and the work area is -1.
+        """
+        if self.blocks > 1 or self._is_scheduled:
+            return None
+        operands = [first_operand + cursor.operand for cursor in self._cursors] + [-1, -1]
+        starts = [-FIRST_ADDRESS] * (len(operands) - 1) + [self._spare_start - FIRST_ADDRESS]
+
+        def place(view: View, dtype: DType) -> tuple[DType, int, int, Shape]:
+            return dtype, operands[view.operand], starts[view.operand] + view.offset, view.strides
+
+        return [
+            (x.write, x.shape, *place(x.target, x.target_dtype), *place(x.source, x.source_dtype))
+            for assignments in self._moves
+            for x in assignments
+        ]
+
+
+def join(loops: Sequence[tuple[Loop, slice]], work_bytes: int) -> tuple[Steps, bool] | None:
+    """Join small NumPy loops into one list of assignments, for a replay; or return None.
+
+    Each loop comes with its slice of the addresses. Also return whether all the writing is one call
+    of C code: `any` and `starmap` run no bytecode between assignments, and so no signal handler.
+    """
+    assignments: list[_FlatAssignment] = []
+    for loop, own in loops:
+        if not isinstance(loop, NumPyLoop) or (flat := loop.flatten(own.start)) is None:
+            return None
+        assignments += flat
+    _cache.charge(300 * len(assignments))
+
+    def run(addresses: list[int], _: object) -> None:
+        if work_bytes:
+            work_area = np.empty(work_bytes, np.uint8)
+            addresses = [*addresses, address_of(work_area)]
+        calls = []
+        for write, shape, dtype, k, offset, strides, dtype2, k2, offset2, strides2 in assignments:
+            target = ndarray(shape, dtype, ADDRESS_SPACE, addresses[k] + offset, strides)
+            source = ndarray(shape, dtype2, ADDRESS_SPACE, addresses[k2] + offset2, strides2)
+            calls.append((write, target, ..., source))
+        any(starmap(call, calls))
+
+    return run, all(write is setitem for write, *_ in assignments)
 
 
 def _end_in(operand: int, x: Assignment) -> int:

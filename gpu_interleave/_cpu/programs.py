@@ -63,10 +63,13 @@ class LoopChoice:
             seconds += move.nbytes * _PER_BYTE_IN_PLACE if move.in_place else 0
         return seconds
 
+    def is_settled(self, entries: int) -> bool:
+        """Whether more calls of so many entries would never lead to other loops."""
+        return self.final is not None or self._numpy_seconds * entries < _LEAST_GAIN
+
     def choose(self, entries: int) -> Program:
         """The program for one more call, which has so many entries."""
-        gains = self._numpy_seconds * entries >= _LEAST_GAIN
-        seconds = self._numpy_seconds if gains else 0
+        seconds = 0 if self.is_settled(entries) else self._numpy_seconds
         # LLVM is earned by all calls, and fitting microtiles by those of this plan.
         has_llvm = _loading_budget.affords(_LOADING_LLVM, seconds)
         if self._fitting_budget.affords(self._fitting_seconds, seconds) and has_llvm:

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .. import _cache, _nvtx
+from .. import _cache, _nvtx, _signals
 from .._plan import plans
 from .._plan.plans import PlacedPlan, Plan
-from .._types import HostArray, Shape
+from .._types import Shape, Steps
 from .family import WIDEST_ACCESS
 from .kernels import Kernel
-from .tables import AlignedPlan, Launch, jobs_by_phase, launches
+from .tables import AlignedPlan, jobs_by_phase, launches
 from .tuning import TUNINGS, Tuning
 
 if TYPE_CHECKING:
@@ -27,16 +27,9 @@ class LoadedKernel(NamedTuple):
     table_dtype: np.dtype[np.void]  # CuPy passes one record by value
 
 
-class BoundLaunch(NamedTuple):
-    """A launch, with the addresses filled in."""
-
-    function: "cupy.RawKernel"
-    blocks: int
-    threads: int
-    table: HostArray
-
-
-_Prepared = list[tuple[LoadedKernel, Launch]]
+# For each launch: its function, grid, block and table's dtype, and the last four fields of its
+# `Launch`. They are plain tuples, since Python unpacks those several times faster.
+_Prepared = list[tuple[Any, ...]]
 
 
 class Queue:
@@ -50,47 +43,40 @@ class Queue:
     def slab_bytes(self) -> int:
         return min(plans.SCRATCH_BYTES, tuning_of(self.device).scratch_bytes)
 
-    def alignment(self, addresses: Sequence[int]) -> Shape:
+    @staticmethod
+    def alignment(addresses: Sequence[int]) -> Shape:
         return tuple([address % WIDEST_ACCESS for address in addresses])
 
     def takes_one_pass(self, plan: Plan, addresses: Sequence[int]) -> bool:
         return any(jobs_by_phase(tuning_of(self.device), plan, *self.alignment(addresses)))
 
     def schedule(self, groups: Sequence[Sequence[PlacedPlan]]) -> Callable[[], None]:
-        queued, tuning = [], tuning_of(self.device)
-        for group in groups:
-            aligned: list[Any] = [(plan, *self.alignment(addresses)) for plan, addresses in group]
-            prepare = _prepare_cached if len(group) == 1 else _prepare  # a batch seldom comes again
-            queued.append((prepare(tuning, self.device, *aligned), [x for _, x in group]))
+        queued = [(self._launches(group), [y for _, x in group for y in x]) for group in groups]
 
         def run() -> None:
             for prepared, addresses in queued:
-                self.run_bound(self.bind(prepared, *addresses))
+                launch_all(prepared, addresses, self.stream)
 
         return run
 
-    def prepare(self, plan: Plan, addresses: Sequence[int]) -> _Prepared:
-        return _prepare_cached(
-            tuning_of(self.device), self.device, (plan, *self.alignment(addresses))
-        )
+    def prepare(self, group: Sequence[PlacedPlan], overwrites_inputs: bool, at_once: bool) -> Steps:
+        prepared = self._launches(group)
+        _cache.charge(_cached_bytes(prepared) if len(group) > 1 else 0)
+        steps = functools.partial(launch_all, prepared)
+        # A single launch cannot be left half done.
+        return _signals.deferring(steps) if overwrites_inputs and len(prepared) > 1 else steps
 
-    def bind(self, prepared: _Prepared, *addresses_by_entry: list[int]) -> list[BoundLaunch]:
-        bound = []
-        for loaded, launch in prepared:
-            table = b""
-            for entry, bases, after_bases in launch.rows:
-                addresses = addresses_by_entry[entry]
-                table += launch.bases.pack(*[addresses[k] + offset for k, offset in bases])
-                table += after_bases
-            argument = np.frombuffer(table + launch.unused_rows, loaded.table_dtype)
-            bound.append(
-                BoundLaunch(loaded.function, launch.blocks, launch.kernel.threads, argument)
-            )
-        return bound
+    def _launches(self, group: Sequence[PlacedPlan]) -> _Prepared:
+        aligned: list[Any] = [(plan, *self.alignment(addresses)) for plan, addresses in group]
+        prepare = _prepare_cached if len(group) == 1 else _prepare  # a batch may never come again
+        return prepare(tuning_of(self.device), self.device, *aligned)
 
-    def run_bound(self, bound: Sequence[BoundLaunch]) -> None:
-        for function, blocks, threads, table in bound:
-            function((blocks,), (threads,), (table,), stream=self.stream)
+
+def launch_all(prepared: _Prepared, addresses: list[int], stream: "cupy.cuda.Stream") -> None:
+    """Fill the addresses into each launch's table, and queue it."""
+    for function, grid, block, table_dtype, bases, constants, arrange, pack in prepared:
+        table = pack(*arrange([addresses[k] + offset for k, offset in bases] + constants))
+        function(grid, block, (np.frombuffer(table, table_dtype),), stream=stream)
 
 
 @functools.cache
@@ -103,11 +89,16 @@ def tuning_of(device: int) -> Tuning:
 
 
 def _prepare(tuning: Tuning, device: int, *entries: AlignedPlan) -> _Prepared:
-    return [(load(x.kernel, x.capacity, device), x) for x in launches(entries, tuning)]
+    prepared = []
+    for kernel, capacity, blocks, *filling in launches(entries, tuning):
+        function, table_dtype = load(kernel, capacity, device)
+        prepared.append((function, (blocks,), (kernel.threads,), table_dtype, *filling))
+    return prepared
 
 
 def _cached_bytes(prepared: _Prepared) -> int:
-    return 400 + sum([800 + 4 * loaded.table_dtype.itemsize for loaded, _ in prepared])
+    sizes = [2 * dtype.itemsize + 100 * len(bases) for _, _, _, dtype, bases, *_ in prepared]
+    return 400 + 800 * len(sizes) + sum(sizes)
 
 
 _prepare_cached = _cache.cached(_cached_bytes)(_prepare)

@@ -1,45 +1,46 @@
 """Jobs gathered into the tables that launches take by value."""
 
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import sizeof
-from typing import NamedTuple
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from .. import _cache
 from .._plan.plans import Plan
 from .choose import jobs, padded_job
 from .family import PlacedMove
-from .kernels import Job, Kernel
+from .kernels import ARGUMENT_BYTES, Job, Kernel
 from .tuning import Tuning
 
 # A plan, and each of its operands' addresses modulo WIDEST_ACCESS. A plain tuple: it is a key.
 AlignedPlan = tuple[Plan, *tuple[int, ...]]
 
 
-class TableRow(NamedTuple):
-    """A job in its table, but for its addresses."""
-
-    entry: int
-    bases: tuple[tuple[int, int], ...]  # the (operand, offset) of each
-    after_bases: bytes
-
-
 class Launch(NamedTuple):
     kernel: Kernel
     capacity: int  # of its table
     blocks: int
-    bases: struct.Struct  # packs a row's addresses
-    rows: list[TableRow]
-    unused_rows: bytes
+    # Each address in the table, as an operand and an offset. Operands are numbered through all
+    # entries.
+    bases: list[tuple[int, int]]
+    # The rest of the table: the bytes after each job's addresses.
+    constants: list[bytes]
+    # Given the addresses and then the constants, `pack(*arrange(...))` is the whole table.
+    arrange: Callable[[list[Any]], tuple[Any, ...]]
+    pack: Callable[..., bytes]
 
 
 def launches(entries: Sequence[AlignedPlan], tuning: Tuning) -> Iterator[Launch]:
     """One launch for each phase, kernel and full table."""
     phases: dict[int, dict[Kernel, list[tuple[int, Job]]]] = {}
-    for entry, aligned in enumerate(entries):
+    first_operand = 0
+    for aligned in entries:
         for number, phase in enumerate(jobs_by_phase(tuning, *aligned)):
+            by_kernel = phases.setdefault(number, {})
             for job in phase:
-                phases.setdefault(number, {}).setdefault(job.kernel, []).append((entry, job))
+                by_kernel.setdefault(job.kernel, []).append((first_operand, job))
+        first_operand += len(aligned) - 1
     for by_kernel in phases.values():
         for kernel, queued in by_kernel.items():
             capacity = kernel.capacity if len(queued) > 1 else 1
@@ -48,17 +49,31 @@ def launches(entries: Sequence[AlignedPlan], tuning: Tuning) -> Iterator[Launch]
 
 
 def _fill_table(kernel: Kernel, capacity: int, queued: Sequence[tuple[int, Job]]) -> Launch:
-    """Lay out a table of jobs. Every job's struct starts with `base` and then `first_block`."""
-    base, first_block = kernel.job_struct.base, kernel.job_struct.first_block
-    rows, blocks = [], 0
-    for entry, job in queued:
-        rest = job.packed[first_block.offset + first_block.size :]
-        bases = tuple([(view.operand, view.offset) for view in job.views])
-        rows.append(TableRow(entry, bases, blocks.to_bytes(first_block.size, "little") + rest))
+    """Lay out a table of jobs, each with the number of its entry's first operand.
+
+    Every job's struct starts with `base` and then `first_block`.
+    """
+    job_bytes, first_block = sizeof(kernel.job_struct), kernel.job_struct.first_block
+    width, rest = first_block.size, first_block.offset + first_block.size
+    bases, constants, blocks = [], [], 0
+    for first_operand, job in queued:
+        bases += [(first_operand + view.operand, view.offset) for view in job.views]
+        constants.append(blocks.to_bytes(width, "little") + job.packed[rest:])
         blocks += job.blocks
-    # So their `first_block` is past every block.
-    unused_rows = b"\xff" * (capacity - len(queued)) * sizeof(kernel.job_struct)
-    return Launch(kernel, capacity, blocks, struct.Struct(f"{base.size // 8}q"), rows, unused_rows)
+    # An unused job's `first_block` must lie past every block.
+    constants.append(b"\xff" * (capacity - len(queued)) * job_bytes)
+    packer = _packer(len(bases) // len(queued), job_bytes, len(queued), capacity)
+    return Launch(kernel, capacity, blocks, bases, constants, *packer)
+
+
+@_cache.cached(lambda _: 3 * ARGUMENT_BYTES)
+def _packer(views: int, job_bytes: int, count: int, capacity: int) -> tuple[Any, Any]:
+    """A launch's `arrange` and `pack`, for `count` jobs that each start with `views` addresses."""
+    order: list[int] = []
+    for job in range(count):
+        order += *range(job * views, (job + 1) * views), count * views + job
+    layout = f"{views}q{job_bytes - 8 * views}s" * count + f"{(capacity - count) * job_bytes}s"
+    return itemgetter(*order, -1), struct.Struct(layout).pack
 
 
 def _cached_bytes(phases: list[list[Job]]) -> int:

@@ -1,8 +1,9 @@
 """CuPy arrays: by address, on the arrays' device and its current stream."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from math import prod
 from operator import attrgetter
+from typing import Any
 
 import cupy
 
@@ -10,8 +11,8 @@ from .._cuda.device import on_device
 from .._cuda.launch import Queue
 from .._plan.ops import Entry
 from .._run import by_address
-from .._run.planned import Route
 from .._run.prepared import Memory
+from .._run.recording import Replayer
 from .._types import Results, Shape
 from .numpy import layout_of
 
@@ -22,10 +23,12 @@ NAME = "CuPy"
 _captured: list[cupy.ndarray] = []
 
 
-def _empty(shape: Shape, like: cupy.ndarray, as_bytes: bool) -> cupy.ndarray:
+def _allocator(
+    shape: Shape, like: cupy.ndarray, as_bytes: bool
+) -> Callable[[cupy.ndarray], cupy.ndarray]:
     """Wrap new memory as an array. CuPy itself allocates no big-endian items, dates or strings."""
-    dtype = cupy.dtype("u1") if as_bytes else like.dtype
-    return cupy.ndarray(shape, dtype, cupy.cuda.alloc(prod(shape) * dtype.itemsize))
+    size = prod(shape) * (1 if as_bytes else like.itemsize)
+    return lambda like: cupy.ndarray(shape, "u1" if as_bytes else like.dtype, cupy.cuda.alloc(size))
 
 
 def _scratch(size: int, like: cupy.ndarray) -> cupy.ndarray:
@@ -40,7 +43,7 @@ MEMORY = Memory[cupy.ndarray](
     describe=attrgetter("shape", "strides", "dtype", "data.device_id"),
     layout=layout_of,
     address=attrgetter("data.ptr"),
-    empty=_empty,
+    empty=lambda shape, like, as_bytes: _allocator(shape, like, as_bytes)(like),
     scratch=_scratch,
     primitives=lambda _: None,  # its own operations are a launch each
 )
@@ -50,11 +53,23 @@ def run(entries: Sequence[Entry]) -> Results:
     return _with_queue(entries[0].inputs[0], by_address.run, entries)
 
 
-def check(entries: Sequence[Entry]) -> Route:
-    return Route(MEMORY, _with_queue, is_plain=lambda _: True)
+def signature(inputs: Sequence[cupy.ndarray], out: Sequence[cupy.ndarray]) -> tuple[Hashable, ...]:
+    parts: list[Any] = []
+    for x in (*inputs, *out):
+        parts += type(x), x.shape, x.strides, x.dtype, x.data.device_id
+    return tuple(parts)
+
+
+def check(entries: Sequence[Entry]) -> Replayer:
+    return _REPLAYER
 
 
 def _with_queue(first: cupy.ndarray, work: Callable[..., Results], argument: object) -> Results:
     device = first.data.device_id
     queue = Queue(device, cupy.cuda.get_current_stream(device))
     return on_device(device, work, MEMORY, queue, argument)
+
+
+_REPLAYER = Replayer(
+    MEMORY, _with_queue, _allocator, lambda device: cupy.cuda.get_current_stream(device)
+)

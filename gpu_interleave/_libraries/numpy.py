@@ -1,6 +1,6 @@
 """NumPy arrays: by address on the CPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
 from typing import Any
 
@@ -12,8 +12,8 @@ from .._layouts import Layout
 from .._plan.ops import Entry
 from .._plan.primitives import Primitives
 from .._run import by_address, checks
-from .._run.planned import Route
 from .._run.prepared import Description, Memory
+from .._run.recording import Replayer
 from .._types import HostArray, Results, Shape
 
 NAME = "NumPy"
@@ -109,10 +109,23 @@ def run(entries: Sequence[Entry]) -> Results:
     return by_address.run(MEMORY, executor, entries)
 
 
-def check(entries: Sequence[Entry]) -> Route:
+def signature(inputs: Sequence[HostArray], out: Sequence[HostArray]) -> tuple[Hashable, ...]:
+    parts: list[Any] = []
+    for x in inputs:
+        parts += type(x), x.shape, x.strides, x.dtype
+    for x in out:
+        parts += type(x), x.shape, x.strides, x.dtype, _is_writable(x)
+    return tuple(parts)
+
+
+def _allocator(shape: Shape, like: HostArray, as_bytes: bool) -> Callable[[HostArray], HostArray]:
+    # Dtypes that are equal may still differ, as in their metadata, so each call's own is used.
+    return lambda like: np.empty(shape, np.uint8 if as_bytes else like.dtype)
+
+
+_REPLAYER = Replayer(MEMORY, lambda _, work, argument: work(MEMORY, executor, argument), _allocator)
+
+
+def check(entries: Sequence[Entry]) -> Replayer:
     checks.check_writable(entries, _is_writable)
-    return Route(
-        MEMORY,
-        with_executor=lambda _, work, argument: work(MEMORY, executor, argument),
-        is_plain=lambda entry: all(map(_is_writable, entry.out)),
-    )
+    return _REPLAYER

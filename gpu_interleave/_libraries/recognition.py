@@ -3,14 +3,14 @@
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol
 
 from numpy import generic, ndarray
 
 from .._forks import FORK_LOCK
 from .._plan.ops import Entry
-from .._run.planned import Route
+from .._run.recording import Replayer
 from .._types import Results
 
 
@@ -22,8 +22,13 @@ class Library(Protocol):
     def run(self, entries: Sequence[Entry], /) -> Results:
         """Check every entry, and then carry them out. All operands are arrays of this library."""
 
-    def check(self, entries: Sequence[Entry], /) -> Route | None:
-        """Check entries without running them. Return the route, if they would be run by address."""
+    def check(self, entries: Sequence[Entry], /) -> Replayer | None:
+        """Check entries without running them. If they can be replayed, return what does that."""
+
+
+# Given a call's inputs and `out`, a key of all that the checks read of them. An adapter whose calls
+# can be replayed has one, named `signature`.
+Signer = Callable[[Sequence[Any], Sequence[Any]], tuple[Hashable, ...]]
 
 
 # (a module, the class of its arrays, their adapter). Only modules already imported are looked in.
@@ -41,6 +46,11 @@ def find_library(x: object) -> Library | None:
     """The adapter for `x`. With none, `protocols` reads or refuses it."""
     kind: type = type(x)
     return _import_adapter(kind)
+
+
+@functools.lru_cache(256)
+def signer_for(kind: type) -> Signer | None:
+    return getattr(_import_adapter(kind), "signature", None)
 
 
 @functools.lru_cache(256)

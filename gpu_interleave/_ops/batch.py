@@ -1,10 +1,12 @@
 """Any of the other functions on many entries at once."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, overload
 
+from .. import _replays
 from .._arguments import add_prefix, read_arrays
-from .._dispatch import call_batch, entry_of
+from .._dispatch import entry_of, run_unreplayed
+from .._dynamo import is_dynamo_active
 from .._plan.ops import Entry, Op
 from .._types import A, Numbers
 from .pair import Deinterleave, Interleave, deinterleave, interleave
@@ -102,14 +104,54 @@ def batch(
     given = {f"column {index}": column for index, column in enumerate(columns)}
     if out is not None:
         given["out"] = out
-    entries = []
-    for index, row in enumerate(zip(*_columns(given))):
-        arrays, own_out = (row, None) if out is None else (row[:-1], row[-1])
+    read = _columns(given)
+    outs = read.pop() if out is not None else None
+
+    def read_entry(index: int, row: Sequence[Any], own_out: Any) -> Entry:
         try:
-            entries.append(entry_of(function, arrays, own_out, options))
+            return entry_of(function, row, own_out, options)
         except (TypeError, ValueError) as error:
             raise add_prefix(f"entry {index}: ", error) from None
-    return [x.op.as_returned(results) for x, results in zip(entries, call_batch(entries))]
+
+    return _run_batch(function, options, [*zip(*read)], outs, read_entry)
+
+
+def _run_batch(
+    function: Hashable,
+    options: Any,
+    rows: Sequence[Sequence[Any]],
+    outs: Sequence[Any] | None,
+    read_entry: Callable[[int, Sequence[Any], Any], Entry],
+) -> list[Any]:
+    """Replay a batch; or read an entry from each row of arguments and its `out`, and run those."""
+    inputs: list[Any] = []
+    out: list[Any] = []
+    key = None
+    if rows and not is_dynamo_active():
+        # The key needs the arrays as flat lists, and how many each argument holds.
+        arguments = [x for row in rows for x in row]
+        options = options, len(rows), _flatten(arguments, inputs), _flatten(outs or (), out)
+        key = _replays.key_of((batch, function), options, inputs, out)
+        if (results := _replays.replay(_replays.RECORDINGS, key, inputs, out)) is not None:
+            return results  # type: ignore[no-any-return]
+    entries = [read_entry(k, row, outs[k] if outs else None) for k, row in enumerate(rows)]
+    if not entries:
+        return []
+    if len(entries) > 1:
+        entries = [Entry(op, arrays, own, k) for k, (op, arrays, own, _) in enumerate(entries)]
+    name = f"{entries[0].op.name}_batch"
+    return run_unreplayed(key, options, entries, inputs, out, name, is_batch=True)  # type: ignore[no-any-return]
+
+
+def _flatten(arguments: Sequence[Any], arrays: list[Any]) -> list[int | None] | None:
+    """Add arrays, and lists of arrays, to `arrays`. Return each list's length, if there is any."""
+    if not {*map(type, arguments)} & {list, tuple}:
+        arrays += arguments
+        return None
+    lengths = [len(x) if type(x) in (list, tuple) else None for x in arguments]
+    for argument, length in zip(arguments, lengths):
+        arrays += [argument] if length is None else argument
+    return lengths
 
 
 def interleave_batch(
@@ -139,7 +181,7 @@ def interleave_batch(
     >>> interleave_batch([[1, 2], [1, 2, 3, 4]], [[3, 4], [5, 6, 7, 8]])
     ([array([1, 3]), array([1, 5, 2, 6])], [array([2, 4]), array([3, 7, 4, 8])])
     """
-    return _pairs(Interleave.read(axis), src0s, src1s, out)
+    return _pairs(Interleave.read((), axis), src0s, src1s, out)
 
 
 def deinterleave_batch(
@@ -157,7 +199,7 @@ def deinterleave_batch(
     >>> deinterleave_batch([[1, 5, 2, 6]], [[3, 7, 4, 8]])
     ([array([1, 2, 3, 4])], [array([5, 6, 7, 8])])
     """
-    return _pairs(Deinterleave.read(axis), src0s, src1s, out)
+    return _pairs(Deinterleave.read((), axis), src0s, src1s, out)
 
 
 def _pairs(
@@ -171,8 +213,9 @@ def _pairs(
         if len(out := read_arrays("out", out)) != 2:
             raise ValueError(f"out holds {len(out)} sequence(s); pass (dst0s, dst1s)")
         given["out[0]"], given["out[1]"] = out
-    entries = [Entry(op, row[:2], row[2:]) for row in zip(*_columns(given))]
-    results = call_batch(entries)
+    columns = _columns(given)
+    rows, outs = [*zip(*columns[:2])], [*zip(*columns[2:])]
+    results = _run_batch(op, None, rows, outs, lambda _, row, own: Entry(op, row, own or ()))
     return [pair[0] for pair in results], [pair[1] for pair in results]
 
 

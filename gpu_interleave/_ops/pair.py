@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import inf
-from typing import Self
+from typing import Any, Self
 
 from .._arguments import read_integer, read_valid
 from .._dispatch import call
@@ -47,7 +47,7 @@ def interleave(
     >>> interleave([1, 2, 3, 4], [5, 6, 7, 8])
     (array([1, 5, 2, 6]), array([3, 7, 4, 8]))
     """
-    halves: tuple[A, A] = call(Interleave.read(axis, valid, src0), (src0, src1), out)
+    halves: tuple[A, A] = call(Interleave.read, (src0, src1), out, axis, valid)
     return halves
 
 
@@ -82,7 +82,7 @@ def deinterleave(
     (array([1, 3, 5]), array([2, 4, 6]))
     """
     sources = (src0,) if src1 is None else (src0, src1)
-    even_and_odd: tuple[A, A] = call(Deinterleave.read(axis, valid, src0), sources, out)
+    even_and_odd: tuple[A, A] = call(Deinterleave.read, sources, out, axis, valid)
     return even_and_odd
 
 
@@ -90,8 +90,8 @@ class _Pair(AxisOp):
     input_name, output_name, entry_name = "src{}", "out[{}]", "pair"
 
     @classmethod
-    def read(cls, axis: int, valid: tuple[int, int] | None = None, src0: object = None) -> Self:
-        region = None if valid is None else read_valid(valid, src0)
+    def read(cls, sources: Sequence[Any], axis: int, valid: tuple[int, int] | None = None) -> Self:
+        region = None if valid is None else read_valid(valid, sources[0])
         return cls(read_integer("axis", axis), valid=region)
 
     @property

@@ -1,16 +1,15 @@
 """A call that is prepared once, and then repeated."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+from .. import _replays
 from .._arguments import read_out
 from .._dispatch import adopt_operands, entry_of
 from .._dynamo import is_dynamo_active
 from .._plan.ops import Entry
-from .._run import profile
-from .._run.planned import PlannedEntry
-from .._run.prepared import Description
+from .._run.prepared import look_up
 from .batch import check_function
 from .ways import weave
 
@@ -61,25 +60,27 @@ class _Planned:
         # The arrays are the arguments before the `/`. The caller may change a list among the rest.
         self._array_count = function.__code__.co_posonlyargcount
         bound = arguments[self._array_count :], options
-        self._function, self._op, self._input_count = function, example.op, len(example.inputs)
+        self._function, self._op = function, example.op
         self._arguments, self._options = bound if is_dynamo_active() else copy.deepcopy(bound)
         self._takes_list = function is weave or example.inputs[0] is not arguments[0]
-        self._planned: PlannedEntry | None = None
-        self._layouts: list[Description] | None = None  # the example's, if it is run by address
+        # It has recordings of its own, so that emptying the cache does not slow it down.
+        self._recordings: _replays.Recordings = {}
+        self._key: Hashable = None  # the example's, once that has been recorded
         if not is_dynamo_active():  # under which it is only ever the ordinary call
-            self._prepare(example)
+            library, (adopted,) = adopt_operands([example])
+            if replayer := library.check([adopted]):
+                look_up(replayer.memory, [adopted])  # for its refusals
+                self._record(adopted)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the compiled work, which belongs to this process."""
-        return vars(self) | {"_planned": None}
+        return vars(self) | {"_recordings": {}}
 
-    def _prepare(self, entry: Entry) -> None:
-        """Check an entry, and plan it; unless this is a copy, and the example had other layouts."""
-        library, (entry,) = adopt_operands([entry])
-        if route := library.check([entry]):
-            layouts = [route.memory.describe(x) for x in (*entry.inputs, *entry.out)]
-            if self._layouts in (None, layouts):
-                self._planned, self._layouts = PlannedEntry(route, entry), layouts
+    def _record(self, entry: Entry) -> None:
+        key = _replays.key_of(None, None, entry.inputs, entry.out)
+        operands = *entry.inputs, *entry.out
+        if _replays.record(self._recordings, key, [entry], operands, entry.op.name, at_once=True):
+            self._key = key
 
     def __call__(self, *arrays: Any, out: Any = None) -> Any:
         if not 0 < len(arrays) <= self._array_count:
@@ -87,13 +88,15 @@ class _Planned:
                 f"this plan of {self._op.name} was given {len(arrays)} positional argument(s); "
                 "pass only the arrays, and out by name"
             )
-        if self._layouts and not is_dynamo_active():
-            inputs = arrays[0] if self._takes_list else arrays
-            if type(inputs) in (list, tuple):
-                entry = Entry(self._op, inputs, read_out(out))
-                if self._planned is None and len(inputs) == self._input_count:
-                    self._prepare(entry)
-                if self._planned and self._planned.is_like_example(entry):
-                    for results in profile.run_in_range(self._planned.run, [entry], self._op.name):
-                        return self._op.as_returned(results)
+        if not is_dynamo_active():
+            inputs, outs = arrays[0] if self._takes_list else arrays, read_out(out)
+            key = (
+                _replays.key_of(None, None, inputs, outs) if type(inputs) in (list, tuple) else None
+            )
+            if not self._recordings and key is not None and key == self._key:  # in a pickled copy
+                self._record(
+                    entry_of(self._function, (*arrays, *self._arguments), out, self._options)
+                )
+            if (result := _replays.replay(self._recordings, key, inputs, outs)) is not None:
+                return result
         return self._function(*arrays, *self._arguments, out=out, **self._options)

@@ -19,6 +19,7 @@ BitOrder = _Order | tuple[_Order, _Order]
 Bits = int | tuple[int, int]
 # What NumPy reads as one array, and is no list of arrays.
 _Values = Sequence[complex | np.generic | Sequence[Any]]
+_VALUE_TYPES = Number, np.generic, str, list, tuple, range
 
 
 def rearrange(
@@ -49,7 +50,8 @@ def rearrange(
     >>> rearrange([np.array([1, 2, 3]), np.array([4, 5, 6])], "c n -> n c").tolist()
     [[1, 4], [2, 5], [3, 6]]
     """
-    result: A = call(*_read_pattern(Rearrange, x, pattern, lengths), out)
+    arrays, is_list = _arrays_in(x)
+    result: A = call(_read_pattern, arrays, out, is_list, pattern, lengths)
     return result
 
 
@@ -100,7 +102,24 @@ def repack(
     >>> repack(np.uint8([0x21, 0xF3]), bits=(4, 8)).tolist()
     [1, 2, 3, 15]
     """
-    plain, arrays = _read_pattern(Repack, x, pattern, lengths)
+    arrays, is_list = _arrays_in(x)
+    options = is_list, pattern, lengths, bits, bitorder, pad, fill, crop
+    result: A = call(_read_repack, arrays, out, *options)
+    return result
+
+
+def _read_repack(
+    arrays: Sequence[Any],
+    is_list: bool,
+    pattern: str,
+    lengths: dict[str, int],
+    bits: Bits | None,
+    bitorder: BitOrder,
+    pad: bool | Sequence[int],
+    fill: int,
+    crop: Sequence[int] | None,
+) -> Rearrange:
+    plain = _read_pattern(arrays, is_list, pattern, lengths, Repack)
     first, fill = arrays[0], read_integer("fill", fill)
     padding = bool(pad) if isinstance(pad, (bool, np.bool_)) else _read_pad(pad, first)
     if fill and padding is False:
@@ -108,7 +127,7 @@ def repack(
     example = as_array(plain, first) if bits is not None or fill > 0 else None
     size = 0 if example is None else itemsize(example)
     widths = None if bits is None else _read_bits(bits, example, size)
-    op = replace(
+    return replace(
         plain,
         bits=widths,
         itemsize=size,
@@ -117,21 +136,27 @@ def repack(
         fill=_fill_byte(fill, widths[1] if isinstance(widths, tuple) else widths or 8 * size),
         crop=None if crop is None else _read_shape("crop", crop, 0, first),
     )
-    result: A = call(op, arrays, out)
-    return result
+
+
+def _arrays_in(x: Any) -> tuple[Sequence[Any], bool]:
+    """The input arrays, and whether `x` is a list of those rather than one array's values."""
+    if isinstance(x, (list, tuple)) and len(x) > 0 and not isinstance(x[0], _VALUE_TYPES):
+        return list(x), True
+    return (x,), False
 
 
 def _read_pattern(
-    kind: type[Rearrange], x: Any, pattern: str, lengths: dict[str, int]
-) -> tuple[Rearrange, list[Any]]:
-    """The operation with no packing or padding, and its inputs."""
+    arrays: Sequence[Any],
+    is_list: bool,
+    pattern: str,
+    lengths: dict[str, int],
+    kind: type[Rearrange] = Rearrange,
+) -> Rearrange:
+    """The operation with no packing or padding."""
     if not isinstance(pattern, str):
         raise TypeError(f"pattern is {type_of(pattern)}; pass a string, such as 'h w -> w h'")
-    is_list = isinstance(x, (list, tuple)) and len(x) > 0
-    is_list = is_list and not isinstance(x[0], (Number, np.generic, str, list, tuple, range))
-    arrays = list(x) if is_list else [x]
     given = tuple([(name, read_length(name, n, 0, arrays[0])) for name, n in lengths.items()])
-    return kind(pattern, given, is_list), arrays
+    return kind(pattern, given, is_list)
 
 
 def _read_bits(bits: Any, x: Any, size: int) -> Bits:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from math import inf
+from typing import Any, Self
 
 import numpy as np
 
@@ -51,8 +52,7 @@ def to_interleaved(
     >>> to_interleaved([0, 1, 2, 3, 4, 5])
     array([0, 3, 1, 4, 2, 5])
     """
-    op = ToInterleaved(*read_round(x, axis, ways, block, order), _read_span(span, x))
-    result: A = call(op, (x,), out)
+    result: A = call(ToInterleaved.read, (x,), out, span, axis, ways, block, order)
     return result
 
 
@@ -74,18 +74,18 @@ def to_planar(
     >>> to_planar([0, 1, 2, 3, 4, 5])
     array([0, 2, 4, 1, 3, 5])
     """
-    op = ToPlanar(*read_round(x, axis, ways, block, order), _read_span(span, x))
-    result: A = call(op, (x,), out)
+    result: A = call(ToPlanar.read, (x,), out, span, axis, ways, block, order)
     return result
-
-
-def _read_span(span: int | None, x: object) -> int | None:
-    return None if span is None else read_length("span", span, 1, x)
 
 
 @dataclass(unsafe_hash=True)
 class _Regroup(Rounds):
     span: int | None = None
+
+    @classmethod
+    def read(cls, inputs: Sequence[Any], span: int | None, *round_options: Any) -> Self:
+        fields = read_round(inputs[0], *round_options)
+        return cls(*fields, None if span is None else read_length("span", span, 1, inputs[0]))
 
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:
         (shape,) = inputs

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from math import inf
+from typing import Any
 
 from .._arguments import MAX_WAYS, length_of, read_arrays, read_integer
 from .._dispatch import call
@@ -46,13 +47,17 @@ def weave(
     >>> weave([[0, 1, 2, 3], [10, 11], [20, 21]], order=(0, 1, 0, 2))
     array([ 0, 10,  1, 20,  2, 11,  3, 21])
     """
-    if type(arrays) is not list:
+    if type(arrays) is not list and type(arrays) is not tuple:
         if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
             read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
         arrays = read_arrays("arrays", arrays)
-    ways = read_integer("len(arrays)", len(arrays), 1, MAX_WAYS)
-    woven: A = call(Weave(*read_round(arrays[0], axis, ways, block, order)), arrays, out)
+    woven: A = call(_read_weave, arrays, out, axis, block, order)
     return woven
+
+
+def _read_weave(arrays: Sequence[Any], axis: int, block: Blocks, order: Sequence[int] | None) -> Op:
+    ways = read_integer("len(arrays)", len(arrays), 1, MAX_WAYS)
+    return Weave(*read_round(arrays[0], axis, ways, block, order))
 
 
 def unweave(
@@ -82,8 +87,12 @@ def unweave(
     >>> unweave([0, 1, 2, 3, 4, 5, 6], 3)
     (array([0, 3, 6]), array([1, 4]), array([2, 5]))
     """
-    planes: tuple[A, ...] = call(Unweave(*read_round(x, axis, ways, block, order)), (x,), out)
+    planes: tuple[A, ...] = call(_read_unweave, (x,), out, axis, ways, block, order)
     return planes
+
+
+def _read_unweave(inputs: Sequence[Any], *options: Any) -> Op:
+    return Unweave(*read_round(inputs[0], *options))
 
 
 class _Separate(Rounds):

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import inf
+from operator import length_hint
 from typing import Any, ClassVar, NamedTuple
 
 from .._layouts import Layout
@@ -71,7 +72,7 @@ class Op(ABC):
 
     def cached_bytes(self) -> int:
         """A generous guess at the memory that its fields hold."""
-        return 40 * sum([len(x) for x in vars(self).values() if isinstance(x, (tuple, str))])
+        return 40 * sum(map(length_hint, vars(self).values()))
 
     @abstractmethod
     def shapes(self, inputs: Sequence[Shape]) -> list[Shape]:

@@ -1,6 +1,7 @@
 """How the inputs of a batch lie against its outputs; and the refusal of outputs that overlap."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from .._layouts import Layout, byte_bounds
@@ -29,16 +30,13 @@ def wholly_in_place(count: int) -> Overlap:
     return Overlap(in_place=tuple([SameCells(index, index) for index in range(count)]))
 
 
-class Bounds(NamedTuple):
-    """The bytes that an operand spans, counted from its address."""
-
-    operand: int
-    low: int
-    high: int
-    written: bool
+# An operand's number, the first and the end of the bytes that it spans from its address, and
+# whether it is written. It is a plain tuple, since Python unpacks those several times faster.
+Bounds = tuple[int, int, int, bool]
 
 
-class Footprint(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Footprint:
     """What the layouts of an entry's inputs and outputs tell, whatever their addresses."""
 
     layouts: Sequence[Layout]
@@ -52,29 +50,30 @@ class Footprint(NamedTuple):
         for operand, layout in enumerate(layouts):
             if layout.nbytes:
                 written = operand >= input_count
-                bounds.append(Bounds(operand, *byte_bounds(*layout), written))
+                bounds.append((operand, *byte_bounds(*layout), written))
                 if written and broadcast is None and overlaps_itself(layout):
                     broadcast = operand - input_count
         alike = len(bounds) == len(layouts) == 2 * input_count
         if alike:
-            cells = [region.merge_axes() for region in used_regions(op, layouts, input_count)]
-            alike = cells[:input_count] == cells[input_count:]
+            cells = used_regions(op, layouts, input_count)
+            if cells[:input_count] != cells[input_count:]:
+                cells = [region.merge_axes() for region in cells]
+                alike = cells[:input_count] == cells[input_count:]
         return cls(layouts, bounds, broadcast, wholly_in_place(input_count) if alike else None)
 
 
-class PlacedEntry(NamedTuple):
-    entry: Entry
-    footprint: Footprint
-    addresses: list[int]  # of its inputs, and then of its outputs
+# An entry, its footprint, and the addresses of its inputs and then of its outputs. It is a plain
+# tuple, since every call with `out` makes one.
+PlacedEntry = tuple[Entry, Footprint, list[int]]
 
 
 def find_overlaps(placed: Sequence[PlacedEntry]) -> list[Overlap]:
     """The overlap of each entry in a batch. Refuses outputs that overlap each other."""
     overlaps, spans = [], []
-    for entry, (layouts, bounds, broadcast, in_place), places in placed:
-        count = len(entry.inputs)
-        if broadcast is not None:
-            shape, strides, _ = layouts[count + broadcast]
+    for entry, footprint, places in placed:
+        count, bounds, in_place = len(entry.inputs), footprint.bounds, footprint.in_place
+        if (broadcast := footprint.broadcast_output) is not None:
+            shape, strides, _ = footprint.layouts[count + broadcast]
             raise ValueError(
                 f"{entry.name_output(broadcast)} is broadcast or overlaps itself (shape {shape}, "
                 f"byte strides {strides}); pass an array whose elements each have their own memory"
@@ -117,7 +116,8 @@ def _exact_overlaps(placed: Sequence[PlacedEntry]) -> list[Overlap]:
         return x._replace(layout=regions[count + x.position if x.written else x.position])
 
     def name(out: Operand) -> str:
-        return placed[out.entry].entry.name_output(out.position)
+        entry, _, _ = placed[out.entry]
+        return entry.name_output(out.position)
 
     overlaps = [APART] * len(placed)
     for out, other in suspect_pairs(operands):

@@ -3,6 +3,8 @@
 1. Look it up. A prepared call has been checked, and keeps its plans.
 2. A small call on a CPU is the operation's formula, until it has earned a plan.
 3. Otherwise fill in the addresses, test overlap, and run the plan.
+
+A call that comes back is recorded, and from then on replayed (`recording.py`).
 """
 
 import contextlib
@@ -36,7 +38,7 @@ def run(memory: Memory[Any], executor: Executor, entries: Sequence[Entry]) -> Re
         op, inputs, out, _ = entry
         if out:
             addresses = [*map(memory.address, (*inputs, *out))]
-            writing.append((call, PlacedEntry(entry, call.footprint(), addresses)))
+            writing.append((call, (entry, call.footprint(), addresses)))
         elif xp := call.formula_primitives():
             out = by_formula.compute(xp, op, inputs)
         else:
@@ -59,7 +61,7 @@ def overlaps_of(
         operands = *entry.inputs, *entry.out
         layouts = [memory.layout(memory.describe(x)) for x in operands]
         footprint = Footprint.of(entry.op, layouts, len(entry.inputs))
-        placed.append(PlacedEntry(entry, footprint, [*map(address or memory.address, operands)]))
+        placed.append((entry, footprint, [*map(address or memory.address, operands)]))
     return find_overlaps(placed)
 
 

@@ -1,12 +1,17 @@
 """What runs plans on raw addresses: the CPU, or a stream of a GPU."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from .._plan.plans import PlacedPlan, Plan
+from .._types import Steps
 
 
 class Executor(Protocol):
+    @property
+    def device(self) -> int | None:
+        """The number of its GPU, or None for the CPU."""
+
     CAN_PICK: bool  # whether it takes moves of the kind `Picks`
 
     def slab_bytes(self) -> int:
@@ -22,15 +27,12 @@ class Executor(Protocol):
         plan's first phase before any second one.
         """
 
-    # The steps of running one plan, for a caller who keeps what lies between them.
-
     def alignment(self, addresses: Sequence[int]) -> Hashable:
         """A key of all that `prepare` and `takes_one_pass` use of the addresses."""
 
-    def prepare(self, plan: Plan, addresses: Sequence[int]) -> Any:
-        """Compile all that the plan needs, earned or not."""
+    def prepare(self, group: Sequence[PlacedPlan], overwrites_inputs: bool, at_once: bool) -> Steps:
+        """Return steps that run these plans together, on any addresses that are aligned alike.
 
-    def bind(self, prepared: Any, addresses: list[int], /) -> Any:
-        """Fill in the addresses. The result can be run any number of times, on any stream."""
-
-    def run_bound(self, bound: Any, /) -> None: ...
+        Steps that overwrite their inputs cannot be stopped by a signal once they have begun to.
+        With `at_once`, all that the plans could use is compiled now, even before that pays off.
+        """

@@ -53,25 +53,28 @@ class PreparedCall:
         self, memory: Memory[Any], op: Op, input_count: int, operands: Sequence[Description]
     ) -> None:
         self.op, self.input_count = op, input_count
-        # The arrays of a long list are mostly alike, and can share a layout.
-        distinct = {x: memory.layout(x) for x in {*operands}}
-        self.layouts = layouts = [distinct[x] for x in operands]
-        self._distinct_count = len(distinct)
+        if len(operands) <= _FEW_OPERANDS:
+            layouts, self._distinct_count = [*map(memory.layout, operands)], len(operands)
+        else:  # the arrays of a long list are mostly alike, and can share a layout
+            distinct = {x: memory.layout(x) for x in {*operands}}
+            layouts, self._distinct_count = [*map(distinct.__getitem__, operands)], len(distinct)
+        self.layouts = layouts
+        shapes, _, itemsizes = zip(*layouts)
         _, _, dtypes, devices = zip(*operands)
         self.device = devices[0]
         if getattr(dtypes[0], "hasobject", False):
             checks.refuse_references(dtypes[0], op.input_name.format(0))
-        shapes = [layout.shape for layout in layouts]
         self.new_shapes = checks.check_operands(
-            op, input_count, shapes, dtypes, devices, layouts[-1].itemsize
+            op, input_count, shapes, dtypes, devices, itemsizes[-1]
         )
-        self.gives_bytes = op.gives_bytes
+        self.gives_bytes = gives_bytes = op.gives_bytes
 
         count = input_count + len(self.new_shapes)
-        written = sum(map(prod, self.new_shapes)) * (1 if self.gives_bytes else layouts[0].itemsize)
-        nbytes = max(layouts[0].nbytes * input_count, written) * op.formula_passes
-        is_small = nbytes <= _MOST_FORMULA_BYTES and memory.primitives(operands[-1])
-        self.primitives = memory.primitives(operands[0]) if is_small else None
+        written = sum(map(prod, self.new_shapes)) * (1 if gives_bytes else itemsizes[0])
+        nbytes = max(prod(shapes[0]) * itemsizes[0] * input_count, written) * op.formula_passes
+        self.primitives = memory.primitives(operands[0]) if nbytes <= _MOST_FORMULA_BYTES else None
+        if len(operands) > 1 and not memory.primitives(operands[-1]):
+            self.primitives = None
         few = min(count, _FEW_OPERANDS)
         # What a plan would save on each call. With many small arrays, that is less than nothing.
         self.formula_seconds = (
@@ -88,6 +91,11 @@ class PreparedCall:
         """A generous guess at the memory that this object and its key hold, plans aside."""
         shapes = len(self.layouts) + len(self.new_shapes) + self._distinct_count
         return 900 + shapes * (200 + 75 * len(self.layouts[0].shape)) + self.op.cached_bytes()
+
+    @property
+    def lasting_primitives(self) -> Primitives | None:
+        """What runs this call by its formula, if a plan would never be quicker than that."""
+        return self.primitives if self.formula_seconds <= 0 else None
 
     def formula_primitives(self) -> Primitives | None:
         """What runs this call by its formula; or None, if the call has earned a plan."""

@@ -6,7 +6,7 @@ from math import prod
 
 from .. import _nvtx
 from .._dynamo import is_dynamo_active
-from .._plan.ops import Entry
+from .._plan.ops import Entry, Op
 from .._plan.primitives import itemsize
 from .._types import Results
 
@@ -16,12 +16,21 @@ def run_in_range(
 ) -> Results:
     if not _nvtx.LISTENING or is_dynamo_active():
         return run(entries)
+    with _nvtx.named_range(name, bytes_moved(entries)):
+        return run(entries)
+
+
+def name_of(ops: Sequence[Op]) -> str:
+    """The name of a call of these operations, as torch's profiler shows it."""
+    return ops[0].name + ("_batch" if len(ops) > 1 else "")
+
+
+def bytes_moved(entries: Sequence[Entry]) -> int:
     total = 0
-    # For bad arrays, which `run` will refuse; and for a tracer's, whose sizes may be symbols.
+    # For bad arrays, which will be refused; and for a tracer's, whose sizes may be symbols.
     with contextlib.suppress(Exception):
         total = sum(map(_bytes_moved, entries))
-    with _nvtx.named_range(name, total if isinstance(total, int) else 0):
-        return run(entries)
+    return total if isinstance(total, int) else 0
 
 
 def _bytes_moved(entry: Entry) -> int:

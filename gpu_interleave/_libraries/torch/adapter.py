@@ -2,7 +2,7 @@
 
 | When                                            | It runs                                  |
 | ----------------------------------------------- | ---------------------------------------- |
-| ordinary tensors, and nothing is watching       | by address (`eager.py`)                  |
+| ordinary tensors, and nothing is watching       | by address (`eager.py`), or replayed     |
 | under torch.compile; or `out`, under a tracer   | as one operator (`operator.py`)          |
 | `torch.fx.symbolic_trace`                       | as one node of the graph (`symbolic.py`) |
 | a `DTensor`                                     | on its shards (`sharded.py`)             |
@@ -15,16 +15,17 @@ import torch
 
 from ..._dynamo import is_dynamo_active
 from ..._plan.ops import Entry
-from ..._run import by_formula, checks
-from ..._run.planned import Route
+from ..._run import by_formula, checks, profile
+from ..._run.recording import Replayer
 from ..._types import Results
 from . import eager, kinds, refusals, symbolic
 from .memory import MEMORY, overlaps_of
 from .primitives import PRIMITIVES, behind_barrier
+from .replaying import REPLAYER, profiler_range, signature
 
 NAME = "torch"
 
-__all__ = ["MEMORY", "NAME", "are_all_tensors", "check", "run", "run_traced"]
+__all__ = ["MEMORY", "NAME", "are_all_tensors", "check", "run", "run_traced", "signature"]
 
 
 def are_all_tensors(entries: Sequence[Entry]) -> bool:
@@ -40,8 +41,7 @@ def run(entries: Sequence[Entry]) -> Results:
         return run_traced(entries)
     if not torch.autograd._profiler_enabled():
         return _run_uncompiled(entries)
-    suffix = "_batch" if len(entries) > 1 else ""
-    with torch.profiler.record_function(f"gpu_interleave::{entries[0].op.name}{suffix}"):
+    with profiler_range(profile.name_of([entry.op for entry in entries])):
         return _run_uncompiled(entries)
 
 
@@ -62,31 +62,21 @@ def replay(
     return run_traced(entries) if is_dynamo_active() else run(entries)
 
 
-def check(entries: Sequence[Entry]) -> Route | None:
+def check(entries: Sequence[Entry]) -> Replayer | None:
     if any(isinstance(x, torch.fx.Proxy) for x in kinds.tensors_of(entries)):
         return None
     if writing := _checked_writing(entries):
         overlaps_of(writing)
-    if kinds.is_dispatcher_watched() or not kinds.are_ordinary(entries):
-        return None
-    route = Route(MEMORY, eager.with_executor, _is_plain, torch.autograd.graph.increment_version)
-    return route if eager.has_executor(entries[0].inputs[0]) else None
+    return REPLAYER if _only_move_bytes(entries) else None
 
 
-def _is_plain(entry: Entry) -> bool:
-    """Whether `run` would only move its bytes."""
-    if torch.compiler.is_compiling() or torch.autograd._profiler_enabled():
+def _only_move_bytes(entries: Sequence[Entry]) -> bool:
+    """Whether `run` would hand entries that pass its checks straight to an executor."""
+    if torch.compiler.is_compiling() or kinds.is_dispatcher_watched() or kinds.is_forward_mode_on():
         return False
-    if (
-        kinds.is_dispatcher_watched()
-        or kinds.is_forward_mode_on()
-        or not kinds.are_ordinary([entry])
-    ):
+    if torch.is_grad_enabled() and any(x.requires_grad for x in kinds.tensors_of(entries)):
         return False
-    if entry.out:
-        refusals.check_autograd_allows_out([entry])
-        return True
-    return not (torch.is_grad_enabled() and any(x.requires_grad for x in entry.inputs))
+    return kinds.are_ordinary(entries) and eager.has_executor(entries[0].inputs[0])
 
 
 def _checked_writing(entries: Sequence[Entry]) -> list[Entry]:

@@ -15,7 +15,7 @@ from ..._plan.ops import Entry
 from ..._run import by_address, by_formula, checks
 from ..._run.prepared import look_up
 from ..._types import Results
-from . import autograd, kinds, refusals
+from . import autograd, kinds, private, refusals
 from .memory import MEMORY, overlaps_of
 from .primitives import PRIMITIVES
 
@@ -76,8 +76,12 @@ def with_executor(first: torch.Tensor, work: Callable[..., Results], argument: o
     if first.is_cpu:
         return work(MEMORY, executor, argument)
     device = first.device.index
-    queue = Queue(device, _cupy_stream(torch.cuda.current_stream(device).cuda_stream, device))
-    return on_device(device, work, MEMORY, queue, argument)
+    return on_device(device, work, MEMORY, Queue(device, current_stream(device)), argument)
+
+
+def current_stream(device: int) -> object:
+    """torch's current stream on a GPU, as CuPy takes it."""
+    return _cupy_stream(private.current_stream_handle(device), device)
 
 
 def run_by_torch(entries: Sequence[Entry]) -> Results:

@@ -45,7 +45,11 @@ def tensors_of(entries: Sequence[Entry]) -> list[torch.Tensor]:
 def are_ordinary(entries: Sequence[Entry]) -> bool:
     for entry in entries:
         for x in (*entry.inputs, *entry.out):
-            if type(x) not in PLAIN_TYPES or not has_ordinary_memory(x) or missing_bytes(x):
+            if (
+                type(x) not in PLAIN_TYPES
+                or not has_ordinary_memory(x)
+                or outruns_storage(x, reach_of(x))
+            ):
                 return False
     return True
 
@@ -55,14 +59,17 @@ def has_ordinary_memory(x: torch.Tensor) -> bool:
     return not torch._C._dispatch_keys(x).raw_repr() & _UNUSUAL_TENSOR_KEYS
 
 
-def missing_bytes(x: torch.Tensor) -> int:
-    """How far it reaches past the end of its storage. FSDP frees storage by resizing it to 0."""
-    if not (reach := x.nbytes):
-        return 0
-    if not x.is_contiguous():
-        reach = byte_bounds(x.shape, x.stride(), 1)[1] * x.itemsize
-    missing = x.storage_offset() * x.itemsize + reach - x.untyped_storage().nbytes()
-    return missing if missing > 0 else 0
+def reach_of(x: torch.Tensor) -> int:
+    """The bytes from its first element to the end of its last."""
+    nbytes: int = x.nbytes
+    if not nbytes or x.is_contiguous():
+        return nbytes
+    return byte_bounds(x.shape, x.stride(), 1)[1] * x.itemsize  # type: ignore[no-any-return]
+
+
+def outruns_storage(x: torch.Tensor, reach: int) -> bool:
+    """Whether it reaches past the end of its storage. FSDP frees storage by resizing it to 0."""
+    return reach > 0 and x.storage_offset() * x.itemsize + reach > x.untyped_storage().nbytes()
 
 
 def is_wrapper(x: torch.Tensor) -> bool:

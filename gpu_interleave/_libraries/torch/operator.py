@@ -96,8 +96,7 @@ def _empty_results(text: str, lengths: Sequence[int], inputs: Tensors) -> list[t
 
 def _run(entries: Sequence[Entry]) -> Results:
     run = eager.move if kinds.are_ordinary(entries) else eager.run_by_torch
-    name = entries[0].op.name + ("_batch" if entries[1:] else "")
-    return profile.run_in_range(run, entries, name)
+    return profile.run_in_range(run, entries, profile.name_of([entry.op for entry in entries]))
 
 
 class _Spelling(NamedTuple):

@@ -17,7 +17,8 @@ def device_of(x: torch.Tensor) -> object:
         raise TypeError(f"is sparse or nested (layout {x.layout}); convert it to a dense tensor")
     if x.is_quantized:
         raise TypeError(f"is quantized ({x.dtype}), and its scales would not move; pass int_repr()")
-    if not torch.compiler.is_compiling() and kinds.has_storage(x) and kinds.missing_bytes(x):
+    has_storage = not torch.compiler.is_compiling() and kinds.has_storage(x)
+    if has_storage and kinds.outruns_storage(x, kinds.reach_of(x)):
         raise ValueError(
             f"has shape {tuple(x.shape)}, but its storage was freed or shrunk to "
             f"{x.untyped_storage().nbytes()} bytes, as FSDP does between uses; gather it first "
