@@ -128,6 +128,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     if not on_gpu:
         others = {
             "peers": peers.measure(pool, scale, threads.count(), skipped),
+            "matrices": peers.transposes(pool, scale, skipped),
             "cliffs": cliffs.measure(pool, scale),
             "growth": cliffs.growth(scale),
             "uncompiled": cliffs.uncompiled_transposes(scale),

@@ -25,6 +25,17 @@ Arrays = Sequence[Any]
 # Fills the second arrays from the first. A woven one has its ways on a last axis of its own.
 Fill = Callable[[Arrays, Arrays], object]
 _COLUMNS = 1024
+_MATRICES = {
+    "matrices": [
+        *(("float32", 4096, 4096), ("float32", 4001, 4099), ("uint16", 4096, 11008)),
+        *(("uint16", 5001, 6099), ("uint8", 8192, 8192), ("uint8", 8001, 8099)),
+    ],
+    "images": [
+        *(("uint8", 1080, 1920), ("uint8", 480, 640), ("uint8", 2160, 3840)),
+        *(("uint16", 512, 512), ("uint16", 1001, 999), ("float32", 480, 1000)),
+        ("float32", 1024, 1024),
+    ],
+}
 
 
 def measure(
@@ -46,6 +57,36 @@ def measure(
                 "bytes": 2 * image.nbytes,
                 "times": times,
             }
+
+
+def transposes(pool: Any, scale: float, skipped: dict[str, str]) -> Iterator[dict[str, Any]]:
+    """Matrices against `cv2.transpose`, on one thread, where NumPy happens to put them."""
+    try:
+        cv2 = import_module("cv2")
+    except ImportError as error:
+        skipped["cv2 out"] = f"{type(error).__name__}: {error}"
+        return
+    cv2.setNumThreads(1)
+    for group, matrices in _MATRICES.items():
+        for dtype, rows, columns in matrices:
+            name, rows = f"{dtype}, {rows}x{columns}", max(1, int(rows * scale))
+            x = (
+                pool[: rows * columns * np.dtype(dtype).itemsize]
+                .view(dtype)
+                .reshape(rows, -1)
+                .copy()
+            )
+            out, expected = np.empty((columns, rows), dtype), x.T.copy()
+            works = {
+                "ours out": partial(gi.rearrange, x, "m k -> k m", out=out),
+                "cv2 out": partial(cv2.transpose, x, out),
+                "copy out": partial(np.copyto, out, expected),
+            }
+            for contender, work in works.items():
+                out[...] = 0
+                work()
+                verify(np, f"{name}: {contender}", [out], [expected])
+            yield {"group": group, "name": name, "bytes": 2 * x.nbytes, "times": in_turn(np, works)}
 
 
 class _Contest:

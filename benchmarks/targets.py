@@ -97,9 +97,11 @@ _MIB, _ONE, _ALL = (
 _NEW = ("new lengths",)
 CPU_ON_PAGE = [
     _against_a_copy("`rearrange`, 64 MiB", _PATTERNS, 1 / 2.5),
-    Comparison("The same, against torch's `copy_`", _PATTERNS, "ours out", "torch out", 1.2),
+    Comparison("The same, against torch's `copy_`", _PATTERNS, "ours out", "torch out", 1.25),
     Comparison("The same into new arrays, against einops on NumPy", _PATTERNS, "ours", "stack"),
-    _against_a_copy("`repack`, 64 MiB", _REPACK, 1 / 4),
+    Comparison("Large matrices, against `cv2.transpose`", ("matrices",), "ours out", "cv2 out", 2),
+    Comparison("The same for images in the cache", ("images",), "ours out", "cv2 out", 1 / 1.25),
+    _against_a_copy("`repack`, 64 MiB", _REPACK, 1 / 3),
     Comparison(
         "With no `cpu` extra, against unpacking in NumPy", _REPACK, "NumPy only", "stack", 1
     ),

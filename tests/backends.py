@@ -11,7 +11,7 @@ import gpu_interleave as gi
 from gpu_interleave import _cache, _replays
 from gpu_interleave._budget import Budget
 from gpu_interleave._cpu import assignments, bands, executor, in_place, numpy_loops
-from gpu_interleave._cpu.compiled import compiler, loops, microtiles
+from gpu_interleave._cpu.compiled import compiler, loops, microtiles, transposes
 from gpu_interleave._cpu.grids import Sizes
 from gpu_interleave._cuda import launch
 
@@ -112,6 +112,13 @@ class Blocked(NumPy):
             mock.patch.object(bands, "BAND_BYTES", 2048),
             mock.patch.object(in_place, "STRIP_BYTES", 64),
             mock.patch.multiple(microtiles, STREAMED_ROW_BYTES=1, LEAST_MICROTILES_TO_ALIGN=2),
+            mock.patch.multiple(
+                transposes,
+                LEAST_MATRIX_BYTES=1,
+                LEAST_ROW_BYTES=1,
+                LEAST_SEPARATE_ROW_BYTES=1,
+                STREAMED_BLOCK=transposes.BlockShape(128, 1024),
+            ),
             *self.more_patches(),
         )
 

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
+from gpu_interleave import _cache
 from gpu_interleave._cpu import bands, executor, in_place
-from gpu_interleave._cpu.compiled import compiler, loops
+from gpu_interleave._cpu.compiled import compiler, loops, transposes
 from gpu_interleave._layouts import Layout
 from gpu_interleave._ops.pair import Deinterleave
 from gpu_interleave._ops.regroup import ToPlanar
@@ -44,6 +45,9 @@ def each_kind_of_microtile(backend):
     planes, woven = lambda x: [x[:4096], x[4096:8192]], lambda x: [x[8192:]]
     check_in_buffer(backend, noise(16384, offset=16), "weave", planes, woven)
     check_in_buffer(backend, noise(16384, offset=16), "unweave", woven, planes)
+    for dtype in ("u1", "u2", "u4", "u8"):
+        backend.check("rearrange", [noise((150, 131), dtype)], pattern="m k -> k m")
+    backend.check("repack", [noise((260, 70))], pattern="m k -> k m", bits=4)
     x = noise((101, 30, 10), "u2")
     check_in_buffer(backend, x, "to_planar", lambda x: [x], lambda x: [x], axis=1)
 
@@ -74,11 +78,13 @@ def test_the_ir_compiles_for_other_processors(
 ):
     from llvmlite import binding
 
-    from gpu_interleave._cpu.compiled import driver_ir, loop_ir
+    from gpu_interleave._cpu.compiled import driver_ir, loop_ir, transpose_ir
 
     with mock.patch.object(compiler, "loop_address", wraps=compiler.loop_address) as asked:
         each_kind_of_microtile(backend)
     forms = {call.args[0] for call in asked.call_args_list}
+    transposing = {form for form in forms if isinstance(form, transposes.TransposeForm)}
+    forms -= transposing
     assert {form.streaming_alignment for form in forms} == {0, 16, 64}
     assert any(form.prefetches for form in forms)
     binding.initialize_all_targets(), binding.initialize_all_asmprinters()
@@ -95,7 +101,51 @@ def test_the_ir_compiles_for_other_processors(
         # Without it, another thread may not see non-temporal stores.
         assert (fence in loop) == (form.streaming_alignment > 0)
         code += loop
+    assert len(transposing) >= 5
+    for form in transposing:
+        loop = assembly(transpose_ir.module(form, loop_ir.Processor(triple, [features])))
+        assert fence in loop
+        code += loop
     assert re.search(wanted, code) and not re.search(unwanted, code)
+
+
+@pytest.mark.backends("compiled_blocked")
+@pytest.mark.parametrize("streaming", [True, False], ids=["past the cache", "in the cache"])
+@pytest.mark.parametrize("dtype", ["u1", "u2", "u4", "u8"])
+def test_transposes_in_one_pass_at_any_start_and_pitch(backend, monkeypatch, dtype, streaming):
+    """Sides that are whole tiles or not; rows that are adjacent, apart or reversed."""
+    monkeypatch.setattr(executor, "STREAMING_BYTES", 1 if streaming else 1 << 30)
+    monkeypatch.setattr(transposes, "LEAST_CACHED_BYTES", 1)
+    random, size = np.random.default_rng(0), np.dtype(dtype).itemsize
+    for _ in range(40):
+        rows, columns = (int(random.choice([64, 65, 128, 232, 256, 511, 1700])) for _ in range(2))
+        rows, columns = -(-rows // size), -(-columns // size)
+        gap, step = random.choice([0, 0, 1, 24]), random.choice([1, 1, -1])
+        x = noise((2, rows, columns), dtype, seed=1, offset=random.choice([0, 16, 3]))[:, ::step]
+        whole = noise((2, columns + 2, rows + gap), dtype, offset=random.choice([0, 16, 48, 5]))
+        wanted, window = whole.copy(), np.s_[:, 1:-1, :rows]
+        wanted[window][:, ::step] = x.swapaxes(1, 2)
+        with mock.patch.object(transposes, "fit_transpose", wraps=transposes.fit_transpose) as fit:
+            _cache.clear()
+            gi.rearrange(x, "b m k -> b k m", out=whole[window][:, ::step])
+        assert fit.called
+        assert_same(whole, wanted)
+
+
+@pytest.mark.backends("compiled_blocked")
+@pytest.mark.parametrize(
+    ("pattern", "options"),
+    [
+        *(("m k -> k m", {"bits": bits}) for bits in (4, 2, 1, (4, 8), (8, 4), (1, 8), (8, 2))),
+        ("(n b a) k -> k (n a b)", {"bits": 4, "a": 2, "b": 4}),
+        ("(n b a) k -> k (n a b)", {"a": 2, "b": 4}),
+    ],
+    ids=str,
+)
+def test_packed_and_regrouped_transposes_in_one_pass(backend, pattern, options):
+    with mock.patch.object(transposes, "fit_transpose", wraps=transposes.fit_transpose) as fit:
+        backend.check("repack", [noise((1096, 140))], pattern=pattern, **options)
+    assert fit.called
 
 
 @pytest.mark.backends("compiled_blocked")
@@ -231,7 +281,7 @@ def test_a_tall_array_in_place_is_passed_over_a_fixed_number_of_times(mib):
     layout = Layout((mib << 14, 16), (64, 4), 4)
     (move,) = plan_one_pass(ToPlanar(0), [layout, layout], 1, wholly_in_place(1)).moves
     (grid,) = in_place.grids_in_place(move, loops.SIZES)
-    moves, schedule, work_bytes = grid.work
+    moves, schedule, work_bytes, _ = grid.work
     assert sum(moves[number].nbytes for number in schedule["move"]) < 3.2 * move.nbytes
     assert work_bytes + schedule.nbytes < 8 << 20
 

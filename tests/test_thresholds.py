@@ -51,7 +51,7 @@ def test_threads(past, backend):
 @both_sides
 def test_stores_that_bypass_the_cache(past, forms):
     round_trip(executor.STREAMING_BYTES - 2 * ROW * (not past))
-    assert {form.streaming_alignment for form in forms()} == ({16, 64} if past else {0})
+    assert {form.streaming_alignment for form in forms()} == ({64} if past else {0})
 
 
 @pytest.mark.parametrize("spare", [-2, 0, 2])

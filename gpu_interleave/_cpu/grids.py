@@ -54,6 +54,7 @@ class BlockWork(NamedTuple):
     moves: Sequence[Move]  # their operands are the grid's cursors
     schedule: NDArray[np.void] | None = None  # of steps; by default each move runs once
     work_bytes: int = 0  # of work area
+    is_transpose: bool = False  # whether it is one matrix, for `compiled/transposes.py`
 
 
 class Cursor(NamedTuple):

@@ -52,7 +52,7 @@ _FlatAssignment = tuple[Any, ...]
 
 class NumPyLoop:
     def __init__(self, grid: BlockGrid) -> None:
-        moves, schedule, used_bytes = grid.work
+        moves, schedule, used_bytes, _ = grid.work
         self.blocks, self.nbytes, self._cursors = prod(grid.counts), grid.nbytes, grid.cursors[:-1]
         self._axes = [*zip(dense_strides(grid.counts, 1), grid.counts)]
         # The work area past what the moves use is spare. It comes after the grid's own cursors.

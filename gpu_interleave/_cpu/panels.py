@@ -7,6 +7,8 @@ source is not copied in, but prefetched while the one before is permuted.
 
 An exchange is done as the block is copied in, or else as it is copied out. That leaves only bytes
 to permute.
+
+Compiled loops come here only for what they cannot take in one pass (`compiled/transposes.py`).
 """
 
 from collections.abc import Iterator, Sequence

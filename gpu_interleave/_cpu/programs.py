@@ -11,8 +11,7 @@ from .._plan.kinds import Picks
 from .._plan.moves import Move
 from .._plan.plans import Plan
 from . import bands, grids, in_place, numpy_loops, panels
-from .compiled import compiler, loops
-from .compiled.microtiles import LoopForm
+from .compiled import compiler, loops, transposes
 from .grids import BlockGrid, Loop
 from .picking import PickingLoop
 
@@ -112,23 +111,25 @@ class LoopChoice:
         return _charge([[*map(loops.CompiledLoop, phase)] for phase in self._fitted])
 
     def _grids(self, compiled: bool) -> list[list[BlockGrid]]:
-        return [[*_grids_of_phase(moves, compiled)] for moves in self._plan.phases]
+        return [[*_grids_of_phase(x, compiled, self._streaming)] for x in self._plan.phases]
 
 
-def _grids_of_phase(moves: Sequence[Move], compiled: bool) -> Iterator[BlockGrid]:
+def _grids_of_phase(moves: Sequence[Move], compiled: bool, streaming: bool) -> Iterator[BlockGrid]:
     if compiled:  # NumPy's loops wait for themselves more than for memory
         groups, moves = bands.sort_out(moves)
         for group in groups:
             yield from bands.grids_of_bands(group)
     for move in moves:
-        for grid in _grids_of(move.once(), compiled):
+        for grid in _grids_of(move.once(), compiled, streaming):
             yield grids.repeat_grid(grid, move)
 
 
-def _grids_of(move: Move, compiled: bool) -> Iterable[BlockGrid]:
+def _grids_of(move: Move, compiled: bool, streaming: bool) -> Iterable[BlockGrid]:
     sizes = loops.SIZES if compiled else numpy_loops.SIZES
     if move.in_place:
         return in_place.grids_in_place(move, sizes)
+    if compiled and (found := transposes.grids_of_transpose(move, streaming)):
+        return found
     # NumPy's assignments stage a copy by themselves where the cache needs it. But they move
     # misaligned integers three times slower, and a panel aligns them.
     is_misaligned = move.unit in (2, 4, 8) and gcd(*chain(*move.strides)) % move.unit > 0
@@ -144,7 +145,7 @@ def choice_for(plan: Plan, streaming: bool) -> LoopChoice:
 
 
 @_cache.cached(lambda _: 1000)
-def _compiling_budget(forms: frozenset[LoopForm]) -> Budget:
+def _compiling_budget(forms: frozenset[compiler.Form]) -> Budget:
     return Budget()
 
 

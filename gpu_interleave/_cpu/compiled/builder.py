@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from llvmlite import ir
 
@@ -10,6 +10,19 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 Value = Any  # of the IR, or a Python int
 
 I8, I32, I64, POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
+INTO_L2, INTO_L1 = 2, 3  # the `locality` of a prefetch
+
+
+class Processor(NamedTuple):
+    triple: str
+    features: Sequence[str]
+
+    def vector_bytes(self, lane_bytes: int, longest_run_bytes: int) -> int:
+        """The widest vectors within which it can shuffle such lanes cheaply."""
+        if ("+avx512vbmi" if lane_bytes == 1 else "+avx512bw") in self.features:
+            return 64
+        # AVX2 shuffles bytes only within halves, so joining runs of 16 costs more than it saves.
+        return 32 if "+avx2" in self.features and longest_run_bytes > 16 else 16
 
 
 def i64(value: Value) -> Value:
@@ -76,6 +89,24 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
                 self.module, ir.FunctionType(ir.VoidType(), [x.type for x in arguments]), name
             )
         self.call(self.module.globals[name], arguments)
+
+    def prefetch(self, pointer: Value, locality: int) -> None:
+        for_reading, data_cache = 0, 1
+        options = [ir.Constant(I32, n) for n in (for_reading, locality, data_cache)]
+        self.call_intrinsic("llvm.prefetch.p0", pointer, *options)
+
+    def stream(self, vector: Value, pointer: Value, alignment: int) -> None:
+        """Emit a non-temporal store, which goes past the cache."""
+        store = self.store(vector, pointer, align=alignment)
+        store.set_metadata("nontemporal", self.module.add_metadata([ir.Constant(I32, 1)]))
+
+    def fence_streamed_stores(self, processor: Processor) -> None:
+        """Emit a fence, without which another thread could miss the non-temporal stores."""
+        if processor.triple.startswith("x86_64"):
+            # LLVM's own fence may become a locked instruction, which promises nothing of them.
+            self.call_intrinsic("llvm.x86.sse.sfence")
+        else:
+            self.fence("seq_cst")
 
     @contextlib.contextmanager
     def for_range(self, start: Value, stop: Value, step: Value = 1) -> Iterator[Value]:

@@ -13,6 +13,9 @@ from ..._arguments import warn
 from ..._forks import FORK_LOCK
 from .. import threads
 from .microtiles import LoopForm
+from .transposes import TransposeForm
+
+Form = LoopForm | TransposeForm
 
 # Each takes some 30 KiB and a few of the system's 65,530 mappings. Later plans use NumPy's loops.
 MOST_LOOPS = 512
@@ -30,7 +33,7 @@ class _Engine:
         mmap.mmap(-1, _LOADING_BYTES).close()
         from llvmlite import binding
 
-        from . import driver_ir, loop_ir
+        from . import builder, driver_ir
 
         binding.check_jit_execution()
         binding.initialize_native_target()
@@ -39,15 +42,19 @@ class _Engine:
         machine = binding.Target.from_triple(triple).create_target_machine(
             binding.get_host_cpu_name(), features, jit=True
         )
-        self._parse, self._loop_ir = binding.parse_assembly, loop_ir
-        self._processor = loop_ir.Processor(triple, features.split(","))
+        self._parse = binding.parse_assembly
+        self._processor = builder.Processor(triple, features.split(","))
         self._jit: Any = binding.create_mcjit_compiler(self._parse(""), machine)
         # ctypes releases the GIL while it runs.
         signature = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
         self.driver = signature(self._compile(driver_ir.module()))
 
-    def compile_loop(self, form: LoopForm) -> int:
-        return self._compile(self._loop_ir.module(form, self._processor))
+    def compile_loop(self, form: Form) -> int:
+        from . import loop_ir, transpose_ir
+
+        if isinstance(form, TransposeForm):
+            return self._compile(transpose_ir.module(form, self._processor))
+        return self._compile(loop_ir.module(form, self._processor))
 
     def _compile(self, text: str) -> int:
         mmap.mmap(-1, _COMPILING_BYTES).close()
@@ -74,20 +81,22 @@ def is_enabled() -> bool:
     return not _has_failed and os.environ.get(_SWITCH, "") in ("", "0")
 
 
-def seconds_to_compile(form: LoopForm) -> float:
+def seconds_to_compile(form: Form) -> float:
     """Estimate the time to compile a loop, on a 2.5 GHz EPYC."""
+    if isinstance(form, TransposeForm):
+        return 0.02 + 0.03 / form.unit + 0.003 * form.source_members * form.target_members
     runs = sum([len(tile.continues) for tile in form.microtiles])
     return 0.008 + 15e-6 * runs * sum([tile.stored_lanes for tile in form.microtiles])
 
 
-def missing_loops(forms: Iterable[LoopForm]) -> list[LoopForm]:
+def missing_loops(forms: Iterable[Form]) -> list[Form]:
     missing = [form for form in forms if _digest(form) not in _loops]
     if missing and len(_loops) + len(missing) > MOST_LOOPS:
         raise UnavailableError
     return missing
 
 
-def loop_address(form: LoopForm) -> int:
+def loop_address(form: Form) -> int:
     if _digest(form) not in _loops:
         # An exception in the middle of llvmlite's import, or of its lock, would break it for good.
         with _nvtx.named_range("compile"):
@@ -111,11 +120,11 @@ def driver() -> Callable[[bytes, bytes], None]:
 
 
 @_cache.cached(lambda _: 1000)  # its microtiles are counted where they are made
-def _digest(form: LoopForm) -> bytes:
+def _digest(form: Form) -> bytes:
     return hashlib.sha256(repr(form).encode()).digest()
 
 
-def _compile_loop(form: LoopForm) -> Exception | None:
+def _compile_loop(form: Form) -> Exception | None:
     """An exception is returned only once; there is none if llvmlite is simply not installed."""
     global _engine, _has_failed
     with FORK_LOCK:

@@ -9,11 +9,9 @@ from contextlib import ExitStack
 from math import gcd
 from typing import NamedTuple
 
-from llvmlite import ir
-
 from ..grids import CACHE_LINE, Step
 from . import microtiles, permute_ir
-from .builder import I32, I64, Builder, RecordReader, Value, i64
+from .builder import I64, INTO_L1, INTO_L2, Builder, Processor, RecordReader, Value, i64
 from .microtiles import LoopAxis, LoopForm, Microtile
 from .permute_ir import Lanes
 from .records import JobHeader, RunHeader
@@ -24,19 +22,6 @@ from .shuffles import vectors_of_run
 _PREFETCH_BYTES = 4096
 # Up to so many non-temporal runs are each aligned by themselves, at the price of loading again.
 _MOST_SEPARATE_STORES = 4
-_INTO_L2, _INTO_L1 = 2, 3  # the `locality` of a prefetch
-
-
-class Processor(NamedTuple):
-    triple: str
-    features: Sequence[str]
-
-    def vector_bytes(self, lane_bytes: int, longest_run_bytes: int) -> int:
-        """The widest vectors within which it can shuffle such lanes cheaply."""
-        if ("+avx512vbmi" if lane_bytes == 1 else "+avx512bw") in self.features:
-            return 64
-        # AVX2 shuffles bytes only within halves, so joining runs of 16 costs more than it saves.
-        return 32 if "+avx2" in self.features and longest_run_bytes > 16 else 16
 
 
 class _Run(NamedTuple):
@@ -86,7 +71,7 @@ class _LoopWriter:
                 )
                 self._row(_PlacedTile(tile, loads, stores), inner.length)
         if self.form.streaming_alignment:
-            self._fence()
+            b.fence_streamed_stores(self.processor)
         return b.finish()
 
     def _read_runs(self, tile: Microtile) -> _PlacedTile:
@@ -168,7 +153,7 @@ class _LoopWriter:
             if continues and self.form.streaming_alignment:
                 ahead = max(4 * CACHE_LINE, _PREFETCH_BYTES // len(tile.loads) ** 2)
                 for offset in range(0, lanes * lane_bytes, CACHE_LINE):
-                    self._prefetch(b.byte_at(start, ahead + offset), _INTO_L1)
+                    b.prefetch(b.byte_at(start, ahead + offset), INTO_L1)
         return vectors
 
     def _store(self, start: Value, lanes: int, vectors: Sequence[Value]) -> None:
@@ -186,8 +171,7 @@ class _LoopWriter:
             with aligned:
                 known = min(alignment, self.lanes.in_vector * self.form.lane_bytes)
                 for vector, pointer in stores:
-                    store = b.store(vector, pointer, align=known)
-                    store.set_metadata("nontemporal", b.module.add_metadata([ir.Constant(I32, 1)]))
+                    b.stream(vector, pointer, known)
             with misaligned:
                 for vector, pointer in stores:
                     b.store(vector, pointer, align=1)
@@ -197,18 +181,5 @@ class _LoopWriter:
         b, shift = self.b, self.step.prefetch_shift
         address = b.read(self.next_prefetch)
         for offset in range(0, tile_bytes, CACHE_LINE):
-            self._prefetch(b.to_pointer(b.add(address, b.lshr(i64(offset), shift))), _INTO_L2)
+            b.prefetch(b.to_pointer(b.add(address, b.lshr(i64(offset), shift))), INTO_L2)
         b.write(b.add(address, b.lshr(i64(tile_bytes), shift)), self.next_prefetch)
-
-    def _prefetch(self, pointer: Value, locality: int) -> None:
-        for_reading, data_cache = 0, 1
-        options = [ir.Constant(I32, n) for n in (for_reading, locality, data_cache)]
-        self.b.call_intrinsic("llvm.prefetch.p0", pointer, *options)
-
-    def _fence(self) -> None:
-        """Emit a fence, without which another thread could miss the non-temporal stores."""
-        if self.processor.triple.startswith("x86_64"):
-            # LLVM's own fence may become a locked instruction, which promises nothing of them.
-            self.b.call_intrinsic("llvm.x86.sse.sfence")
-        else:
-            self.b.fence("seq_cst")

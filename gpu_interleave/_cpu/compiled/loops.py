@@ -12,17 +12,17 @@ from ..._addresses import address_of
 from ..._integers import ceil_div
 from ..._plan.moves import Move
 from ..grids import STEP_DTYPE, BlockGrid, Sizes, Step, straighten
-from . import compiler, microtiles
+from . import compiler, microtiles, transposes
 from .records import CallHeader, CursorHeader, GridHeader, JobHeader, RunHeader
 
 # Measured on an EPYC: in place, slabs of 4 KiB are 1.6 times as fast as those of 16 KiB or more,
 # since one is written back while the next is still being fetched. Wide units are transposed
-# about 1.2 times as fast in blocks of 32 KiB as in those of 512 KiB.
+# about 1.15 times as fast in blocks of 128 KiB as in those of 32 KiB.
 SIZES = Sizes(
     block=512 << 10,
     straight_block=4 << 20,
     panel=1 << 20,
-    wide_unit_block=32 << 10,
+    wide_unit_block=128 << 10,
     slab=4 << 10,
     short_line=256 << 10,
     super_element=2 << 10,
@@ -36,7 +36,7 @@ class FittedGrid:
     """A grid with a microtile for each move, so that it is known which loops it needs."""
 
     def __init__(self, grid: BlockGrid, streaming: bool) -> None:
-        self.grid, (moves, schedule, _) = grid, grid.work
+        self.grid, (moves, schedule, _, is_transpose) = grid, grid.work
         groups = [[*_split_for_microtiles(move)] for move in moves]
         self.moves = []
         work_area = len(grid.cursors) - 1
@@ -47,7 +47,9 @@ class FittedGrid:
             for move in group:
                 is_streamed = streaming and move.targets[0].operand != work_area
                 self.moves.append(
-                    microtiles.fit_microtile(move, is_streamed, number in prefetching)
+                    transposes.fit_transpose(move, is_streamed, work_area)
+                    if is_transpose
+                    else microtiles.fit_microtile(move, is_streamed, number in prefetching)
                 )
         self.forms = {move.form for move in self.moves}
         if schedule is None:

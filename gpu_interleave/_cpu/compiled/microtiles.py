@@ -15,7 +15,7 @@ The stores then take their lanes from the runs of its target members.
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from math import gcd, lcm, prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ class LoopAxis(NamedTuple):
 
 
 class FittedMove(NamedTuple):
-    form: LoopForm
+    form: Any  # what its loop is compiled for: a `LoopForm`, or a `TransposeForm`
     axes: list[LoopAxis]  # outermost first
     runs: list[View]  # of each microtile, its loads and then its stores; with strides on those axes
 
@@ -243,14 +243,16 @@ def _streaming_alignment(
     if any(run.start.strides[inner] * box[inner] != run.lanes * lane_bytes for run in stores):
         return 0
     row_bytes = min([run.start.strides[inner] for run in stores]) * shape[inner]
+    run_bytes = gcd(*(run.lanes * lane_bytes for run in stores))
+    # Whole cache lines leave a microtile of ordinary stores at each end of a row. A lone run can do
+    # without them, as its stores of 16 bytes fill one line after another, so it needs longer rows.
+    long_row = STREAMED_ROW_BYTES * (32 if len(stores) > 1 else 128)
+    if run_bytes % CACHE_LINE == 0 and row_bytes >= long_row:
+        return CACHE_LINE
     if len(stores) == 1 and outer and row_bytes >= CACHE_LINE:
         row_axis = outer[-1]
         if stores[0].start.strides[row_axis] == row_bytes:  # rows with no gap count as one
             row_bytes *= shape[row_axis]
-    run_bytes = gcd(*(run.lanes * lane_bytes for run in stores))
-    # Whole cache lines leave a microtile of ordinary stores at each end of a row.
-    if len(stores) > 1 and run_bytes % CACHE_LINE == 0 and row_bytes >= 32 * STREAMED_ROW_BYTES:
-        return CACHE_LINE
     common = gcd(run_bytes, *(run.start.strides[axis] for run in stores for axis in outer))
     if common % 16 == 0 and len(stores) <= 2 and row_bytes >= STREAMED_ROW_BYTES * len(stores):
         return 16

@@ -31,7 +31,7 @@ def stored_vectors(
     if not isinstance(tile.kind, Exchange):
         return _shuffle(b, Network.cheapest(tile, lanes.in_vector), loaded)
     before, after = _networks_round_exchange(tile, tile.kind, lanes.in_vector)
-    members = _exchange(b, tile.kind, _shuffle(b, before, loaded))
+    members = exchanged(b, tile.kind, _shuffle(b, before, loaded))
     return _shuffle(b, after, [vector for run in members for vector in run])
 
 
@@ -47,17 +47,17 @@ def _networks_round_exchange(
 ) -> tuple[Network, Network]:
     """A member's lanes may be in any order, so take the cheaper of the source's and target's."""
     length, choices = len(tile.members[0]), []
-    exchanged = (length,) * exchange.target_members  # a run for each
+    targets = (length,) * exchange.target_members  # a run for each
     for order in (range(length), sorted(range(length), key=tile.members[0].__getitem__)):
         members = tuple([tuple([lanes[k] for k in order]) for lanes in tile.members])
         places = {lane: place for place, lane in enumerate(order)}
         stores = [tuple([k - k % length + places[k % length] for k in run]) for run in tile.stores]
-        halves = Microtile(tile.loads, members, ()), Microtile(exchanged, tuple(stores), ())
+        halves = Microtile(tile.loads, members, ()), Microtile(targets, tuple(stores), ())
         choices.append((Network.cheapest(halves[0], widest), Network.cheapest(halves[1], widest)))
     return min(choices, key=lambda both: sum([len(network.shuffles) for network in both]))
 
 
-def _exchange(b: Builder, exchange: Exchange, sources: list[list[Value]]) -> list[list[Value]]:
+def exchanged(b: Builder, exchange: Exchange, sources: list[list[Value]]) -> list[list[Value]]:
     def part(term: Term, number: int) -> Value:
         vector = sources[term.member][number]
         if term.shift:

@@ -1,0 +1,171 @@
+"""Transposes in one pass: which moves they take, and their blocks. `transpose_ir.py` has the loop.
+
+A block is one matrix. The loop takes a *band* of its source rows at a time, just enough to give a
+few cache lines to each target row, and reads that band from end to end, a *tile* at a time. So the
+source is read in long runs, which prefetching can follow. The sizes were measured on a Zen 5 EPYC.
+"""
+
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._integers import round_up
+from ..._plan.exchanges import Exchange
+from ..._plan.moves import Move, View
+from ..grids import CACHE_LINE, BlockGrid, BlockWork, grids_of
+from .microtiles import FittedMove, LoopAxis
+
+# Every vector instruction set can shuffle within this many bytes.
+LANE_BYTES = 16
+# A tile takes up to so many bytes of each source row, and gives so many to each target row, unless
+# that would need more source rows than the last figure.
+_MOST_READ_BYTES, _MOST_WRITTEN_BYTES, _MOST_BAND_ROWS = 128, 256, 256
+_MOST_MEMBERS = 8
+# A smaller matrix is not worth a block, and a shorter target row is mostly its ends. A row whose
+# last band steps back must be twice as long.
+LEAST_MATRIX_BYTES, LEAST_ROW_BYTES = 16 << 10, 128
+# The ends of a target row take ordinary stores, unless the next row starts where it ends.
+LEAST_SEPARATE_ROW_BYTES = 512
+# In the cache, microtiles are quicker for small moves of wider units, since they stage nothing.
+LEAST_CACHED_BYTES = 512 << 10
+_PAGE_BYTES = 4096
+
+
+class BlockShape(NamedTuple):
+    target_rows: int
+    target_row_bytes: int
+
+
+STREAMED_BLOCK, CACHED_BLOCK = BlockShape(2048, 8 << 10), BlockShape(512, 4 << 10)
+
+
+class TransposeForm(NamedTuple):
+    """What the loop is compiled for. It takes all else at run time, from its job."""
+
+    unit: int
+    read_bytes: int  # from each source row at a time
+    written_bytes: int  # to each target row at a time
+    streaming: bool
+    exchange: Exchange | None
+    source_members: int
+    target_members: int
+
+    @property
+    def tile_bytes(self) -> int:
+        """The size of one target member's share of a tile, which is staged in the work area."""
+        return self.written_bytes // self.unit * self.read_bytes
+
+    @property
+    def kept_bytes(self) -> int:
+        """The work area that a target row takes, when stores go past the cache."""
+        return 2 * CACHE_LINE + self.written_bytes
+
+
+class _Axes(NamedTuple):
+    along_source: int  # the axis that runs along a source row
+    along_target: int  # the outermost that runs along a target row; later ones fit within a band
+
+
+def _find_axes(move: Move) -> _Axes | None:
+    """The axes of a simplified move's matrices; or None, if it is not one that the loop takes."""
+    is_exchange = isinstance(move.kind, Exchange) and max(move.ways, move.parts) <= _MOST_MEMBERS
+    if not (move.is_strided_copy or is_exchange) or move.unit not in (1, 2, 4, 8):
+        return None
+    if any(len({(x.operand, x.strides) for x in side}) > 1 for side in (move.planes, move.woven)):
+        return None
+    shape, source, target = move.shape, move.sources[0].strides, move.targets[0].strides
+    if move.unit not in source or shape[source.index(move.unit)] * move.unit < CACHE_LINE:
+        return None
+    along_source, row_bytes = source.index(move.unit), move.unit
+    for axis in range(len(shape) - 1, along_source, -1):
+        if target[axis] != row_bytes or CACHE_LINE % row_bytes:
+            return None
+        row_bytes *= shape[axis]
+        if row_bytes >= CACHE_LINE:
+            return _Axes(along_source, axis)
+    return None
+
+
+def _gains(move: Move, axes: _Axes, streaming: bool) -> bool:
+    """Whether the loop is quicker for this move than microtiles or panels are."""
+    (across, along), strides = axes, move.targets[0].strides
+    row_bytes, pitch = move.shape[along] * strides[along], strides[across] // len(move.targets)
+    least_row_bytes = LEAST_ROW_BYTES * (2 if row_bytes % CACHE_LINE else 1)
+    if row_bytes < least_row_bytes or move.shape[across] * row_bytes < LEAST_MATRIX_BYTES:
+        return False
+    if streaming:
+        return pitch == row_bytes or row_bytes >= LEAST_SEPARATE_ROW_BYTES
+    if move.unit > 2:
+        return move.nbytes >= LEAST_CACHED_BYTES
+    # Narrow units store to many rows at once, which evict each other if they are pages apart.
+    return pitch % _PAGE_BYTES != 0
+
+
+def grids_of_transpose(move: Move, streaming: bool) -> Iterator[BlockGrid] | None:
+    """The grids of a move that this loop takes well; or None."""
+    move = move.fold().simplify()
+    axes = _find_axes(move)
+    if not (axes and _gains(move, axes, streaming)):
+        return None
+    (across, along), shape, strides = axes, move.shape, move.targets[0].strides
+    most = STREAMED_BLOCK if streaming else CACHED_BLOCK
+    box = [*[1] * along, *shape[along:]]
+    # Half a box may be left over as a block of its own, which must still hold a tile.
+    box[across] = min(shape[across], max(most.target_rows // len(move.targets), 2 * CACHE_LINE))
+    box[along] = min(shape[along], most.target_row_bytes // strides[along])
+
+    def work_on(block: Move, _: int) -> BlockWork:
+        form = _form_of(block, axes, streaming)
+        rows = round_up(block.shape[across], form.read_bytes) if streaming else 0
+        work_bytes = form.target_members * (form.tile_bytes + rows * form.kept_bytes)
+        return BlockWork([block], None, work_bytes, is_transpose=True)
+
+    return grids_of(move, tuple(box), work_on)
+
+
+def _form_of(block: Move, axes: _Axes, streaming: bool) -> TransposeForm:
+    (across, along), unit = axes, block.unit
+    members = len(block.sources), len(block.targets)
+    read = _step_along(block.shape[across] * unit, _MOST_READ_BYTES)
+    written = _step_along(
+        block.shape[along] * block.targets[0].strides[along],
+        min(_MOST_WRITTEN_BYTES, max(CACHE_LINE, _MOST_BAND_ROWS * unit // max(members))),
+    )
+    exchange = block.kind if isinstance(block.kind, Exchange) else None
+    return TransposeForm(unit, read, written, streaming, exchange, *members)
+
+
+def _step_along(row_bytes: int, most: int) -> int:
+    """A tile's bytes along a row. Above a cache line, the last tile must not step far back."""
+    step = min(most, 1 << (row_bytes.bit_length() - 1))
+    while step > CACHE_LINE and -row_bytes % step > row_bytes // 8:
+        step //= 2
+    return step
+
+
+def fit_transpose(block: Move, streaming: bool, work_area: int) -> FittedMove:
+    """The loop and the job for a block of `grids_of_transpose`.
+
+    The job's axes are the source's rows and the target's. Its runs are the work area; the target,
+    with its strides on those axes and the offset of each member; and the source, with its pitch
+    and the offset of each member of each row in a band.
+    """
+    axes, source, target = _find_axes(block), block.sources[0], block.targets[0]
+    assert axes
+    (across, along), form = axes, _form_of(block, axes, streaming)
+    band = (form.written_bytes // target.strides[along], *block.shape[along + 1 :])
+    rows = np.dot(source.strides[along:], np.indices(band).reshape(len(band), prod(band)))
+    source_offsets = np.add.outer(rows, [x.offset for x in block.sources]).ravel().tolist()
+    target_offsets = [x.offset for x in block.targets]
+    loop_axes = [
+        LoopAxis(block.shape[along], band[0]),
+        LoopAxis(block.shape[across], form.read_bytes // form.unit),
+    ]
+    runs = [
+        View(work_area, 0, ()),
+        View(target.operand, 0, (target.strides[along], target.strides[across], *target_offsets)),
+        View(source.operand, 0, (source.strides[along], *source_offsets)),
+    ]
+    return FittedMove(form, loop_axes, runs)
