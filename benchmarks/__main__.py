@@ -24,6 +24,7 @@ from . import (
     files,
     first_calls,
     memory,
+    mimics,
     overhead,
     peers,
     replays,
@@ -140,6 +141,8 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     measured = _with_loops_earned(measured)
     if wanted("replays") and not args.sweep:
         measured = chain(measured, replays.measure(xp, scale))
+    if not on_gpu and wanted("mimic"):
+        measured = chain(measured, mimics.measure(scale, skipped))
     if not on_gpu and wanted("first calls"):
         measured = chain(
             measured, first_calls.measure(pool, scale), cliffs.first_calls(pool, scale)

@@ -106,6 +106,12 @@ CPU_ON_PAGE = [
         "With no `cpu` extra, against unpacking in NumPy", _REPACK, "NumPy only", "stack", 1
     ),
     _AUTOAWQ,
+    *[
+        Comparison(
+            f"`mimic`, learning included, against {name}", ("mimic",), "ours", "packer", 1, name
+        )
+        for name in ("AutoAWQ's reorder", "compressed-tensors' packer", "torchao's to_blocked")
+    ],
     _against_a_copy("Packed and padded transposes, 32 MiB", ("packed transposes",), 1 / 2),
     _against_a_copy("Packing and unpacking, 64 MiB", _WIDTHS, 1 / 2.5),
     Comparison("The same into new arrays, against NumPy", _WIDTHS, "ours", "stack", 1),

@@ -1,7 +1,8 @@
 """Interleave, rearrange and repack arrays where they are: with CUDA kernels, or on the CPU."""
 
 from . import ascend
-from ._find import find_pattern
+from ._find.mimic import mimic
+from ._find.search import find_pattern
 from ._namespace import get_namespace
 from ._ops.batch import batch, deinterleave_batch, interleave_batch
 from ._ops.pair import deinterleave, interleave
@@ -21,6 +22,7 @@ __all__ = [
     "get_namespace",
     "interleave",
     "interleave_batch",
+    "mimic",
     "plan",
     "rearrange",
     "repack",

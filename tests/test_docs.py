@@ -11,7 +11,8 @@ import pytest
 
 import gpu_interleave as gi
 from benchmarks import report
-from gpu_interleave import _find, _namespace, ascend
+from gpu_interleave import _namespace, ascend
+from gpu_interleave._find import mimic, search
 from gpu_interleave._ops import batch, pair, plan, rearrange, regroup, ways
 
 from .process import ROOT
@@ -54,7 +55,7 @@ def test_examples(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(
     "module",
-    [pair, ways, regroup, rearrange, batch, plan, _find, _namespace, ascend],
+    [pair, ways, regroup, rearrange, batch, plan, mimic, search, _namespace, ascend],
     ids=lambda module: module.__name__,
 )
 def test_docstrings(module):

@@ -30,6 +30,7 @@ SIGNATURES |= {
         "(x, /, pattern='... -> ...', *, bits=None, bitorder='little', pad=False, fill=0, "
         "crop=None, out=None, **lengths)"
     ),
+    "mimic": "(function, /, *, bits=None)",
     "find_pattern": "(function, /, *examples, bits=None)",
 }
 ASCEND = {
@@ -57,9 +58,13 @@ def test_the_package():
 
 
 def test_checkpoints():
-    assert signatures(checkpoints, ["read", "edit"]) == {
-        "read": "(source)",
-        "edit": "(source, target, *, max_shard_bytes=5000000000, leave=())",
+    assert signatures(checkpoints, ["read", "edit", "create"]) == {
+        "read": "(source, *, framework='numpy', device=None)",
+        "edit": (
+            "(source, target, *, max_shard_bytes=5000000000, leave=(), metadata=None, "
+            "framework='numpy', device=None)"
+        ),
+        "create": "(target, *, max_shard_bytes=5000000000, metadata=None)",
     }
 
 

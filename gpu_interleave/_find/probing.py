@@ -13,6 +13,7 @@ import numpy as np
 
 from .._addresses import opaque_dtype
 from .._integers import ceil_div
+from .._layouts import replace_axis
 from .._libraries import host_bytes
 from .._ops.rearrange import Bits, rearrange, repack
 from .._types import DType, HostArray, Shape
@@ -73,6 +74,7 @@ class Packer:
             repack(np.empty(last, opaque_dtype(example.itemsize)), bits=bits)  # which refuses
         self._element_shape = *outer, last * item_bits // self._input_bits
         self.element_count = prod(self._element_shape)
+        self._index_dtype = np.int32 if self.element_count < 1 << 30 else np.int64
         self._random = np.random.default_rng(0)
         self._result_bytes: int | None = None
         self._result_shape: Shape | None = None
@@ -93,18 +95,14 @@ class Packer:
     def order(self) -> Order:
         """The function's order; or a refusal, if it does more than reorder."""
         count = self.element_count
-        digit_bits = min(self._used_bits, _FINITE_BITS if self._is_float else 8)
-        indices: HostArray = np.arange(count, dtype=np.int32 if count < 1 << 30 else np.int64)
-        raw = self._random_input()
-        given, moved = _low_bytes(raw, self._input_bits), self._low_bytes_after(raw)
-        sources: HostArray = np.zeros(len(moved), indices.dtype)
+        raw, result = self._sample
+        given, moved = _low_bytes(raw, self._input_bits), _low_bytes(result, self._output_bits)
+        sources: HostArray = np.zeros(len(moved), self._index_dtype)
         is_constant = np.ones(len(moved), bool)
-        for shift in range(0, max(1, (count - 1).bit_length()), digit_bits):
-            digits = (indices >> shift).astype(np.uint8) & (1 << digit_bits) - 1
-            found = self._low_bytes_after(_from_low_bytes(digits, self._input_bits))
+        for shift, digits in self._index_digits():
+            found = self._low_bytes_after(digits)
             is_constant &= found == moved
-            sources |= found.astype(indices.dtype) << shift
-        del indices
+            sources |= found.astype(sources.dtype) << shift
 
         is_moved = (sources >= 0) & (sources < count) & (moved == given.take(sources, mode="clip"))
         if not (is_moved | is_constant).all():
@@ -122,6 +120,35 @@ class Packer:
         in_byte = max(1, 8 // self._input_bits), max(1, 8 // self._output_bits)
         return Order(sources, self._element_shape, self._result_shape, in_byte)
 
+    @cached_property
+    def _sample(self) -> tuple[HostArray, HostArray]:
+        """The bytes of a random input, and of the function's result for it."""
+        raw = self._random_input()
+        return raw, self._call(raw).copy()
+
+    def _index_digits(self) -> Iterator[tuple[int, HostArray]]:
+        """Yield a shift, and an input in which each element holds that digit of its own index."""
+        digit_bits = min(self._used_bits, _FINITE_BITS if self._is_float else 8)
+        indices: HostArray = np.arange(self.element_count, dtype=self._index_dtype)
+        for shift in range(0, max(1, (self.element_count - 1).bit_length()), digit_bits):
+            digits = (indices >> shift).astype(np.uint8) & (1 << digit_bits) - 1
+            yield shift, _from_low_bytes(digits, self._input_bits)
+
+    def padded_shapes(self) -> Iterator[Shape]:
+        """Yield each shape, in elements, that has one axis longer and is as large as the result."""
+        count = 8 * len(self._sample[1]) // self._output_bits
+        for axis, length in enumerate(self._element_shape):
+            padded, rest = divmod(count * length, self.element_count)
+            if padded > length and not rest:
+                yield replace_axis(self._element_shape, axis, padded)
+
+    def has_order_of(self, found: dict[str, Any]) -> bool:
+        """Whether every element goes where `repack` puts it. Random data could miss a few."""
+        return all(
+            np.array_equal(self._repacked(raw, found), self._call(raw))
+            for _, raw in self._index_digits()
+        )
+
     def try_repack(self, found: dict[str, Any]) -> None:
         """Let `repack` refuse these keywords for the example's shape."""
         self._repacked(np.zeros(self._nbytes, np.uint8), found)
@@ -136,9 +163,9 @@ class Packer:
 
     def agrees(self, found: dict[str, Any]) -> bool:
         """Whether `repack` takes these keywords, and gives the function's bytes for random data."""
-        raw = self._random_input()
         try:
-            return np.array_equal(self._repacked(raw, found), self._call(raw))
+            raw, result = self._sample
+            return np.array_equal(self._repacked(raw, found), result)
         except ValueError:
             return False
 

@@ -18,7 +18,7 @@ from .._files.handles import Handles
 from .._libraries import host_bytes
 from .._ops.rearrange import rearrange
 from .._plan import boxes
-from .._types import HostArray, Shape
+from .._types import Shape
 from ._dtypes import as_entry
 from ._format import METADATA, shown
 from ._reading import Model
@@ -28,14 +28,18 @@ from ._target import Target
 from ._writing import ShardWriter
 
 
-class EditedModel(Model, MutableMapping[str, HostArray]):
-    """What `edit` gives. Each name can be assigned once, since its array is written at once."""
+class EditedModel(Model, MutableMapping[str, Any]):
+    """What `edit` and `create` give. A name is assigned only once, as it is written at once."""
 
     _TAKES_ONE_RANK = False
     _writer: ShardWriter
 
-    def __init__(self, source: Source, handles: Handles) -> None:
-        super().__init__(source, handles)
+    def __init__(
+        self, source: Source, handles: Handles, torch_device: Any, metadata: dict[str, str] | None
+    ) -> None:
+        super().__init__(source, handles, torch_device)
+        if metadata is not None:
+            self._metadata = metadata
         # The source's names that have been neither assigned nor deleted.
         self._kept = OrderedDict.fromkeys(self._tensors)
         self._process = os.getpid()
@@ -92,7 +96,7 @@ class EditedModel(Model, MutableMapping[str, HostArray]):
         self._refuse_assigned(name)
         del self._tensors[name], self._kept[name]
 
-    def popitem(self) -> tuple[str, HostArray]:
+    def popitem(self) -> tuple[str, Any]:
         """Remove and return the last tensor that was not assigned."""
         for name in reversed(self._kept):
             return name, self.pop(name)
@@ -173,7 +177,7 @@ class EditedModel(Model, MutableMapping[str, HostArray]):
         """Take assignments during the block, and then write all that it has not touched."""
         total = sum([x.nbytes for x in self._tensors.values()]) + target.copied_bytes
         with (
-            progress.bar(total) as advance,
+            progress.bar(total or None) as advance,
             ShardWriter(
                 target, self._metadata, self._largest_header, most_bytes, advance
             ) as writer,

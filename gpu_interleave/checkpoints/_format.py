@@ -22,6 +22,9 @@ METADATA = "__metadata__"
 MOST_JSON_BYTES, _MOST_JSON_VALUES, MOST_AXES = 40 << 20, 2_500_000, 64
 _FIELDS = "dtype", "shape", "data_offsets"
 _LFS_POINTER = b"version https://git-lfs"
+# torch.save writes a ZIP archive, and before torch 1.6 wrote a pickle.
+_TORCH_MAGICS = b"PK\x03\x04", b"\x80\x02\x8a\x0a"
+TORCH_FILE_CURE = 'convert it by the recipe "From a .bin or .pth file" in docs/checkpoints.md'
 MOST_CHARACTERS_SHOWN = 200
 
 
@@ -74,6 +77,11 @@ def read_shard(whole: FileArray) -> Shard:
         first = whole.read_bytes(0, min(size, len(_LFS_POINTER)))
         if first == _LFS_POINTER:
             raise ValueError("is a Git LFS pointer, not the weights; fetch them with git lfs pull")
+        if first.startswith(_TORCH_MAGICS):
+            raise ValueError(
+                "is a ZIP archive or a pickle, as torch.save writes, and not a safetensors file; "
+                + TORCH_FILE_CURE
+            )
         length = int.from_bytes(first[:LENGTH_BYTES], "little")
         if length > MOST_JSON_BYTES:
             raise ValueError(

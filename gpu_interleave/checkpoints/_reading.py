@@ -2,12 +2,12 @@
 
 import difflib
 from collections.abc import Collection, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 from .._files.arrays import BYTE
 from .._files.errors import errors_about
 from .._files.handles import Handles
-from .._types import HostArray
 from ._format import METADATA, read_json, read_shard, shown
 from ._source import CONFIG, Source
 from ._stored import Data, Stored
@@ -23,15 +23,15 @@ class TensorKeyError(KeyError):
         return f"{self.args[0]!r} is not in the model; the nearest names are {nearest}"
 
 
-class Model(Mapping[str, HostArray]):
-    """What `read` gives: a read-only NumPy array for each name."""
+class Model(Mapping[str, Any]):
+    """What `read` gives: a read-only NumPy array, or a new torch tensor, for each name."""
 
-    _TAKES_ONE_RANK = (
-        True  # whether a file may hold one rank's pieces, which is how they are merged
-    )
+    # Whether a file may hold one rank's pieces, which is how they are merged.
+    _TAKES_ONE_RANK = True
 
-    def __init__(self, source: Source, handles: Handles) -> None:
+    def __init__(self, source: Source, handles: Handles, torch_device: Any) -> None:
         self._source, self._is_open = source, True
+        self._torch_device = torch_device  # None for NumPy
         self._config: dict[str, Any] | None = None
         self._tensors: dict[str, Stored] = {}
         self._metadata: dict[str, Any] = {}
@@ -65,9 +65,15 @@ class Model(Mapping[str, HostArray]):
     def config(self, config: dict[str, Any]) -> None:
         self._config = dict(config)
 
-    def __getitem__(self, name: str) -> HostArray:
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """The `__metadata__` of the shards, which cannot be changed here."""
+        return MappingProxyType(self._metadata)
+
+    def __getitem__(self, name: str) -> Any:
         self._check_open()
-        return self._find(name).array(name)
+        stored, device = self._find(name), self._torch_device
+        return stored.array(name) if device is None else stored.tensor(name, device)
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from .._files.handles import Handles
 from ._folders import Folder, some
-from ._format import read_shard
+from ._format import TORCH_FILE_CURE, read_shard
 from ._sets import Index, WeightSet, find_sets, is_index, stem_of
 
 CONFIG = "config.json"
@@ -45,8 +45,20 @@ class Source:
         shards = lone or (index.shards if index else own.shards)
         return cls(path, folder, shards, index, own.files, [x for x in beside if x is not own])
 
+    @classmethod
+    def empty(cls, name: str) -> "Source":
+        """The source of a model that is made from nothing. Messages call it `name`."""
+        return cls(name, Folder(os.curdir, [], []), [], None, [], [], is_one_file=True)
+
+    @property
+    def first_shard(self) -> str | None:
+        """The path of the file whose rights new shards get. An empty source has none."""
+        return self.folder.path_of(self.shards[0]) if self.shards else None
+
     @property
     def stem(self) -> str:
+        if not self.shards:
+            return "model"
         return stem_of(self.index.name if self.index else self.shards[0])
 
 
@@ -64,4 +76,6 @@ def _default_set(folder: Folder, sets: list[WeightSet]) -> WeightSet:
             ).refuse_if_of_one_rank()
         raise ValueError(f"{path}: holds several sets of weights; name one of {listed}")
     others = f"; it has {listed}" if sets else ""
+    if any(name.endswith((".bin", ".pt", ".pth")) for x in sets for name in x.others):
+        others += f"; {TORCH_FILE_CURE}"
     raise ValueError(f"{path}: holds no .safetensors file of its own{others}")

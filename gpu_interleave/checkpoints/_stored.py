@@ -4,7 +4,7 @@ import mmap
 import sys
 import weakref
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,9 @@ from .. import _nvtx
 from .._files.arrays import BYTE, FileArray
 from .._files.errors import errors_about
 from .._forks import lock_for_forks
+from .._libraries import host_bytes
 from .._types import HostArray, Shape
-from ._dtypes import as_array
+from ._dtypes import as_array, numpy_dtype
 from ._format import bits_of
 
 # It is held while a finished shard's data moves, and while any array is made over data.
@@ -67,10 +68,24 @@ class Stored(NamedTuple):
     def array(self, name: str) -> HostArray:
         """A read-only array over the file."""
         dtype, shape = as_array(name, self.dtype, self.shape)
+        with _nvtx.named_range("checkpoints.read", self.nbytes):
+            return self._mapped().view(numpy_dtype(dtype)).reshape(shape)
+
+    def tensor(self, name: str, device: Any) -> Any:
+        """A new torch tensor on `device`."""
+        import torch
+
+        dtype, shape = as_array(name, self.dtype, self.shape)
+        with _nvtx.named_range("checkpoints.read", self.nbytes):
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+            if self.nbytes:
+                np.copyto(host_bytes.to_host(tensor), self._mapped())
+            return tensor.to(device)
+
+    def _mapped(self) -> HostArray:
         if not (size := self.nbytes):
-            return np.ndarray(shape, dtype, b"")
-        with _nvtx.named_range("checkpoints.read", size), MOVING:
+            return np.frombuffer(b"", BYTE)
+        with MOVING:
             start = self.data.file.start + self.offset
             # `frombuffer` locks the map, so that nothing can close it under the array.
-            raw = np.frombuffer(self.data.mapped(start + size), BYTE, size, start)
-            return raw.view(dtype).reshape(shape)
+            return np.frombuffer(self.data.mapped(start + size), BYTE, size, start)

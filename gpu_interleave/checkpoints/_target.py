@@ -44,7 +44,11 @@ class Target:
         """Make an empty file for a shard, and return its path."""
         if not self.is_folder:
             return self.temporary
-        replace.create(path := hidden.name_beside(os.path.join(self.temporary, "shard")))
+        return self._create(hidden.name_beside(os.path.join(self.temporary, "shard")))
+
+    def _create(self, path: str) -> str:
+        """Make a file that is private until it gets the source's rights, if there is a source."""
+        replace.create(path, 0o600 if self.source.shards else 0o666)
         return path
 
     def check_config(self, config: dict[str, Any] | None) -> None:
@@ -63,10 +67,11 @@ class Target:
         folder, stem, count = self.source.folder, self.source.stem, len(shards)
         numbered = [f"{stem}-{k:05d}-of-{count:05d}.safetensors" for k in range(1, count + 1)]
         names = numbered if count > 1 else [f"{stem}.safetensors"]
-        weights = folder.path_of(self.source.shards[0])
+        weights = self.source.first_shard
         with errors_about(self.path):
             for name, shard in zip(names, shards):
-                copy_rights(weights, shard.path)
+                if weights:
+                    copy_rights(weights, shard.path)
                 os.rename(shard.path, os.path.join(self.temporary, name))
             if count > 1:
                 self._write(self._index_name, self._index(names, shards), like=weights)
@@ -96,25 +101,28 @@ class Target:
         weight_map = {x.name: name for name, shard in zip(names, shards) for x in shard.tensors}
         return old | {"metadata": totals, "weight_map": dict(sorted(weight_map.items()))}
 
-    def _write(self, name: str, content: dict[str, Any], like: str) -> None:
-        replace.create(path := os.path.join(self.temporary, name))
+    def _write(self, name: str, content: dict[str, Any], like: str | None) -> None:
+        path = self._create(os.path.join(self.temporary, name))
         Path(path).write_bytes(json_file(content))
-        copy_rights(like, path)
+        if like:
+            copy_rights(like, path)
 
 
 @contextlib.contextmanager
 def open_target(source: Source, path: str, leave: Sequence[str]) -> Iterator[Target]:
     """Check the target. What the block writes appears there when it ends, unless it fails."""
-    _refuse_the_source(source, path)
+    if source.shards:
+        _refuse_the_source(source, path)
     left_out = _left_out(source, leave)
     if is_shard(path) and not os.path.isdir(path):
         if not source.is_one_file:
             raise ValueError(f"{path}: is one file, but the source is not; name a folder")
-        mode = os.stat(source.path).st_mode & 0o666 | 0o600  # no more open to others than that
+        # It is no more open to others than the source is.
+        mode = os.stat(source.path).st_mode & 0o666 | 0o600 if source.shards else 0o666
         with replace.replacing([path], model_mode=mode) as (temporary,):
             yield Target(source, path, temporary, is_folder=False)
         return
-    if source.is_one_file:
+    if source.is_one_file and source.shards:
         refuse_lone_shard(source.path)
     copied = sorted({*source.folder.files} - {*source.own_files, *left_out})
     with replace.new_folder(path, None if source.is_one_file else source.folder.path) as temporary:
@@ -122,7 +130,7 @@ def open_target(source: Source, path: str, leave: Sequence[str]) -> Iterator[Tar
             warnings.warn(
                 f"{path}: other weights are left out, as they would not be converted and a loader "
                 f"may prefer them: {some(left_out, most=50)}; to copy them, name them in leave=",
-                stacklevel=5,  # past the generators and their context managers
+                stacklevel=6,  # past the generators and their context managers
             )
         yield Target(source, path, temporary, is_folder=True, copied=copied)
 

@@ -1,0 +1,200 @@
+"""`mimic`: a packer's replacement, which learns each shape from the packer and is proved on it."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from itertools import combinations
+from math import prod
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from .._arguments import type_of, warn
+from .._dynamo import is_dynamo_active
+from .._libraries import host_bytes
+from .._ops.rearrange import Bits, rearrange, repack
+from .._types import Shape
+from .probing import Packer
+from .search import find_keywords
+
+R = TypeVar("R")
+
+# A new pattern is first looked for on small arrays, of two and three tiles with one of these sides.
+_TILE_SIDES, _MOST_EXAMPLE_ITEMS = (128, 32, 8), 1 << 20
+# When a mimic has learned so many cases, it forgets them all, but keeps its patterns.
+_MOST_CASES = 4096
+
+
+def mimic(function: Callable[[Any], R], /, *, bits: Bits | None = None) -> Callable[[Any], R]:
+    """Return a fast replacement for a packer: a function of one array that only moves elements.
+
+    The first call with each shape, dtype and device finds a pattern, and proves it by calling
+    `function` about ten times on arrays of that shape. Later calls run `repack` instead. Where no
+    pattern does the same, `function` itself is called, and one warning gives the reason.
+
+    Parameters
+    ----------
+    function : callable
+        It takes one NumPy, CuPy or torch array, and returns one.
+    bits : int or a pair, optional
+        As for `repack`. If they narrow, each element must fit the narrower width.
+
+    Returns
+    -------
+    callable
+        Its result has the values, dtype, shape and device of the function's, and is contiguous.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> pack = mimic(lambda codes: codes[:, 0::2] | codes[:, 1::2] << 4, bits=(8, 4))
+    >>> pack(np.uint8([[1, 2, 3, 4]])).tobytes().hex(" ")
+    '21 43'
+    """
+    if not callable(function):
+        raise TypeError(f"function is {type_of(function)}; pass the packer itself")
+    repack(np.empty(0, np.uint64), bits=bits)  # for its refusals
+    return _Mimic(function, tuple(bits) if isinstance(bits, list) else bits)
+
+
+class _Case(NamedTuple):
+    """The keywords for `repack`, and the dtype and shape that the packer gives its result."""
+
+    keywords: dict[str, Any]
+    dtype: Any
+    shape: Shape
+
+    def apply(self, x: Any) -> Any:
+        return repack(x, **self.keywords).reshape(-1).view(self.dtype).reshape(self.shape)
+
+
+class _Mimic:
+    """It needs no lock. Two threads may both learn a case, and either answer is right."""
+
+    def __init__(self, function: Callable[[Any], Any], bits: Bits | None) -> None:
+        self._function, self._bits = function, bits
+        self._cases: dict[Any, _Case | str] = {}  # a string is the reason why none was found
+        self._patterns: list[dict[str, Any]] = []
+        self._has_warned = False
+
+    def __call__(self, x: Any) -> Any:
+        if is_dynamo_active() or _must_torch_see(x):
+            return self._function(x)
+        try:
+            host_bytes.library_name("the argument", x)
+        except (TypeError, ValueError) as error:
+            return self._fall_back(x, str(error))
+        if not (x.ndim and x.nbytes):
+            return self._function(x)
+        key = type(x), x.dtype, _device_of(x), tuple(x.shape), _strides_unless_contiguous(x)
+        case = self._cases.get(key)
+        if case is None:
+            if len(self._cases) >= _MOST_CASES:
+                self._cases.clear()
+            case = self._cases[key] = self._learn(x)
+        return self._fall_back(x, case) if isinstance(case, str) else case.apply(x)
+
+    def _fall_back(self, x: Any, reason: str) -> Any:
+        result = self._function(x)  # first, since an argument that it refuses needs no warning
+        if not self._has_warned:
+            self._has_warned = True
+            warn(f"mimic calls the packer itself, which is no faster: {reason}", RuntimeWarning)
+        return result
+
+    def _learn(self, x: Any) -> _Case | str:
+        """The case of arrays like `x`; or the reason why no pattern does what the function does."""
+        form: list[Any] = []
+
+        def on_like_arrays(probe: Any) -> Any:
+            result = self._function(_with_memory_order(probe, x))
+            form[:] = _dtype_and_shape(result, x)
+            return result
+
+        reason = "it only moves elements, but none of the patterns that were tried has its order"
+        try:
+            packer = Packer(on_like_arrays, x, tuple(x.shape), self._bits)
+            paddings = True, *packer.padded_shapes()
+            for pattern in self._candidates(x, packer):
+                if isinstance(pattern, str):
+                    reason = pattern
+                    continue
+                for keywords in [pattern, *[pattern | {"pad": pad} for pad in paddings]]:
+                    if packer.agrees(keywords) and packer.has_order_of(keywords):
+                        packer.verify(keywords)
+                        case = _Case(keywords, *form)
+                        case.apply(x)  # whose dtype, unlike the probes', may be refused
+                        self._patterns += [] if pattern in self._patterns else [pattern]
+                        return case
+        except Exception as error:  # the function may raise anything on arrays of our making
+            reason = f"{type(error).__name__}: {error}"
+        return f"for shape {tuple(x.shape)}, {reason}"
+
+    def _candidates(self, x: Any, packer: Packer) -> Iterator[dict[str, Any] | str]:
+        """Yield patterns, the cheapest first; and the reason, if the shape itself shows none."""
+        yield from reversed(self._patterns)
+        shape, axes = tuple(x.shape), range(x.ndim)
+        yield from self._found_on_examples(x, (2,) * x.ndim, (3,) * x.ndim, tuple(axes[-2:]))
+        try:
+            yield find_keywords([packer], self._bits)
+        except ValueError as error:
+            yield str(error)
+        # The function may pad some axes, and need the others to be as they are.
+        for padded in (*combinations(axes, 1), *combinations(axes[-4:], 2)):
+            yield from self._found_on_examples(x, shape, shape, padded)
+
+    def _found_on_examples(
+        self, x: Any, first: Shape, second: Shape, tiled: Shape
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the pattern, if any, on these two shapes, but with whole tiles along `tiled`."""
+        for side in _TILE_SIDES:
+            shapes = [
+                tuple([tiles * side if axis in tiled else n for axis, n in enumerate(shape)])
+                for tiles, shape in ((2, first), (3, second))
+            ]
+            if prod(shapes[1]) <= _MOST_EXAMPLE_ITEMS:
+                found = []
+                with contextlib.suppress(Exception):  # the function need not take these shapes
+                    packers = [Packer(self._function, x, shape, self._bits) for shape in shapes]
+                    found.append(find_keywords(packers, self._bits))
+                yield from found
+                return
+
+
+def _must_torch_see(x: Any) -> bool:
+    """Whether autograd or a tracer must see the function's own operations on `x`."""
+    if not hasattr(x, "requires_grad") or "torch" not in sys.modules:
+        return False
+    import torch
+
+    from .._libraries.torch import kinds
+
+    needs_gradients = (x.requires_grad and torch.is_grad_enabled()) or kinds.is_forward_mode_on()
+    return bool(needs_gradients or kinds.is_dispatcher_watched())
+
+
+def _device_of(x: Any) -> Hashable:
+    return x.device if hasattr(x, "detach") or isinstance(x, np.ndarray) else x.data.device_id  # type: ignore[no-any-return]
+
+
+def _strides_unless_contiguous(x: Any) -> Shape | None:
+    if host_bytes.is_contiguous(x):
+        return None
+    return tuple(x.stride() if hasattr(x, "detach") else x.strides)
+
+
+def _with_memory_order(probe: Any, x: Any) -> Any:
+    """A copy of `probe` whose axes lie in memory as those of `x` do, since a packer may care."""
+    if host_bytes.is_contiguous(x):
+        return probe
+    library = sys.modules["torch"] if hasattr(x, "detach") else np
+    return rearrange(probe, "... -> ...", out=library.empty_like(x))
+
+
+def _dtype_and_shape(result: Any, x: Any) -> tuple[Any, Shape]:
+    """Those of the function's result for an array like `x`. Refuses one that `repack` cannot be."""
+    library = host_bytes.library_name("the result", result)
+    if library != host_bytes.library_name("x", x) or _device_of(result) != _device_of(x):
+        raise TypeError("the result is in another library, or on another device, than the argument")
+    if isinstance(result, np.ndarray) and type(result) is not np.ndarray:
+        raise TypeError(f"the result is {type_of(result)}, and not a plain array")
+    return result.dtype, tuple(result.shape)
