@@ -11,7 +11,7 @@ from ._ops.rearrange import rearrange, repack
 from ._ops.regroup import to_interleaved, to_planar
 from ._ops.ways import unweave, weave
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "ascend",

@@ -63,7 +63,7 @@ class LoopChoice:
         return seconds
 
     def is_settled(self, entries: int) -> bool:
-        """Whether more calls of so many entries would never lead to other loops."""
+        """Whether the loops would stay the same, however often a call with `entries` came."""
         return self.final is not None or self._numpy_seconds * entries < _LEAST_GAIN
 
     def choose(self, entries: int) -> Program:

@@ -21,7 +21,7 @@ R = TypeVar("R")
 
 # A new pattern is first looked for on small arrays, of two and three tiles with one of these sides.
 _TILE_SIDES, _MOST_EXAMPLE_ITEMS = (128, 32, 8), 1 << 20
-# When a mimic has learned so many cases, it forgets them all, but keeps its patterns.
+# A mimic that reaches this number of cases forgets them all, but keeps its patterns.
 _MOST_CASES = 4096
 
 

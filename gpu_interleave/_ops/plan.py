@@ -48,6 +48,8 @@ def plan(
 
 
 class _Planned:
+    _key: Hashable = None  # the example's, once that has been recorded
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -65,7 +67,6 @@ class _Planned:
         self._takes_list = function is weave or example.inputs[0] is not arguments[0]
         # It has recordings of its own, so that emptying the cache does not slow it down.
         self._recordings: _replays.Recordings = {}
-        self._key: Hashable = None  # the example's, once that has been recorded
         if not is_dynamo_active():  # under which it is only ever the ordinary call
             library, (adopted,) = adopt_operands([example])
             if replayer := library.check([adopted]):
@@ -74,7 +75,10 @@ class _Planned:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the compiled work, which belongs to this process."""
-        return vars(self) | {"_recordings": {}}
+        return {name: value for name, value in vars(self).items() if name != "_recordings"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _recordings={})
 
     def _record(self, entry: Entry) -> None:
         key = _replays.key_of(None, None, entry.inputs, entry.out)

@@ -19,8 +19,8 @@ from .microtiles import FittedMove, LoopAxis
 
 # Every vector instruction set can shuffle within this many bytes.
 LANE_BYTES = 16
-# A tile takes up to so many bytes of each source row, and gives so many to each target row, unless
-# that would need more source rows than the last figure.
+# The limits of a tile: the bytes it takes from each source row, the bytes that it gives to each
+# target row, and its number of source rows.
 _MOST_READ_BYTES, _MOST_WRITTEN_BYTES, _MOST_BAND_ROWS = 128, 256, 256
 _MOST_MEMBERS = 8
 # A smaller matrix is not worth a block, and a shorter target row is mostly its ends. A row whose
