@@ -13,7 +13,6 @@ from .._dispatch import entry_of
 from .._files.arrays import BYTE
 from .._files.job import FileJob
 from .._ops.batch import MOVING_FUNCTIONS
-from .._ops.patterns.operation import Rearrange
 from .._plan.ops import Op
 from .._types import DType
 from ..checkpoints._job import CheckpointJob
@@ -74,5 +73,6 @@ def _operation(args: argparse.Namespace, dtype: DType) -> Op:
         options["valid"] = 1, args.count
     function = next(x for x in MOVING_FUNCTIONS if x.__name__ == args.command.replace("-", "_"))
     op = entry_of(function, arguments, None, options).op
-    # Not as keywords, since a factor may well be named `out`.
-    return replace(op, lengths=tuple(args.lengths.items())) if isinstance(op, Rearrange) else op
+    # The lengths are not passed as keywords, because a factor may well be named `out`.
+    fields: dict[str, Any] = {"lengths": tuple(args.lengths.items())} if "lengths" in args else {}
+    return replace(op, **fields)

@@ -4,11 +4,7 @@ from collections.abc import Sequence
 from math import gcd, prod
 
 from .._layouts import Layout
-from .._ops.axis import AxisOp
-from .._ops.pair import Interleave
-from .._ops.rounds import Rounds
-from .._ops.ways import Weave
-from .._plan.ops import Op
+from .._plan.ops import Op, RoundLayout
 from .arrays import FileArray
 from .errors import errors_about
 from .items import ByteOrder
@@ -28,7 +24,7 @@ def check_frames(
             continue
         unit, periods = _unit_and_periods(op, x, number)
         itemsize = x.dtype.itemsize
-        weaves_frames = isinstance(op, (Weave, Interleave)) and itemsize % found.nbytes == 0
+        weaves_frames = _inputs_are_planes(op.round_layout) and itemsize % found.nbytes == 0
         with errors_about(x.name):
             if unit % found.sample_bytes:
                 raise found.misfit(f"which would be cut into pieces of {unit} byte(s)")
@@ -44,17 +40,25 @@ def check_frames(
                 raise found.misfit(f"but --dtype is {values_order}-endian")
 
 
+def _inputs_are_planes(rounds: RoundLayout | None) -> bool:
+    """Whether each input is one of the arrays that are woven, as in `weave` and `interleave`."""
+    return rounds is not None and rounds.weaving and not rounds.is_end_to_end
+
+
 def _unit_and_periods(op: Op, x: FileArray, number: int) -> tuple[int, list[int]]:
-    """The bytes of input `number` that stay together, and the distances at which work repeats."""
-    if not isinstance(op, AxisOp):
+    """Describe how `op` reads `x`, which is input `number`.
+
+    Return the size in bytes of the units that it moves whole, and the distances in bytes at which
+    its pattern of reads repeats.
+    """
+    rounds = op.round_layout
+    if rounds is None:
         result = Layout.dense(op.shapes([x.shape])[0], 1 if op.gives_bytes else x.dtype.itemsize)
         moves = [move.simplify() for move in op.lower([x.layout], [result])]
         strides = [
             stride for move in moves for view in move.sources for stride in view.strides if stride
         ]
         return gcd(*[move.unit for move in moves]), strides or [0]
-    element = x.dtype.itemsize * prod(x.shape[op.axis % len(x.shape) + 1 :])
-    if not isinstance(op, Rounds):  # the Atlas's two ways
-        return element, [element if op.weaving else 2 * element]
-    unit = element * gcd(*[turn.size for turn in op.turns])
-    return unit, [element * (op.shares[number] if isinstance(op, Weave) else sum(op.shares))]
+    element = x.dtype.itemsize * prod(x.shape[rounds.axis % len(x.shape) + 1 :])
+    period = rounds.shares[number] if _inputs_are_planes(rounds) else sum(rounds.shares)
+    return element * gcd(*[turn.size for turn in rounds.turns]), [element * period]

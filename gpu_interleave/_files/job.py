@@ -6,7 +6,6 @@ from itertools import chain
 from math import prod
 from typing import NamedTuple
 
-from .._ops.patterns.operation import Rearrange
 from .._plan.masks import filled_corner
 from .._plan.ops import Op
 from .._types import DType, Shape
@@ -115,7 +114,7 @@ def _split(
     streamed: Sequence[str],
     handles: Handles,
 ) -> Portions:
-    if job.count is not None or (isinstance(op, Rearrange) and op.bits):
+    if job.count is not None or op.element_bits:
         # Both read rows in memory order.
         sources = [x if isinstance(x, RawStream) else in_c_order(x, handles) for x in sources]
     if job.count is None:

@@ -5,16 +5,20 @@ A chunked axis stays chunked: it is cut where whole periods end, near its own ch
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import accumulate, pairwise
 from math import inf, isnan
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from .._arguments import type_of
-from .._plan import pieces
-from .._plan.ops import Cut, Entry, Op, Range, Section
+from .._integers import ceil_div
+from .._layouts import replace_axis
+from .._plan.ops import Chunking, Cut, Entry, Op, RoundLayout
+from .._plan.pieces import count_periods
 from .._plan.primitives import Primitives, along, corner
 from .._run import checks, profile
 from .._types import Array, Results, Shape
@@ -79,19 +83,117 @@ def _padded_results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
     return [_Primitives(da).pad(region, shape) for region in regions]
 
 
+class _Range(NamedTuple):
+    """A slice of one input or output along one axis. By default it is the whole array."""
+
+    array: int
+    axis: int = 0
+    start: int = 0
+    stop: int | None = None
+
+
+class _Section(NamedTuple):
+    """A call on slices of the real call's arrays."""
+
+    chunking: Chunking
+    inputs: Sequence[_Range]
+    outputs: Sequence[_Range]
+
+    @classmethod
+    def whole(cls, op: Op, shapes: Sequence[Shape]) -> "_Section":
+        inputs, outputs = ([*map(_Range, range(n))] for n in (len(shapes), op.tuple_length or 1))
+        return cls(op.chunking(shapes), inputs, outputs)
+
+    @classmethod
+    def between(
+        cls, chunking: Chunking, planes: Sequence[_Range], woven: _Range, weaving: bool
+    ) -> "_Section":
+        return cls(chunking, planes, [woven]) if weaving else cls(chunking, [woven], planes)
+
+
+def _sections(op: Op, shapes: Sequence[Shape], longest: float) -> Iterator[_Section]:
+    """Split a call into simpler ones, if its period is more than `longest` elements.
+
+    A task must hold a whole period. For `to_planar` with no `span` that is the whole axis, so Dask
+    would have to gather the axis into one chunk. An `unweave` into slices of the result does the
+    same work, and its period is only one round.
+    """
+    rounds = op.round_layout
+    if rounds is None:
+        return iter([_Section.whole(op, shapes)])
+    rounds = rounds._replace(axis=rounds.axis % len(shapes[0]))
+    length = shapes[0][rounds.axis]
+    if rounds.has_halves:
+        if len(shapes) == 2 and length > longest:
+            return _by_halves(rounds, shapes)
+    elif rounds.is_end_to_end:
+        if min(rounds.span or length, length) > longest:
+            return _by_spans(rounds, shapes[0], longest)
+    else:
+        pitch, total = sum(rounds.shares), sum([shape[rounds.axis] for shape in shapes])
+        # Turns that average under half a chunk would make too many tasks.
+        if longest < pitch <= total and pitch >= max(2, longest // 2) * len(rounds.turns):
+            return _by_turns(rounds, shapes[0], ceil_div(total, pitch))
+    return iter([_Section.whole(op, shapes)])
+
+
+def _by_halves(rounds: RoundLayout, shapes: Sequence[Shape]) -> Iterator[_Section]:
+    """Each half of the stream is a two-way weave of one half of each plane."""
+    length = shapes[0][rounds.axis]
+    chunking = rounds.separate_op.chunking(shapes if rounds.weaving else shapes[:1])
+    for half in range(2):
+        start, stop = half * length // 2, (half + 1) * length // 2
+        planes = [_Range(way, rounds.axis, start, stop) for way in range(2)]
+        yield _Section.between(chunking, planes, _Range(half), rounds.weaving)
+
+
+def _by_spans(rounds: RoundLayout, shape: Shape, longest: float) -> Iterator[_Section]:
+    """Each span is a weave of the planes that lie end to end in it."""
+    axis = rounds.axis
+    span = rounds.span or shape[axis]
+    round_count = span // sum(rounds.shares)
+    plane_edges = [0, *accumulate([share * round_count for share in rounds.shares])]
+    input_edges, output_edges = plane_edges, [0, span]
+    if not rounds.weaving:
+        input_edges, output_edges = output_edges, input_edges
+
+    def place(part: _Range, edges: Sequence[int], first: int) -> _Range:
+        """Find a range of one of the weave's arrays in the span that starts at `first`."""
+        start, end = first + edges[part.array], first + edges[part.array + 1]
+        return _Range(0, axis, start + part.start, end if part.stop is None else start + part.stop)
+
+    shapes = [replace_axis(shape, axis, stop - start) for start, stop in pairwise(input_edges)]
+    for first in range(0, shape[axis], span):
+        for chunking, inputs, outputs in _sections(rounds.separate_op, shapes, longest):
+            yield _Section(
+                chunking,
+                [place(x, input_edges, first) for x in inputs],
+                [place(x, output_edges, first) for x in outputs],
+            )
+
+
+def _by_turns(rounds: RoundLayout, shape: Shape, round_count: int) -> Iterator[_Section]:
+    """Each turn of each round is a plain copy, which can be cut anywhere."""
+    chunking, pitch = rounds.copy_op.chunking([shape]), sum(rounds.shares)
+    for number in range(round_count):
+        for array, size, start_in_share, start_in_round in rounds.turns:
+            in_plane = number * rounds.shares[array] + start_in_share
+            in_woven = number * pitch + start_in_round
+            plane = _Range(array, rounds.axis, in_plane, in_plane + size)
+            woven = _Range(0, rounds.axis, in_woven, in_woven + size)
+            yield _Section.between(chunking, [plane], woven, rounds.weaving)
+
+
 def _results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
-    """Compute the outputs section by section, and join each from its ranges."""
+    """Compute the outputs section by section, and join each output from its ranges."""
     shapes = [x.shape for x in arrays]
     # No period should be longer than the chunks are on the axis that the operation works along.
-    plain_axes = [x.input_axis for x in pieces.whole_section(op, shapes).cuts if x.is_anywhere]
+    plain_axes = [x.input_axis for x in op.chunking(shapes).cuts if x.is_anywhere]
     chunks = [_longest_chunk(arrays, k) for k in range(arrays[0].ndim) if k not in plain_axes]
-    longest = min(chunks, default=inf)
-    parts: list[dict[Range, da.Array]] = [{} for _ in op.shapes(shapes)]
-    for section in op.sections(
-        shapes, longest, shortest=1 if longest == inf else int(longest) // 2
-    ):
+    parts: list[dict[_Range, da.Array]] = [{} for _ in op.shapes(shapes)]
+    for section in _sections(op, shapes, min(chunks, default=inf)):
         inputs = [_in_range(arrays[x.array], x) for x in section.inputs]
-        for place, result in zip(section.outputs, _map_chunks(section, inputs)):
+        for place, result in zip(section.outputs, _map_chunks(section.chunking, inputs)):
             parts[place.array][place] = result
     joined = []
     for ranges in parts:
@@ -101,7 +203,7 @@ def _results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
     return joined
 
 
-def _in_range(x: da.Array, part: Range) -> da.Array:
+def _in_range(x: da.Array, part: _Range) -> da.Array:
     return x if part.stop is None else along(x, part.axis, slice(part.start, part.stop))
 
 
@@ -112,9 +214,9 @@ def _longest_chunk(arrays: Sequence[da.Array], axis: int) -> float:
     return max(1, *(max(x.chunks[axis]) for x in arrays))
 
 
-def _map_chunks(section: Section, arrays: Sequence[da.Array]) -> list[da.Array]:
+def _map_chunks(chunking: Chunking, arrays: Sequence[da.Array]) -> list[da.Array]:
     """Rechunk the inputs so that each chunk is a piece, and give each piece a task."""
-    op, shapes, meta = section.op, [x.shape for x in arrays], arrays[0]._meta
+    op, shapes, meta = chunking.op, [x.shape for x in arrays], arrays[0]._meta
     if op.gives_bytes:
         meta = np.empty_like(meta, np.uint8)
     result_shapes = op.shapes(shapes)
@@ -122,7 +224,7 @@ def _map_chunks(section: Section, arrays: Sequence[da.Array]) -> list[da.Array]:
     # Dask pairs an input's axis with an output's by their labels.
     input_labels = [*range(len(shapes[0]))]
     output_labels = [-1 - axis for axis in range(len(result_shapes[0]))]
-    for cut, count in zip(section.cuts, pieces.count_periods(section.cuts, shapes)):
+    for cut, count in zip(chunking.cuts, count_periods(chunking.cuts, shapes)):
         sizes = _periods_in_chunks(cut, count, arrays)
         for chunks, period in zip(input_chunks, cut.input_periods):
             chunks[cut.input_axis] = _chunk_lengths(sizes, period, *chunks[cut.input_axis])

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .._plan import pieces
 from .._plan.ops import Entry, Op
 from .._plan.primitives import Primitives
 from .._run import by_formula, checks
@@ -71,7 +70,7 @@ def _shardings(
     if not named:
         return None, False
     shapes = [x.shape for x in arrays]
-    cuts = pieces.whole_section(op, shapes).cuts
+    cuts = op.chunking(shapes).cuts
     new_axes = {cut.input_axis: cut.output_axis for cut in cuts}
     return tuple(_fit_sharding(named[0], new_axes, x) for x in op.shapes(shapes)), bool(typed)
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from .._layouts import Layout, replace_axis
 from .._plan.moves import Move, View
-from .._plan.ops import Cut, Op, Range, Section
+from .._plan.ops import Chunking, Cut, Op
 from .._types import Shape
 
 
@@ -36,10 +36,10 @@ class AxisOp(Op):
             f"pad or trim that axis to a multiple of {size}"
         )
 
-    def whole_section(
+    def chunking_with(
         self, inputs: Sequence[Shape], input_periods: Shape = (), output_periods: Shape = ()
-    ) -> Section:
-        """The call as one section, with cuts on the other axes, and on this one given periods."""
+    ) -> Chunking:
+        """Cut every batch axis anywhere. If periods are given, cut `axis` by those as well."""
         rank, input_count, output_count = len(inputs[0]), len(inputs), self.tuple_length or 1
         cuts = []
         for axis in range(rank):
@@ -47,8 +47,7 @@ class AxisOp(Op):
                 cuts.append(Cut(axis, axis, (1,) * input_count, (1,) * output_count))
             elif input_periods:
                 cuts.append(Cut(axis, axis, input_periods, output_periods))
-        sources, targets = ([Range(k) for k in range(n)] for n in (input_count, output_count))
-        return Section(self, sources, targets, cuts)
+        return Chunking(self, input_count, cuts)
 
 
 class Operands:

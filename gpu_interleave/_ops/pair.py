@@ -1,14 +1,13 @@
 """The Atlas instruction: two arrays become the halves of their woven stream, and back."""
 
-from collections.abc import Iterator, Sequence
-from math import inf
+from collections.abc import Sequence
 from typing import Any, Self
 
 from .._arguments import read_integer, read_valid
 from .._dispatch import call
 from .._layouts import Layout, replace_axis
 from .._plan.moves import Move
-from .._plan.ops import Op, Range, Section
+from .._plan.ops import Chunking, Op, RoundLayout
 from .._plan.primitives import Primitives, along
 from .._types import A, Array, Numbers, Shape
 from .axis import AxisOp, Operands
@@ -129,25 +128,16 @@ class _Pair(AxisOp):
         planes = [operands.view(x, 0, 1, step=rounds) for x in operands.planes]
         return [operands.move(planes, (1, rounds, 1), 2)]
 
-    def sections(
-        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
-    ) -> Iterator[Section]:
-        """A long line is a two-way weave for each half of the stream."""
-        axis = self.axis % len(inputs[0])
+    def chunking(self, inputs: Sequence[Shape]) -> Chunking:
+        """Each half depends on the whole axis, so only a stream in one array is cut along it."""
         if len(inputs) == 1 and not self.valid:
-            yield self.whole_section(inputs, (2,), (1, 1))
-        elif self.valid or inputs[0][axis] <= longest:
-            yield self.whole_section(inputs)
-        else:
-            length = inputs[0][axis]
-            two_ways = Weave(self.axis) if self.weaving else Unweave(self.axis)
-            (section,) = two_ways.sections(inputs if self.weaving else inputs[:1])
-            for part in range(2):
-                start, stop = part * length // 2, (part + 1) * length // 2
-                planes = [Range(way, axis, start, stop) for way in range(2)]
-                woven = [Range(part)]
-                sources, targets = (planes, woven) if self.weaving else (woven, planes)
-                yield section._replace(inputs=sources, outputs=targets)
+            return self.chunking_with(inputs, (2,), (1, 1))
+        return self.chunking_with(inputs)
+
+    @property
+    def round_layout(self) -> RoundLayout:
+        two_ways = Weave(self.axis) if self.weaving else Unweave(self.axis)
+        return two_ways.round_layout._replace(has_halves=True)
 
 
 class Interleave(_Pair):

@@ -1,9 +1,8 @@
 """Within one array, planes that lie end to end become woven, and back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from math import inf
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from .._dispatch import call
 from .._layouts import Layout, replace_axis
 from .._plan.kinds import Picks
 from .._plan.moves import Move
-from .._plan.ops import Op, Range, Section
+from .._plan.ops import Chunking, Op, RoundLayout
 from .._plan.primitives import Primitives, along
 from .._types import A, Array, Numbers, Shape
 from .axis import Operands
@@ -154,36 +153,16 @@ class _Regroup(Rounds):
         kind = ToPlanar if self.weaving else ToInterleaved
         return kind(self.axis, self.ways, self.block, self.order, self.span)
 
-    def sections(
-        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
-    ) -> Iterator[Section]:
-        """A long span is a weave of its planes."""
-        (shape,), axis = inputs, self.axis % len(inputs[0])
-        span = self.span or shape[axis]
-        if min(span, shape[axis]) <= longest:
-            periods = (self.span,) if self.span else ()
-            yield self.whole_section(inputs, periods, periods)
-            return
-        edges = self.plane_edges(span // sum(self.shares))
-        lengths = [stop - start for start, stop in pairwise(edges)] if self.weaving else [span]
-        shapes, op = [replace_axis(shape, axis, n) for n in lengths], self._on_separate_planes(axis)
-        for first in range(0, shape[axis], span):
+    def chunking(self, inputs: Sequence[Shape]) -> Chunking:
+        periods = (self.span,) if self.span else ()
+        return self.chunking_with(inputs, periods, periods)
 
-            def in_plane(part: Range, first: int = first) -> Range:
-                start = first + edges[part.array]
-                stop = first + edges[part.array + 1] if part.stop is None else start + part.stop
-                return Range(0, axis, start + part.start, stop)
+    @property
+    def round_layout(self) -> RoundLayout:
+        separate = self._on_separate_planes(self.axis)
+        return separate.round_layout._replace(is_end_to_end=True, span=self.span)
 
-            def in_woven(part: Range, first: int = first) -> Range:
-                stop = span if part.stop is None else part.stop
-                return Range(0, axis, first + part.start, first + stop)
-
-            source, target = (in_plane, in_woven) if self.weaving else (in_woven, in_plane)
-            for section in op.sections(shapes, longest, shortest):
-                sources, targets = map(source, section.inputs), map(target, section.outputs)
-                yield section._replace(inputs=[*sources], outputs=[*targets])
-
-    def _on_separate_planes(self, axis: int) -> Op:
+    def _on_separate_planes(self, axis: int) -> Weave | Unweave:
         return (Weave if self.weaving else Unweave)(axis, self.ways, self.block, self.order)
 
 

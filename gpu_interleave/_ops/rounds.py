@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from itertools import accumulate
 from math import gcd
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._arguments import MAX_WAYS, is_sequence, read_integer, read_length, read_sequence
 from .._dynamo import is_dynamo_active
 from .._layouts import replace_axis
 from .._plan.moves import Move
+from .._plan.ops import Turn
 from .._plan.primitives import Primitives
 from .._types import Array, Shape
 from .axis import AxisOp, Operands
@@ -21,15 +22,6 @@ Blocks = int | Sequence[int]
 _MOST_WAYS = 64
 # In a formula, a longer order is one gather. A slice for each turn is slow to trace and compile.
 _MOST_SLICED_TURNS = 16
-
-
-class Turn(NamedTuple):
-    """The elements that a round takes from one array in one go."""
-
-    array: int
-    size: int
-    start_in_share: int  # among that array's elements in the round
-    start_in_round: int
 
 
 def read_round(

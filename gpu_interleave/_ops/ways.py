@@ -1,15 +1,13 @@
 """Any number of arrays become one, a block from each in turn, and back."""
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from math import inf
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
 from .._arguments import MAX_WAYS, length_of, read_arrays, read_integer
 from .._dispatch import call
-from .._integers import ceil_div
 from .._layouts import Layout, replace_axis
 from .._plan.moves import Move
-from .._plan.ops import Op, Range, Section
+from .._plan.ops import Chunking, Op, RoundLayout
 from .._plan.primitives import Primitives, along
 from .._types import A, Array, Numbers, Shape
 from .axis import Operands
@@ -106,30 +104,14 @@ class _Separate(Rounds):
             moves.append(operands.move(last, (1, 1, 1), longer, rounds * self.ways))
         return moves
 
-    def sections(
-        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
-    ) -> Iterator[Section]:
-        shares, axis = self.shares, self.axis % len(inputs[0])
-        pitch, length = sum(shares), sum([shape[axis] for shape in inputs])
-        if not (longest < pitch <= length and pitch >= max(2, shortest) * len(self.turns)):
-            periods = (shares, (pitch,)) if self.weaving else ((pitch,), shares)
-            yield self.whole_section(inputs, *periods)
-            return
-        # Each turn is a copy, which can be cut anywhere.
-        copy, turns = (
-            type(self)(self.axis, ways=1).whole_section(inputs[:1], (1,), (1,)),
-            self.turns,
-        )
-        for count in range(ceil_div(length, pitch)):
-            for array, size, start_in_share, start_in_round in turns:
-                start, place = (
-                    count * shares[array] + start_in_share,
-                    count * pitch + start_in_round,
-                )
-                plane = [Range(array, axis, start, start + size)]
-                woven = [Range(0, axis, place, place + size)]
-                sources, targets = (plane, woven) if self.weaving else (woven, plane)
-                yield copy._replace(inputs=sources, outputs=targets)
+    def chunking(self, inputs: Sequence[Shape]) -> Chunking:
+        planes, woven = self.shares, (sum(self.shares),)
+        return self.chunking_with(inputs, *((planes, woven) if self.weaving else (woven, planes)))
+
+    @property
+    def round_layout(self) -> RoundLayout:
+        copy = type(self)(self.axis, ways=1)
+        return RoundLayout(self.axis, self.weaving, self.turns, self.shares, self, copy)
 
 
 class Weave(_Separate):

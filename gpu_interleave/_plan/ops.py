@@ -1,9 +1,8 @@
 """What the rest of the package may ask of an operation. The operations are in `_ops/`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from math import inf
 from operator import length_hint
 from typing import Any, ClassVar, NamedTuple
 
@@ -62,6 +61,20 @@ class Op(ABC):
         """The steps of Python in its formula, beyond one for each array."""
         return 0
 
+    @property
+    def element_bits(self) -> int | None:
+        """The width of an input's elements, if it reads its last axis as packed bits."""
+        return None
+
+    @property
+    def round_layout(self) -> "RoundLayout | None":
+        """How it weaves arrays along one axis, or None if it is not that kind of operation."""
+        return None
+
+    def is_pure_transpose(self, rank: int) -> bool:
+        """Whether it only permutes the axes of an input with `rank` axes, splitting none."""
+        return False
+
     def as_returned(self, results: Sequence[Any]) -> Any:
         """What the function returns, given its results."""
         return tuple(results) if self.tuple_length else results[0]
@@ -101,14 +114,15 @@ class Op(ABC):
         """What gives back inputs of these shapes from the results; and so, their gradients."""
 
     @abstractmethod
-    def sections(
-        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
-    ) -> Iterable["Section"]:
-        """How the call can be done in pieces: by default, as one section that is all of it.
+    def chunking(self, inputs: Sequence[Shape]) -> "Chunking":
+        """The axes along which a call on inputs of these shapes can be done a chunk at a time."""
 
-        If a period would be over `longest` elements, it may become simpler calls on ranges of its
-        arrays, but not on ranges that average under `shortest`.
+    def stream_chunking(self, inputs: Sequence[Shape]) -> "Chunking | None":
+        """Like `chunking`, for streams, in whose shapes -1 is a length that is not known yet.
+
+        Return None if the operation must see the whole input first.
         """
+        return self.chunking(inputs)
 
 
 class Cut(NamedTuple):
@@ -125,22 +139,36 @@ class Cut(NamedTuple):
         return max(self.input_periods + self.output_periods) == 1
 
 
-class Range(NamedTuple):
-    """Part of one input or output; by default, all of it."""
+class Chunking(NamedTuple):
+    """How a call can be cut into smaller, independent calls."""
+
+    op: Op  # The operation to apply to each chunk.
+    input_count: int
+    cuts: Sequence[Cut]
+
+
+class Turn(NamedTuple):
+    """The consecutive elements that a round takes from one array."""
 
     array: int
-    axis: int = 0
-    start: int = 0
-    stop: int | None = None
+    size: int
+    start_in_share: int  # Its place among the elements that the round takes from this array.
+    start_in_round: int
 
 
-class Section(NamedTuple):
-    """A call, on ranges of another call's arrays, and where it can be cut."""
+class RoundLayout(NamedTuple):
+    """What an operation along one axis does in each round, and where its arrays lie."""
 
-    op: Op
-    inputs: Sequence[Range]
-    outputs: Sequence[Range]
-    cuts: Sequence[Cut]
+    axis: int  # It may be negative.
+    weaving: bool  # True if the inputs are the planes, and False if the outputs are.
+    turns: Sequence[Turn]
+    shares: Shape  # The number of elements that a round takes from each plane.
+    separate_op: Op  # The `weave` or `unweave` that has the same rounds.
+    copy_op: Op  # The same with one way, which only copies.
+    has_halves: bool = False  # Whether the woven side can be two arrays, as in `interleave`.
+    # Whether the planes lie end to end in one array, as in `to_planar`, and that call's `span`.
+    is_end_to_end: bool = False
+    span: int | None = None
 
 
 class Entry(NamedTuple):

@@ -6,25 +6,22 @@ from typing import NamedTuple
 
 from .._types import Shape
 from . import boxes
-from .ops import Cut, Op, Section
+from .ops import Chunking, Cut, Op
 
 # A slice for each of an array's leading axes.
 Window = tuple[slice, ...]
 
 
-class Piece(NamedTuple):
+class Chunk(NamedTuple):
+    """One of the smaller calls: its operation, and its window into each input and output."""
+
     op: Op
     inputs: list[Window]
     outputs: list[Window]
 
 
-def whole_section(op: Op, shapes: Sequence[Shape]) -> Section:
-    (section,) = op.sections(shapes)
-    return section
-
-
 def count_periods(cuts: Sequence[Cut], shapes: Sequence[Shape]) -> Shape:
-    """The whole periods along each cut. What is left over goes with the last, so there is one."""
+    """Count the whole periods along each cut, but at least 1. A remainder joins the last period."""
     counts = []
     for cut in cuts:
         whole = [shape[cut.input_axis] // n for shape, n in zip(shapes, cut.input_periods)]
@@ -32,26 +29,26 @@ def count_periods(cuts: Sequence[Cut], shapes: Sequence[Shape]) -> Shape:
     return tuple(counts)
 
 
-def piece(section: Section, periods: Sequence[slice]) -> Piece:
-    """The piece with these periods along each cut. A slice with no stop runs to the very end."""
-    inputs: list[dict[int, slice]] = [{} for _ in section.inputs]
-    outputs: list[dict[int, slice]] = [{} for _ in section.outputs]
-    for cut, taken in zip(section.cuts, periods):
+def chunk_at(chunking: Chunking, periods: Sequence[slice]) -> Chunk:
+    """The chunk that holds a slice of the periods along each cut. With no stop, it has the rest."""
+    op, input_count, cuts = chunking
+    inputs: list[dict[int, slice]] = [{} for _ in range(input_count)]
+    outputs: list[dict[int, slice]] = [{} for _ in range(op.tuple_length or 1)]
+    for cut, taken in zip(cuts, periods):
         for slices, period in zip(inputs, cut.input_periods):
             slices[cut.input_axis] = _scale(taken, period)
         for slices, period in zip(outputs, cut.output_periods):
             slices[cut.output_axis] = _scale(taken, period)
-    op = section.op
-    if op.valid and section.cuts and (rows := inputs[0].get(section.cuts[-1].input_axis)):
+    if op.valid and cuts and (rows := inputs[0].get(cuts[-1].input_axis)):
         op = restrict_valid(op, rows.start, rows.stop)
-    return Piece(op, [*map(_window, inputs)], [*map(_window, outputs)])
+    return Chunk(op, [*map(_window, inputs)], [*map(_window, outputs)])
 
 
-def pieces(section: Section, counts: Shape, box: Shape) -> Iterator[Piece]:
-    """Cover a section that has `counts` periods, `box` of them at a time."""
+def all_chunks(chunking: Chunking, counts: Shape, box: Shape) -> Iterator[Chunk]:
+    """Yield chunks of `box` periods each, for a call that has `counts` periods along its cuts."""
     for window in boxes.cover(counts, box):
         open_ended = [slice(x.start, None) if x.stop == n else x for x, n in zip(window, counts)]
-        yield piece(section, open_ended)
+        yield chunk_at(chunking, open_ended)
 
 
 def restrict_valid(op: Op, first_row: int, end_row: int | None) -> Op:

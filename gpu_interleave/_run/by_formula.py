@@ -9,9 +9,10 @@ from typing import Any
 
 from .. import _signals
 from .._dynamo import is_dynamo_active
-from .._plan import boxes, pieces
+from .._plan import boxes
 from .._plan.ops import Cut, Entry, Op
 from .._plan.overlap import APART, READ_FIRST, Overlap, wholly_in_place
+from .._plan.pieces import Window, all_chunks, count_periods
 from .._plan.primitives import Primitives, corner, itemsize
 from .._types import Array, Results
 
@@ -113,14 +114,14 @@ def _slabs(xp: Primitives, entry: Entry, overlap: Overlap) -> list[Entry]:
     if elements <= SLAB_ELEMENTS or not all(map(xp.slices_are_views, entry.out)):
         return [entry]
     out = [corner(x, *entry.op.valid) for x in entry.out] if entry.op.valid else entry.out
-    section = pieces.whole_section(op, shapes)
+    chunking = op.chunking(shapes)
     same_shape = shapes[0] == tuple(out[0].shape)
-    section = section._replace(cuts=[cut for cut in section.cuts if _stays_put(cut, same_shape)])
-    counts = pieces.count_periods(section.cuts, shapes)
+    chunking = chunking._replace(cuts=[x for x in chunking.cuts if _stays_put(x, same_shape)])
+    counts = count_periods(chunking.cuts, shapes)
     box = boxes.trailing_box(counts, SLAB_ELEMENTS * prod(counts) // elements)
     return [
-        Entry(piece.op, _windows(arrays, piece.inputs), _windows(out, piece.outputs))
-        for piece in pieces.pieces(section, counts, box)
+        Entry(chunk.op, _windows(arrays, chunk.inputs), _windows(out, chunk.outputs))
+        for chunk in all_chunks(chunking, counts, box)
     ]
 
 
@@ -131,5 +132,5 @@ def _stays_put(cut: Cut, same_shape: bool) -> bool:
     return cut.input_axis == cut.output_axis == 0
 
 
-def _windows(arrays: Sequence[Array], windows: Sequence[pieces.Window]) -> list[Array]:
+def _windows(arrays: Sequence[Array], windows: Sequence[Window]) -> list[Array]:
     return [x[(*window, ...)] for x, window in zip(arrays, windows)]

@@ -14,7 +14,6 @@ from .._files.arrays import BYTE, FileArray
 from .._files.errors import errors_about
 from .._files.progress import Advance
 from .._layouts import Layout
-from .._ops.patterns.operation import Rearrange
 from .._plan import plans
 from .._plan.ops import Op
 from .._types import DType, Shape
@@ -30,8 +29,7 @@ class Change:
         itemsize, shape, in_item = max(1, bits // 8), elements, 1
         self.op = operation_for(opaque_dtype(itemsize))
         if bits % 8:
-            takes_nibbles = isinstance(self.op, Rearrange) and np.ravel(self.op.bits or 0)[0] == 4
-            if not (takes_nibbles and bits == 4 and shape[-1] % 2 == 0):
+            if not (self.op.element_bits == bits == 4 and shape[-1] % 2 == 0):
                 raise ValueError(
                     f"is {shown(dtype)} of shape {shape}, whose elements are not whole bytes; "
                     "only repack --bits 4 takes F4, in rows of even length, and nothing takes F6"
@@ -49,7 +47,7 @@ class Change:
 
     @property
     def is_pure_transpose(self) -> bool:
-        return isinstance(self.op, Rearrange) and self.op.is_pure_transpose(len(self.old.shape))
+        return self.op.is_pure_transpose(len(self.old.shape))
 
     @cached_property
     def plan(self) -> plans.Plan:

@@ -14,7 +14,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._addresses import opaque_dtype
-from ..._ops.pair import Deinterleave, Interleave
 from ..._plan import boxes
 from ..._plan.masks import filled_corner
 from ..._plan.ops import Op
@@ -116,7 +115,7 @@ class Comparison:
             return None
         if self._gives_the_dumps(op, inputs[::-1]):
             return "the sources swapped"
-        if not isinstance(op, (Interleave, Deinterleave)):
+        if not (op.round_layout and op.round_layout.has_halves):
             return None
         # Weaving two sources and then taking even and odd positions only gives them back.
         if self._are_the_dumps(inputs):

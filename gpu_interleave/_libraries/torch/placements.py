@@ -8,8 +8,8 @@ from torch.distributed.tensor import DTensor, Placement, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 
 from ..._integers import ceil_div
-from ..._plan import pieces
 from ..._plan.ops import Cut, Entry, Op
+from ..._plan.pieces import restrict_valid
 from ..._types import Shape
 
 Placements = tuple[Placement, ...]
@@ -37,8 +37,8 @@ def plan_sharding(entry: Entry, alone: bool) -> Sharding:
     if meshes[0] is None:
         return Sharding((), (), (), op)
     shapes = [tuple(x.shape) for x in entry.inputs]
-    section, result_shapes = pieces.whole_section(op, shapes), op.shapes(shapes)
-    cuts = {cut.input_axis: cut for cut in section.cuts}
+    chunking, result_shapes = op.chunking(shapes), op.shapes(shapes)
+    cuts = {cut.input_axis: cut for cut in chunking.cuts}
     # With `valid`, each rank has its own count of rows. Only simple shardings tell it.
     rows_are_unknown = op.valid and (
         not alone or _is_strided(first) or len({x.shape[-2] for x in operands}) > 1
@@ -67,7 +67,7 @@ def plan_sharding(entry: Entry, alone: bool) -> Sharding:
     for x in entry.out:
         if any(has.is_partial() and has != needs for has, needs in zip(x.placements, outputs)):
             raise ValueError(f"out has placements {x.placements}; pass one that is not partial")
-    local_op = _on_own_rows(section.op, first, tuple(inputs))
+    local_op = _on_own_rows(chunking.op, first, tuple(inputs))
     return Sharding(tuple(inputs), tuple(outputs), tuple(final), local_op)
 
 
@@ -111,7 +111,7 @@ def _on_own_rows(op: Op, first: DTensor, placements: Placements) -> Op:
     for mesh_axis, count in counts.items():
         shard = shard * count + first.device_mesh.get_local_rank(mesh_axis)
     lengths = _shard_lengths(first.shape[-2], [*counts.values()])
-    return pieces.restrict_valid(op, sum(lengths[:shard]), sum(lengths[: shard + 1]))
+    return restrict_valid(op, sum(lengths[:shard]), sum(lengths[: shard + 1]))
 
 
 def _is_strided(x: DTensor) -> bool:

@@ -6,7 +6,6 @@ import torch
 from torch.autograd import forward_ad
 
 from ..._arguments import type_of
-from ..._plan import pieces
 from ..._plan.ops import Entry
 from ..._run.checks import entry_error, operand_error
 from . import kinds
@@ -64,7 +63,7 @@ def _keeps_rows(x: torch.Tensor, entry: Entry) -> bool:
     """Whether `x` is the only input, and each of its rows stays the same row of every output."""
     if len(entry.inputs) > 1 or x is not entry.inputs[0]:
         return False
-    cuts = pieces.whole_section(entry.op, [tuple(x.shape)]).cuts
+    cuts = entry.op.chunking([tuple(x.shape)]).cuts
     kept = [cut.input_axis for cut in cuts if cut.is_anywhere and cut.output_axis == cut.input_axis]
     return all(axis in kept for axis in range(x.ndim - 1))
 

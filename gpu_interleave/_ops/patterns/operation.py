@@ -1,13 +1,13 @@
 """A pattern as an operation: unpack, pad, rearrange, crop and pack, all as one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import gcd, inf, lcm, prod
+from math import gcd, lcm, prod
 from operator import index
 
 from ..._layouts import Layout
 from ..._plan.moves import Move
-from ..._plan.ops import Cut, Op, Range, Section
+from ..._plan.ops import Chunking, Cut, Op
 from ..._plan.padding import PaddedCopy
 from ..._plan.primitives import Primitives, along
 from ..._types import Array, Shape
@@ -55,6 +55,10 @@ class Rearrange(Op):
     @property
     def formula_passes(self) -> int:
         return 64 // packing.kept_bits if (packing := self._packing) else 1
+
+    @property
+    def element_bits(self) -> int | None:
+        return self.bits[0] if isinstance(self.bits, tuple) else self.bits
 
     @property
     def _packing(self) -> Packing | None:
@@ -154,16 +158,11 @@ class Rearrange(Op):
             crop=unpadded if self.pad else None,
         )
 
-    def sections(
-        self, inputs: Sequence[Shape], longest: float = inf, shortest: int = 1
-    ) -> Iterator[Section]:
-        """Yield sections, which can be cut along a factor that is outermost on both sides."""
-        sources = [Range(k) for k in range(len(inputs))]
-        targets = [Range(k) for k in range(self.list_length or 1)]
+    def chunking(self, inputs: Sequence[Shape]) -> Chunking:
+        """Cut along each factor that is outermost in an axis of both the input and the result."""
         factors, unpadded, cropped = self._fit(inputs)
         if 0 in factors.lengths or 0 in cropped or self.list_length:
-            yield Section(self, sources, targets, [])
-            return
+            return Chunking(self, len(inputs), [])
         padded, uncropped = factors.shape(factors.inputs), factors.shape(factors.outputs)
         if padded == unpadded:  # a piece of a joined factor would not know its own padding
             factors = factors.join_neighbours()
@@ -188,10 +187,28 @@ class Rearrange(Op):
                 crop[output_axis] = None
         pattern, lengths = factors.spell(cut_factors)
         op = replace(self, pattern=pattern, lengths=lengths, crop=tuple(crop) or None)
-        yield Section(replace(op, pad=tuple(pad)) if self.pad else op, sources, targets, cuts)
+        return Chunking(replace(op, pad=tuple(pad)) if self.pad else op, len(inputs), cuts)
 
-    def rows_in_any_length(self, rank: int) -> int | None:
-        """A length of axis 0 that is cut as any other is; if that decides only its outer factor."""
+    def stream_chunking(self, inputs: Sequence[Shape]) -> Chunking | None:
+        shape = inputs[0]
+        if self.pad or self.crop or -1 in shape[1:]:
+            return None
+        if shape[0] < 0:
+            if not (rows := self._example_row_count(len(shape))):
+                return None
+            shape = rows, *shape[1:]
+        try:
+            self.shapes([shape])
+        except ValueError:  # The error is raised later, when it can show the input's real shape.
+            return None
+        return self.chunking([shape])
+
+    def _example_row_count(self, rank: int) -> int | None:
+        """A length for axis 0 that can stand in for the unknown length of a stream.
+
+        Under "(n a) k -> n (k a)" the length only decides n, so any multiple of `a` gives the same
+        chunking. Return None if the inferred factor is not the outermost one, as in "(a n) k".
+        """
         given = dict(self.lengths)
         if not (recipe := read_pattern(self.pattern, tuple(given), rank)):
             return None
