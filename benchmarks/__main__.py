@@ -14,8 +14,8 @@ from unittest import mock
 
 import numpy as np
 
-from gpu_interleave._budget import Budget
 from gpu_interleave._cli import info
+from gpu_interleave._common.cache import Budget
 from gpu_interleave._cpu import threads
 from gpu_interleave._namespace import choose
 

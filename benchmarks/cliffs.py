@@ -13,9 +13,9 @@ import einops
 import numpy as np
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
-from gpu_interleave._budget import Budget
-from gpu_interleave._cpu import programs
+from gpu_interleave._common import cache
+from gpu_interleave._common.cache import Budget
+from gpu_interleave._cpu import choose
 
 from . import timing
 from .throughput import noise, numpy_only
@@ -106,13 +106,13 @@ LAYOUTS: dict[str, Layout] = {
 def measure(pool: Any, scale: float) -> Iterator[dict[str, Any]]:
     for group, no_jit in (("cliffs", "0"), ("cliffs, no extra", "1")):
         with mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_JIT=no_jit):
-            _cache.clear()
+            cache.clear()
             for name, layout in LAYOUTS.items():
                 for kib in KIBS:
                     if kib <= max(4, KIBS[-1] * scale):
                         row = {"group": group, "name": f"{name}, {kib} KiB"}
                         yield row | {"times": _times(name, layout, pool[: kib << 10].view("f4"))}
-    _cache.clear()
+    cache.clear()
 
 
 def _times(name: str, layout: Layout, x: Any) -> timing.Times:
@@ -181,11 +181,11 @@ def first_calls(pool: Any, scale: float) -> Iterator[Row]:
 
 
 def _row(group: str, name: str, ours: Work, plain: Work, calls: int = _CALLS) -> Row:
-    """The mean of the first calls, with nothing planned or earned before them."""
+    """The mean of the first calls, with nothing scheduled or compiled before them."""
     samples: dict[str, list[float]] = {"ours": [], "plain": []}
     for _ in range(2):
-        _cache.clear()
-        with mock.patch.object(programs, "_loading_budget", Budget()):
+        cache.clear()
+        with mock.patch.object(choose, "_loading_budget", Budget()):
             for work, seconds in zip((ours, plain), samples.values()):
                 start = time.perf_counter()
                 for _ in range(calls):

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
+from gpu_interleave._common import cache
+from gpu_interleave._common.layouts import Layout
 from gpu_interleave._cuda import choose
-from gpu_interleave._cuda.family import PlacedMove
+from gpu_interleave._cuda.kernels import PlacedMove
 from gpu_interleave._cuda.tuning import Tuning
-from gpu_interleave._layouts import Layout
+from gpu_interleave._moves.schedules import schedule_new
 from gpu_interleave._ops.pair import Interleave
-from gpu_interleave._plan.plans import plan_new
 
 from . import timing
 from .throughput import noise
@@ -59,7 +59,7 @@ _REPEATED = {
     "AWQ to GPTQ": ((4096, 512), "u4", _TO_GPTQ),
 }
 _NEVER_COMPILE = "os.environ['GPU_INTERLEAVE_NO_JIT'] = '1'"
-_COMPILE_AT_ONCE = "gi._budget.Budget.affords = lambda *_: True"
+_COMPILE_AT_ONCE = "gi._common.cache.Budget.affords = lambda *_: True"
 
 
 def measure(pool: Any, scale: float) -> Iterator[Row]:
@@ -95,7 +95,7 @@ def _on_each(function: Callable[[Any], object], values: Sequence[Any]) -> Work:
 
     def work() -> object:
         if (number := next(numbers)) == 0:
-            _cache.clear()
+            cache.clear()
         return function(values[number])
 
     return work
@@ -162,7 +162,7 @@ def _new_kernel_jobs() -> Iterator[Row]:
     def prepare(columns: int) -> Work:
         def jobs(rows: int) -> object:
             layout = Layout.dense((rows, columns), 1)
-            (move,) = plan_new(Interleave(-1), [layout, layout]).moves
+            (move,) = schedule_new(Interleave(-1), [layout, layout]).moves
             return [*choose.jobs(PlacedMove(move, [0] * 4, Tuning(multiprocessors=132)))]
 
         return _on_each(jobs, range(3000, 100_000, 37))

@@ -15,7 +15,7 @@ from unittest import mock
 import numpy as np
 
 import gpu_interleave as gi
-from gpu_interleave._cpu import pages
+from gpu_interleave._libraries.torch import eager
 
 from .throughput import as_variant, numpy_only
 from .timing import Work, in_turn
@@ -191,12 +191,12 @@ class _Contest:
         def new(fill: Callable[[Arrays], Arrays], huge: bool) -> Arrays:
             made = [torch.empty_like(x) for x in outs]
             for x in made:
-                if huge and x.nbytes >= pages.HUGE_BYTES:
-                    pages.ask_for_huge(x.data_ptr(), x.nbytes)
+                if huge and x.nbytes >= eager.HUGE_PAGES_BYTES:
+                    eager.ask_for_huge_pages(x.data_ptr(), x.nbytes)
             return fill(made)
 
         def unhinted() -> Any:
-            with mock.patch.object(pages, "HUGE_BYTES", float("inf")):
+            with mock.patch.object(eager, "HUGE_PAGES_BYTES", float("inf")):
                 return as_variant("unhinted", ours)
 
         torch.set_num_threads(self.threads)
@@ -208,7 +208,7 @@ class _Contest:
             "ours torch out": [self.call(sources, outs)],
             "torch out": [partial(fill, outs) for fill in fills],
         }
-        if outs[0].nbytes * len(outs) >= pages.HUGE_BYTES:
+        if outs[0].nbytes * len(outs) >= eager.HUGE_PAGES_BYTES:
             found["ours torch, small pages"] = [unhinted]
             found["torch, small pages"] = [partial(new, fill, False) for fill in fills]
         return found

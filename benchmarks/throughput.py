@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 import gpu_interleave as gi
-from gpu_interleave import _cache, _replays
+from gpu_interleave import _replays
+from gpu_interleave._common import cache
+from gpu_interleave._common.layouts import round_up
 from gpu_interleave._cpu import executor
-from gpu_interleave._cpu.programs import choice_for
+from gpu_interleave._cpu.choose import choice_for
 from gpu_interleave._cuda import launch
-from gpu_interleave._integers import round_up
 
 from . import idioms
 from .cases import Case
@@ -231,7 +232,7 @@ def _peers(
     return found
 
 
-_recordings: dict[str, Any] = defaultdict(_cache.table)
+_recordings: dict[str, Any] = defaultdict(cache.table)
 
 
 def as_variant(name: str, work: Work) -> Any:
@@ -247,7 +248,7 @@ def numpy_only(work: Work) -> Any:
     """As without the `cpu` extra, though the same plans have compiled loops too."""
 
     def numpy_loops(*key: Any) -> Any:
-        return SimpleNamespace(final=choice_for(*key).numpy_program(), is_settled=bool)
+        return SimpleNamespace(final=choice_for(*key).numpy_phases(), is_settled=bool)
 
     executor.choice_for = numpy_loops
     try:

@@ -1,4 +1,6 @@
-"""From a public function to its recording, or else to the adapter of its arrays' library."""
+"""The entry point of every call. It replays a recording if there is one, and otherwise hands the
+call to the adapter for its arrays' library.
+"""
 
 import contextlib
 from collections.abc import Callable, Hashable, Sequence
@@ -6,27 +8,27 @@ from dataclasses import dataclass
 from typing import Any
 
 from . import _replays
-from ._arguments import read_out, with_article
-from ._dynamo import hide_from_dynamo, is_dynamo_active
-from ._libraries.protocols import host
-from ._libraries.recognition import Library, find_library
-from ._plan.ops import Entry, Op
+from ._common.arguments import read_out, with_article
+from ._common.dynamo import hide_from_dynamo, is_dynamo_active
+from ._common.types import Results
+from ._libraries import Library, find_library, protocols
+from ._moves.ops import Entry, Op
 from ._run import profile
 from ._run.checks import operand_error
-from ._types import Results
 
 
 @dataclass
 class _Unrun:
-    """The `out` of a call that is only to be read."""
+    """Wraps `out` to tell `call` that it should only parse the arguments. See `entry_of`."""
 
     out: object
 
 
 def call(read: Callable[..., Op], inputs: Sequence[Any], out: object, *options: Any) -> Any:
-    """A public function's result. `read(inputs, *options)` checks its options, and gives its `Op`.
+    """Run a public function, and return its result.
 
-    A call that is replayed never reads them, since their bytes are part of its key.
+    `read(inputs, *options)` validates the options and returns the operation. A replayed call skips
+    that, because the options are part of the recording's key.
     """
     if type(out) is _Unrun:
         return Entry(read(inputs, *options), inputs, read_out(out.out))
@@ -48,14 +50,15 @@ def run_unreplayed(
     name: str,
     is_batch: bool = False,
 ) -> Any:
-    """Run a call that no recording took, and record it first if it keeps coming back.
+    """Run a call that has no recording yet, and record it if it has now come often enough.
 
-    `entries` were read from `inputs` and `out`. `name` is what a profiler shows. The result is the
-    function's; or for a batch, a list of those.
+    `entries` were parsed from `inputs` and `out`, and `name` is what a profiler shows. Return what
+    the public function returns, or a list of such results if `is_batch` is set.
     """
     if key is not None and _replays.is_due(key, options):
         recordings, is_recorded = _replays.RECORDINGS, False
-        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # the route raises it again
+        # If recording raises an error, the general path below raises it again.
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
             is_recorded = _replays.record(recordings, key, entries, (*inputs, *out), name, is_batch)
         if is_recorded and (result := _replays.replay(recordings, key, inputs, out)) is not None:
             return result
@@ -68,13 +71,13 @@ def run_unreplayed(
 def entry_of(
     function: Callable[..., Any], arguments: Sequence[Any], out: object, options: dict[str, Any]
 ) -> Entry:
-    """Have a public function read its arguments, and run nothing. Each ends in `call`."""
+    """Parse the arguments of a public function into an `Entry`, without running anything."""
     entry: Entry = function(*arguments, out=_Unrun(out), **options)
     return entry
 
 
 def as_array(op: Op, first: Any) -> Any:
-    """An operation's first input, as a library's array."""
+    """Return `first`, the first input of `op`, as an array. A list or a buffer is converted."""
     if not hasattr(first, "dtype") or not (is_dynamo_active() or find_library(first)):
         return hide_from_dynamo(adopt_operands)([Entry(op, [first])])[1][0].inputs[0]
     return first
@@ -103,11 +106,11 @@ def _run_eagerly(entries: Sequence[Entry], name: str) -> Results:
 
 
 def _run_mixed(given: Sequence[Entry], name: str) -> Results:
-    """Run entries whose operands have several types, or a type that is no library's array."""
+    """Run entries whose operands differ in type, or include lists, buffers and the like."""
     library, entries = adopt_operands(given)
     results = profile.run_in_range(library.run, entries, name)
     if library.NAME == "CuPy":
-        from ._libraries.protocols import device
+        from ._libraries import device_protocols
 
         adopted = [
             x
@@ -115,12 +118,15 @@ def _run_mixed(given: Sequence[Entry], name: str) -> Results:
             for x, array in zip((*before.inputs, *before.out), (*after.inputs, *after.out))
             if x is not array
         ]
-        device.hand_back(adopted, entries[0].inputs[0].data.device_id)
+        device_protocols.hand_back(adopted, entries[0].inputs[0].data.device_id)
     return [entry.out or arrays for entry, arrays in zip(given, results)]
 
 
 def adopt_operands(given: Sequence[Entry]) -> tuple[Library, list[Entry]]:
-    """The one library of all operands, and the entries with its arrays; or a refusal."""
+    """Convert every operand to an array, and check that all belong to the same library.
+
+    Return that library's adapter and the converted entries.
+    """
     libraries: list[Library] = []
     entries = []
     for entry in given:
@@ -129,7 +135,7 @@ def adopt_operands(given: Sequence[Entry]) -> tuple[Library, list[Entry]]:
             try:
                 library = find_library(x)
                 if library is None:
-                    arrays[index] = host.adopt(x, written=index >= count)
+                    arrays[index] = protocols.adopt(x, written=index >= count)
                     library = find_library(arrays[index])
                     assert library is not None
                 libraries.append(library)

@@ -28,7 +28,7 @@ def get_namespace(device: str = "auto") -> ModuleType:
 
 
 def choose(device: str) -> tuple[ModuleType, str]:
-    """The namespace, and why it is that one."""
+    """Return the namespace for `device`, and the reason for that choice in words."""
     name = "device"
     if device == "auto" and (override := os.environ.get("GPU_INTERLEAVE_DEVICE")):
         name, device = "GPU_INTERLEAVE_DEVICE", override

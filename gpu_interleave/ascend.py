@@ -13,8 +13,7 @@ from typing import Any, overload
 import numpy as np
 
 from . import _replays
-from ._addresses import address_of
-from ._arguments import (
+from ._common.arguments import (
     add_prefix,
     numpy_dtype_name,
     read_integer,
@@ -22,16 +21,16 @@ from ._arguments import (
     type_of,
     with_article,
 )
+from ._common.dynamo import hide_from_dynamo
+from ._common.layouts import Layout, address_of, dense_strides
+from ._common.types import A, Array
 from ._dispatch import adopt_operands, run_unreplayed
-from ._dynamo import hide_from_dynamo
-from ._layouts import Layout, dense_strides
-from ._libraries.recognition import find_library
+from ._libraries import find_library
+from ._moves.ops import Entry, Op
+from ._moves.overlap import APART
 from ._ops import pair
-from ._plan.ops import Entry, Op
-from ._plan.overlap import APART
 from ._run import by_address
-from ._run.prepared import Memory, look_up
-from ._types import A, Array
+from ._run.by_address import Memory, look_up
 
 __all__ = ["DeInterleave", "Interleave", "TDeInterleave", "TInterleave", "Tile", "aligned_empty"]
 
@@ -122,7 +121,8 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
     lengths = tuple(read_integer("shape", length, 0) for length in lengths)
     model: Any = np.empty(0) if like is None else like
     memory, for_torch = _memory("like", model), hasattr(model, "new_empty")
-    if isinstance(dtype, str) and dtype == "float" and not for_torch:  # torch's is the vendor's
+    # torch agrees with the vendor.
+    if isinstance(dtype, str) and dtype == "float" and not for_torch:
         raise ValueError(
             "dtype='float' is float32 to the vendor, but float64 to NumPy; "
             "pass 'float32' or 'float64'"
@@ -141,7 +141,7 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
         raw = memory.scratch(size + _ALIGNMENT, model)
         start = -memory.address(raw) % _ALIGNMENT
         raw = raw[start : start + size]
-        if isinstance(raw, np.ndarray):  # so that its views count from its own, aligned start
+        if isinstance(raw, np.ndarray):  # Make the aligned start the base of any later views.
             raw = np.frombuffer(raw.data, np.uint8)
         made = raw.view(np.dtype(dtype)).reshape(lengths)
     return made
@@ -150,7 +150,7 @@ def aligned_empty(shape: int | Sequence[int], dtype: Any, *, like: A | None = No
 def _bind_arguments(
     args: Sequence[Any], kwargs: dict[str, Any], *forms: Sequence[str]
 ) -> dict[str, Any]:
-    """The arguments by name, in the order of the overload that they fit."""
+    """Match the arguments to one of the overloads in `forms`, and return them by name."""
     for names in forms:
         if len(args) <= len(names) and set(names[len(args) :]) == set(kwargs):
             return dict(zip(names, (*args, *(kwargs[name] for name in names[len(args) :]))))
@@ -168,7 +168,7 @@ def _memory(name: str, x: Array) -> Memory[Any]:
             f"{name} is {with_article(library.NAME)} array; pass a NumPy, CuPy or torch array"
         )
     if library.NAME == "torch":
-        from ._libraries.torch.refusals import device_of
+        from ._libraries.torch.kinds import device_of
 
         try:
             device_of(x)
@@ -187,7 +187,7 @@ def _layout(name: str, x: Array, dtypes: Sequence[str]) -> Layout:
 
 @functools.lru_cache(64)
 def _dtype_name(dtype: object) -> str:
-    return str(dtype).removeprefix("torch.")  # which takes NumPy several microseconds
+    return str(dtype).removeprefix("torch.")  # This takes NumPy several microseconds.
 
 
 def _allocation_start(x: Any) -> int:
@@ -199,7 +199,7 @@ def _allocation_start(x: Any) -> int:
 
 
 def _bytes_past_boundary(x: Any) -> int:
-    """How far an array is from being aligned; or 0, if it is no array that has an address."""
+    """The number of bytes by which `x` is misaligned. It is 0 for an object with no address."""
     try:
         address: int = find_library(x).MEMORY.address(x)  # type: ignore[union-attr]
         # Where NumPy puts an array is luck, so the start of its allocation counts as aligned too.
@@ -284,8 +284,8 @@ def _run(
 ) -> None:
     """Replay one instruction, or check and run it. `operands` are the sources, dst0 and dst1.
 
-    `read_used` checks them, and gives the elements of each that are in use. `options` must hold
-    all else that it reads.
+    `read_used()` checks the operands, and returns a view of the part of each that is used. A replay
+    skips it, so `options` must hold everything that it reads apart from the operands' layouts.
     """
     inputs, out = operands[:-2], operands[-2:]
     key = _replays.key_of(function, options, inputs, out)
@@ -294,7 +294,7 @@ def _run(
     used = read_used()
     *sources, dst0, dst1 = used.values()
     entry, memory = Entry(op, sources, (dst0, dst1)), _memory("dst0", dst0)
-    look_up(memory, adopt_operands([entry])[1])  # for its refusals
+    look_up(memory, adopt_operands([entry])[1])  # This raises if the arrays do not match.
     if by_address.overlaps_of(memory, [entry]) != [APART]:
         places = ", ".join(f"{name} at {memory.address(x):#x}" for name, x in used.items())
         raise ValueError(

@@ -1,9 +1,13 @@
 // woven[k * Ways + way] = plane[way][k], in units of `Unit` bytes, where every row is aligned.
-// An item is `Plane` bytes of each way and the woven bytes that they make, `Access` at a time.
-// Threads past the end load the last item again, so that the loads need no branch.
+//
+// A thread's item is `Plane` bytes of each way. It permutes them in registers, and accesses the
+// woven side `Access` bytes at a time. Threads past the end load the last item again, so that the
+// loads need no branch.
 
-// Where an item is several 16-byte vectors, a thread's stores would lie apart, and each would fill half
-// of its sectors. So the block deals its vectors out again. An address of 0 is no item.
+// Stores items that are several 16-byte vectors long. If each thread stored its own item, a warp's
+// stores would be strided, and each would fill only half of its sectors. So the block passes the
+// vectors through shared memory, and neighbouring threads store neighbouring vectors. A thread with
+// no item passes 0 for `to`.
 template <int Threads, int Bytes>
 __device__ __forceinline__ void store_together(i64 to, const u32* words) {
   constexpr int Vectors = Bytes / 16;
@@ -26,7 +30,8 @@ __device__ __forceinline__ void store_together(i64 to, const u32* words) {
   __syncthreads();
 }
 
-// The address of an item in each plane, at that of its first way.
+// Finds the item's address for each way. Of the ways that share a plane, only the first one's is
+// used.
 template <class Order, class J>
 __device__ __forceinline__ void find_planes(i64* addresses, const Place<J>& place) {
 #pragma unroll

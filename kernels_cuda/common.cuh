@@ -1,6 +1,7 @@
-// What every kernel shares: its argument, the flat index, and access to memory.
-// The loader joins this file, the others that a kernel needs, and one entry point into one source.
-// Each output byte is written once.
+// What all kernels share: their argument, the flat index, and loads and stores.
+//
+// _cuda/kernels.py joins this file, the others that a kernel needs, and an entry point into one
+// source. Every kernel writes each byte of its output exactly once.
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -20,27 +21,31 @@ struct Divisor {
   }
 };
 
-// Byte distances in one plane or woven view. `step` crosses parts in a plane, ways in a woven view.
+// The strides of a view, in bytes. `step` is the stride of the part in a plane, and of the way in a
+// woven view.
 template <int Rank>
 struct Strides {
   i64 step, stride[Rank];
 };
 
-// One move. Views 0 and 1 are the woven parts, and the planes follow. _cuda/flat.py fills it in.
-// An item is what a thread loads and stores in one go. Items are numbered (outer axes..., part,
-// position), so both halves of a short row fall to one warp and each sector is fetched once.
+// One move, for the kernels that use a flat index. _cuda/flat.py fills it in. Views 0 and 1 are the
+// woven parts, and the planes follow.
+//
+// An item is what a thread loads and stores in one go. Items are numbered in the order (outer
+// axes..., part, position). So both halves of a short row fall to one warp, and each sector is
+// fetched only once.
 template <int Rank, int Planes>
 struct FlatJob {
   static constexpr int rank = Rank;
   i64 base[2 + Planes];
   u32 first_block, items;
   Strides<Rank> strides[2 + Planes];
-  u32 part_bits;              // 1 if there are two parts, else 0
-  u32 fill, filled_bytes;     // a word of the fill byte, and the bytes of a unit that get it
-  u32 items_in_block;         // in place, where they are whole lines
-  Divisor inner_items;        // at one index of the outer axes, in one part
-  Divisor items_in_way;       // among those
-  Divisor axis_length[Rank];  // of the outer axes
+  u32 part_bits;              // 1 if there are two parts, and otherwise 0.
+  u32 fill, filled_bytes;     // For a fill: its byte repeated in a word, and a unit's size.
+  u32 items_in_block;         // In place, a block's items are whole lines.
+  Divisor inner_items;        // Items at one index of the outer axes, in one part.
+  Divisor items_in_way;       // How many of the inner items belong to each way.
+  Divisor axis_length[Rank];  // The lengths of the outer axes.
 };
 
 // A launch's argument.
@@ -59,7 +64,8 @@ struct Table {
   }
 };
 
-// An item's index on the outer axes, and its position there.
+// Splits an item's number into its indices on the outer axes, its part, and its position in the
+// row.
 template <class J>
 struct Place {
   const J& job;
@@ -85,13 +91,13 @@ struct Place {
   __device__ __forceinline__ i64 woven(u32 way = 0) const { return start(part, way); }
 };
 
-// A thread takes `Items` items, a block apart, and loads them all before it stores any: that keeps
-// enough bytes in flight while each access of a warp stays on consecutive addresses.
+// A thread takes `Items` items, `Threads` apart, and loads them all before it stores any. That
+// keeps enough bytes in flight, while each access of a warp stays on consecutive addresses.
 template <int Threads, int Items, bool InPlace>
 struct Tuning {
   static constexpr int threads = Threads, items = Items;
 
-  // At or past job.items, for a thread that has none.
+  // The number of this thread's item `i`. It is at least job.items if there is no such item.
   template <class J>
   static __device__ __forceinline__ u32 item(const J& job, int i) {
     const u32 block = blockIdx.x - job.first_block, in_block = i * Threads + threadIdx.x;
@@ -142,8 +148,8 @@ __device__ __forceinline__ void store(i64 address, const u32* words) {
   }
 }
 
-// A block's shared memory. The tests check each access here. To state its bounds with
-// __builtin_assume would give no better code, and take NVRTC up to twice as long.
+// A block's shared memory. The tests add a bounds check to `at`. Stating the bounds with
+// __builtin_assume would give no better code, and NVRTC would take up to twice as long.
 template <int Bytes>
 struct Shared {
   alignas(16) u8 bytes[Bytes];

@@ -1,10 +1,11 @@
 // line[p] = line[p % modulus * remainder_factor + p / modulus * quotient_factor + addend], in place.
 //
-// The units are wide, so each 16-byte column follows the permutation's cycles by itself. The host
-// cuts whole cycles into 32 segments, and a block walks them all for a few columns. A segment ends
-// on the unit with which another starts, so that one is loaded before the barrier.
+// The units are wide, so each 16-byte column can follow the permutation's cycles by itself. The
+// host cuts whole cycles into 32 segments, and a block walks all of them for a few columns. The
+// last unit that a segment reads is the first that another overwrites, so it is loaded before the
+// barrier.
 
-// Part of a cycle: so many places from `first` on. The last takes the unit at `next`.
+// Part of a cycle: `length` places from `first` on. The last of them takes the unit from `next`.
 struct Segment {
   u16 first, length, next;
 };
@@ -19,7 +20,7 @@ struct CycleJob {
   Strides<Rank> strides[2];
   Divisor inner_items, axis_length[Rank], modulus;
   int remainder_factor, quotient_factor, addend;
-  u32 first_view_length;  // later places lie in the second view
+  u32 first_view_length;  // Places from this one on lie in the second view.
   Segment segment[32];
 };
 

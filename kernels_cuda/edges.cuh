@@ -1,6 +1,8 @@
-// A vector is 16 aligned bytes. Where a run starts or ends inside one, only the run's are stored.
+// Partial stores. A vector is 16 aligned bytes. If a run starts or ends inside a vector, only the
+// bytes that belong to the run may be stored.
 
-// Registers cannot be indexed at run time.
+// Returns words[byte / 4]. Indexing at run time would move the array from registers to local
+// memory.
 __device__ __forceinline__ u32 word_holding(const u32* words, int byte) {
   return byte < 8 ? (byte < 4 ? words[0] : words[1]) : (byte < 12 ? words[2] : words[3]);
 }
@@ -11,7 +13,8 @@ __device__ __forceinline__ void store_edge(i64 vector, const u32* words, int fir
 #pragma unroll
   for (int at = 0; at < 16; at += 4)
     if (first <= at && at + 4 <= end) store<4>(vector + at, words + at / 4);
-  if constexpr (Grain < 4) {  // a byte and then a pair up to the first word; the reverse after the last
+  // Store the bytes before the first whole word, and those after the last one.
+  if constexpr (Grain < 4) {
     const u32 head = word_holding(words, first), tail = word_holding(words, end);
     const u32 first_byte = head >> 8 * (first & 3), first_pair = head >> 16;
     const u32 last_byte = tail >> 8 * (end & 2);

@@ -1,5 +1,7 @@
-// woven[index] = fill, where a unit is a run of bytes of any length and alignment: masks and pads.
-// An item is one aligned 16-byte vector of a run.
+// woven[index] = fill, for masked cells and for padding.
+//
+// A unit is a run of bytes of any length and alignment, and an item is one aligned 16-byte vector
+// of it.
 
 template <class Tune, class J>
 __device__ __forceinline__ void write_fill(const J& job) {

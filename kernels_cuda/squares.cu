@@ -1,74 +1,79 @@
-// target[index] = source[index], for elements narrower than a word: bytes, pairs of them, or the
-// bits of an exchange.
+// target[index] = source[index], for elements narrower than a word: bytes, pairs of bytes, and
+// packed elements such as nibbles.
 //
-// A block moves one tile, whose sides are powers of two. So a bit's place in the tile is a set of
-// binary digits, and each side deals them out in its own way: some to one access, some to number a
-// thread's accesses, and the rest to the threads. To transpose 128 by 128 bytes, 4 at a time:
+// A block moves one tile, whose sides are powers of two. So a position in the tile is a binary
+// number, and the loads and the stores each divide its index bits in their own way. Some bits
+// select within one access, some select among a thread's accesses, and the rest select the thread.
+// _cuda/thread_layout.py chooses them. To transpose 128 by 128 bytes, 4 at a time:
 //
 //                 in one access     a thread's accesses    the threads, lanes first
 //     loading     column 0-1        row 0-1, 5-6           column 2-6, row 2-4
 //     storing     row 0-1           column 3-6             row 2-6, column 0-2
 //
-// A thread has loaded squares of 4 by 4 bytes, which it transposes in its registers. They are then
-// whole words of the target, so only words pass through shared memory. Where both sides deal the
-// same digits to the threads, nothing does. All is loaded before anything is stored, so a tile that
-// holds whole lines can be moved in place.
+// Each thread has then loaded squares of 4 by 4 bytes, which it transposes in its registers. That
+// makes whole words of the target, so only words pass through shared memory. If the loads and the
+// stores give the same index bits to the threads, shared memory is not used at all. Everything is
+// loaded before anything is stored, so a tile that holds whole lines can be moved in place.
 //
-// Where elements change their width, the wider side has *spare* digits, which are no part of the
-// tile. A thread moves a source's to the top of its registers' numbers, and drops those registers.
-// For a target it adds registers of zeros, just before it stores.
+// If elements change their width, the wider side has *spare* index bits, which are not part of the
+// tile. To narrow, a thread makes the spare bits select its highest registers, and drops those. To
+// widen, it adds registers of zeros just before it stores.
 
-constexpr int MostDigits = 15;  // 5 that number a thread's accesses or registers, and 10 its own
+// Up to 5 select a thread's access or register, and 10 select the thread.
+constexpr int MostIndexBits = 15;
 
-// A place in a tile. `indices` has a field for each axis that may end inside the tile. A field
-// starts so high that it carries into the *guard* bit above it when its axis ends: with 5 of 8 rows
-// left, it starts at 3. Where the source is padded, its ends have fields too, which only loads count.
+// A position in a tile. `indices` tests it against the ends of all axes at once: it has a bit field
+// for each axis that may end inside the tile. A field starts at such a value that it overflows into
+// the *guard* bit above it when the axis ends. With 5 of 8 rows left, for example, it starts at 3.
+// If the source is padded, each of its ends has a field too, which only the loads advance.
 struct Cursor {
   i64 address;
   u32 indices;
 };
 
-// `offset` and `indices` are what each digit adds to a `Cursor`: first the digits of an access's
-// number, and then those of the thread's. Offsets are 64-bit, since rows may lie gigabytes apart.
+// `offset` and `indices` hold what each index bit adds to a `Cursor`. The bits that select an
+// access come first, and then those that select a thread. Offsets have 64 bits, since rows may lie
+// gigabytes apart.
 struct SquareSide {
-  i64 offset[MostDigits];
-  u32 indices[MostDigits];
-  u32 in_shared[MostDigits];  // likewise from a register's number on. They are joined by XOR
-  u32 last_indices;           // from a thread's first access to its last
-  int view_digit;             // the digit that also leads to the side's second view, or -1
+  i64 offset[MostIndexBits];
+  u32 indices[MostIndexBits];
+  u32 in_shared[MostIndexBits];  // What each bit of (register, thread) XORs into a shared address.
+  u32 last_indices;              // What `indices` gains from a thread's first access to its last.
+  int view_bit;                  // The index bit that selects the side's second view, or -1.
 };
 
 struct SquareAxis {
-  i64 source_stride, target_stride;  // from tile to tile
+  i64 source_stride, target_stride;  // From one tile to the next.
   Divisor tiles;
-  u32 last_indices;  // where its field starts in the last tile
+  u32 last_indices;  // The starting value of this axis's field in the last tile.
 };
 
-// _cuda/square_job.py fills it in. Each side has half of the views.
+// _cuda/squares.py fills it in. Each side has half of the views.
 template <int Rank, int Views>
 struct SquareJob {
   static constexpr int rank = Rank, views_on_side = Views / 2;
   i64 base[Views];
   u32 first_block, first_indices, guards;
-  u32 fill;  // a word of what lies past the source's ends
-  u32 skew;  // for each tile along the first axis, blocks start so many further along the second
+  u32 fill;  // The word that a load past the end of a padded source gives.
+  u32 skew;  // Each step along axis 0 rotates the tiles along axis 1 by this many.
   SquareAxis axis[Rank];
   SquareSide source, target;
 };
 
-__device__ constexpr int count_digits(int n) { return n > 1 ? 1 + count_digits(n / 2) : 0; }
+__device__ constexpr int log2_of(int n) { return n > 1 ? 1 + log2_of(n / 2) : 0; }
 
-// Calls `visit(k, sum)` for each k of so many digits, where `sum` has taken the steps of k's digits.
-// Each takes one step from an earlier one: that of k without its lowest 1.
-template <int Digits, class Sum, class Take, class Visit>
+// Calls `visit(k, sum)` for each k below 2^Bits. `sum` is `first` after `take_step` has been
+// applied for each bit that is set in k. Each sum costs one step, from that of k without its lowest
+// set bit.
+template <int Bits, class Sum, class Take, class Visit>
 __device__ __forceinline__ void for_each_sum(Sum first, Take take_step, Visit visit) {
-  Sum sums[1 << Digits];
+  Sum sums[1 << Bits];
 #pragma unroll
-  for (int k = 0; k < 1 << Digits; ++k) {
+  for (int k = 0; k < 1 << Bits; ++k) {
     const int lowest = k & -k;
     // With a conditional expression here, NVRTC 13.0 and older never finish compiling.
     if (k == 0) sums[k] = first;
-    else sums[k] = take_step(sums[k - lowest], count_digits(lowest));
+    else sums[k] = take_step(sums[k - lowest], log2_of(lowest));
     visit(k, sums[k]);
   }
 }
@@ -82,14 +87,14 @@ struct Accesses {
   }
 };
 
-// A thread's share of one side, of which `Words` registers belong to the tile.
-// `Offset` holds the distance between any two threads' accesses. It is an int where that is enough,
-// which saves a tenth of the kernel's instructions.
+// One thread's loads, or its stores. `Words` of its registers belong to the tile. `Offset` must
+// hold the distance between any two threads' accesses. It is an int if that is enough, which saves
+// a tenth of the kernel's instructions.
 template <int Threads, int Words, class Side, class Offset, class J>
 struct Share {
   static constexpr int Access = Side::bytes, accesses = 4 * Side::registers / Access;
-  static constexpr int thread_digits = count_digits(Threads);
-  static constexpr int access_digits = count_digits(accesses), register_digits = count_digits(Words);
+  static constexpr int thread_bits = log2_of(Threads);
+  static constexpr int access_bits = log2_of(accesses), register_bits = log2_of(Words);
   const SquareSide& side;
   const u32 guards;
   const i64 between_views;
@@ -103,19 +108,19 @@ struct Share {
         first{base[0] + tile.address, tile.indices} {
     Offset offset = 0;
 #pragma unroll
-    for (int d = 0; d < thread_digits; ++d) {
-      const int digit = threadIdx.x >> d & 1;
-      offset += digit * Offset(side.offset[access_digits + d]);
-      first.indices += digit * side.indices[access_digits + d];
-      first_in_shared ^= digit * side.in_shared[register_digits + d];
+    for (int d = 0; d < thread_bits; ++d) {
+      const int bit = threadIdx.x >> d & 1;
+      offset += bit * Offset(side.offset[access_bits + d]);
+      first.indices += bit * side.indices[access_bits + d];
+      first_in_shared ^= bit * side.in_shared[register_bits + d];
     }
     first.address += offset;
-    const int view_digit = side.view_digit - access_digits;
-    if (view_digit >= 0 && threadIdx.x >> view_digit & 1) first.address += between_views;
+    const int view_bit = side.view_bit - access_bits;
+    if (view_bit >= 0 && threadIdx.x >> view_bit & 1) first.address += between_views;
   }
 
   __device__ __forceinline__ i64 stride(int d) const {
-    return side.offset[d] + (d == side.view_digit ? between_views : 0);
+    return side.offset[d] + (d == side.view_bit ? between_views : 0);
   }
 
   // Calls `visit(k, address, is_inside)` for each access. Most threads have none past the end of an
@@ -123,10 +128,10 @@ struct Share {
   template <class Visit>
   __device__ __forceinline__ void for_each_access(Visit visit) const {
     if (!((first.indices + side.last_indices) & guards))
-      return for_each_sum<access_digits>(
+      return for_each_sum<access_bits>(
           first.address, [&](i64 at, int d) { return at + stride(d); },
           [&](int k, i64 at) { visit(k, at, true); });
-    for_each_sum<access_digits>(
+    for_each_sum<access_bits>(
         first,
         [&](Cursor at, int d) {
           return Cursor{at.address + stride(d), at.indices + side.indices[d]};
@@ -137,7 +142,7 @@ struct Share {
   template <class Visit>
   __device__ __forceinline__ void for_each_in_shared(Visit visit) const {
     const auto take_step = [&](u32 at, int d) { return at ^ side.in_shared[d]; };
-    for_each_sum<register_digits>(first_in_shared, take_step, visit);
+    for_each_sum<register_bits>(first_in_shared, take_step, visit);
   }
 
   __device__ __forceinline__ void load_all(u32* words, u32 fill) const {
@@ -196,7 +201,7 @@ __device__ __forceinline__ void move_squares(const J& job) {
     __syncthreads();
     target.for_each_in_shared([&](int k, u32 at) { words[k] = shared.template at<u32>(at); });
   } else {
-    __syncthreads();  // in place, another thread may have yet to load what this one overwrites
+    __syncthreads();  // In place, another thread may still have to load what this one overwrites.
   }
   Stores::reorder(words);
   target.store_all(words);

@@ -7,20 +7,22 @@
 //     |b0 b1 b2 b3|b4 b5..  ->  |b0 b1 b2 b3|b4 b5..  barrier   |c2 a3 b3 c3|a4 b4 c4 a5|
 //     |c0 c1 c2 c3|c4 c5..      |c0 c1 c2 c3|c4 c5..    ->      |b5 c5..
 //
-// A run is adjacent bytes, and the bars cut it into vectors: 16 aligned bytes. Each thread has one
-// vector on each side. It copies its source vector into shared memory as it is, strangers (..) and
-// all. After the barrier it gathers its target vector from there, a `Word` at a time, and stores it.
+// A run is a stretch of adjacent bytes, and the bars cut it into vectors of 16 aligned bytes. Each
+// thread has one vector on each side. It copies its source vector into shared memory as it is,
+// including any bytes outside the run (..). After the barrier it gathers its target vector from
+// there, `Word` bytes at a time, and stores it.
 //
-// A tile's slices are spaced so that all are aligned alike, so a thread works out its addresses
-// once for all of them. A slice is loaded before it is stored, so one that holds whole lines can
-// be moved in place.
+// A tile's slices are spaced so that they all have the same alignment, and so a thread computes its
+// addresses only once. A slice is loaded before it is stored, so one that holds whole lines can be
+// moved in place.
 
-// Shared memory has a row of 32 banks for every 128 bytes. After each, a job leaves up to 7 unused.
+// Shared memory has a row of 32 banks for every 128 bytes. To avoid bank conflicts, a job leaves up
+// to 7 banks unused after each row.
 constexpr u32 BankRowBytes = 128, MostBankPadding = 28;
 
-// Division of a thread's number, which is below 1024.
+// Divides a thread's index, which is below 1024, with a single multiplication.
 struct SmallDivisor {
-  u32 packed;  // the divisor in the low 11 bits, and above them 2^20 over it
+  u32 packed;  // The divisor in the low 11 bits, and 2^20 / divisor above them.
 
   // Returns n % divisor and leaves n / divisor in n.
   __device__ __forceinline__ u32 peel(u32& n) const {
@@ -30,44 +32,44 @@ struct SmallDivisor {
   }
 };
 
-// How the source's or the target's side of a slice is made of runs.
+// How a slice is made of runs, on the source's side or on the target's.
 template <int Rank>
 struct TileSide {
   SmallDivisor vectors_in_run;
-  SmallDivisor runs_along[Rank];  // a slice's extent on each axis, or 1 on those that a run covers
-  Divisor bytes_per_slice_step;   // `slice_step` times the `bytes_per_index` of its axis
-  u16 bytes_per_index[Rank];      // a run may have so many for each index that is left on an axis
-  u16 run_bytes;                  // in a slice that the end of the move does not cut short
-  u8 selects_view[Rank];          // 1 for the axis whose index picks the view, as a way does
+  SmallDivisor runs_along[Rank];  // The number of runs along each axis of a slice.
+  Divisor bytes_per_slice_step;   // `slice_step` times `bytes_per_index[slice_axis]`.
+  u16 bytes_per_index[Rank];      // A run's length is at most this times the indices left on an axis.
+  u16 run_bytes;                  // A run's length, unless the end of the move cuts it short.
+  u8 selects_view[Rank];          // 1 for the axis that selects the view, such as the way.
   u8 first_view, last_view;
 };
 
 template <int Rank>
 struct TileView {
-  i64 low, high;  // loads stay in [base + low, base + high)
+  i64 low, high;  // Loads must stay within [base + low, base + high).
   i64 stride[Rank];
 };
 
-// _cuda/tile_job.py fills it in.
+// _cuda/tile.py fills it in.
 template <int Rank, int Views>
 struct TileJob {
   static constexpr int rank = Rank;
   i64 base[Views];
   u32 first_block;
-  u32 slice_axis;  // along which a tile's slices lie
+  u32 slice_axis;  // The axis along which a tile's slices lie.
   TileView<Rank> view[Views];
-  u32 slice_step, slice_extent;   // on that axis: from one slice to the next, and of one
-  Divisor staggered_tiles;        // so many tiles fill the gaps between each other's slices
-  Divisor tiles_along[Rank - 1];  // on each axis, with those that are staggered counted as one
+  u32 slice_step, slice_extent;   // On that axis, the distance between slices and the length of one.
+  Divisor staggered_tiles;        // This many tiles fill the gaps between each other's slices.
+  Divisor tiles_along[Rank - 1];  // Tiles along each axis, with staggered ones counted as one.
   u32 move_length[Rank], tile_length[Rank];
   // A target run covers up to four axes. In shared memory, its word w lies this far past its first:
   // w * gather_carry[0] + sum(w / (the words in its first k + 1 axes) * gather_carry[k + 1]).
-  u32 gather_reciprocal[3];  // 2^32 over those counts of words; 0 past the run's last axis
+  u32 gather_reciprocal[3];  // 2^32 divided by those counts of words, or 0 past the run's last axis.
   short gather_carry[4];
   u16 shared_stride[Rank];
-  u8 slice_count;       // in a tile
-  u8 source_unaligned;  // whether a source run may start inside a vector
-  u8 bank_padding;      // bytes after each row of banks, which spread a warp's gather over the banks
+  u8 slice_count;       // The number of slices in a tile.
+  u8 source_unaligned;  // Whether a source run may start inside a vector.
+  u8 bank_padding;      // The unused bytes after each row of banks.
   TileSide<Rank> source, target;
 
   __device__ __forceinline__ u32 padded(u32 byte) const {
@@ -79,7 +81,7 @@ struct TileJob {
 template <class Integer>
 struct UsedBytes {
   Integer first_byte, end_byte, end_byte_in_last_slice;
-  Integer slice_count;  // of those that have any
+  Integer slice_count;  // The number of slices in which the vector has any such bytes.
 
   __device__ __forceinline__ int end_in(int slice) const {
     return slice + 1 < slice_count ? end_byte : end_byte_in_last_slice;
@@ -89,10 +91,10 @@ struct UsedBytes {
 // This thread's vector on one side.
 template <class J>
 struct ThreadVector {
-  i64 address, slice_stride;  // in the first slice, and from each slice to the next
-  int offset_in_run;          // negative where the run starts inside the vector
+  i64 address, slice_stride;  // Its address in the first slice, and the distance to the next.
+  int offset_in_run;          // It is negative if the run starts inside the vector.
   UsedBytes<int> used;
-  u32 view, run_in_shared = 0;  // the latter is where a target run starts in shared memory
+  u32 view, run_in_shared = 0;  // `run_in_shared` is where a target run starts in shared memory.
 
   __device__ __forceinline__ ThreadVector(const J& job, const TileSide<J::rank>& side,
                                           const u32* tile_origin) {
@@ -108,7 +110,7 @@ struct ThreadVector {
     }
     view = min(view, u32(side.last_view));
 
-    // Anything left of the thread's number means that the slice has no vector for it.
+    // If the thread's index is not used up, the slice has no vector for this thread.
     int run_bytes = thread ? 0 : side.run_bytes, bytes_left_on_slice_axis = 0;
     address = job.base[view];
 #pragma unroll
@@ -144,14 +146,15 @@ struct ThreadVector {
   }
 };
 
-// The source's side. Shared memory has `Held` slots for slices, and so have a thread's registers.
+// The loads. Shared memory and each thread's registers both have `Held` slots for slices.
 template <int Threads, int Held, u32 SliceBytes, class J>
 struct Reader : ThreadVector<J> {
   using ThreadVector<J>::address, ThreadVector<J>::slice_stride, ThreadVector<J>::used;
   u32 words[Held][4];
-  u32 place;  // in a slot of shared memory
-  // In these slices the vector lies wholly inside the operand. At the operand's two ends it may
-  // not, and is read a byte at a time. That is rare, so `used` waits in `edges`, not in registers.
+  u32 place;  // The vector's offset within a slot of shared memory.
+  // In slices [first_whole, end_whole), the vector lies wholly inside the operand. At the operand's
+  // two ends it may not, and is then read a byte at a time. That is rare, so the copy of `used`
+  // that it needs is kept in `edges`, in shared memory, to save registers.
   int first_whole, end_whole;
   bool has_edge;
   Shared<4 * Threads>& edges;
@@ -189,7 +192,7 @@ struct Reader : ThreadVector<J> {
   __device__ __forceinline__ void fill_shared(Shared<Held * SliceBytes>& tile, int first_slice,
                                               int slot) const {
 #pragma unroll
-    for (int k = 4 * slot; k < 4 * (slot + Count); ++k)  // junk, where nothing was loaded
+    for (int k = 4 * slot; k < 4 * (slot + Count); ++k)  // A slot that was not loaded holds junk.
       tile.template at<u32>(place + k / 4 * SliceBytes + k % 4 * 4) = words[k / 4][k % 4];
     if (!has_edge) return;
     const UsedBytes<u8> bytes = edge();
@@ -207,13 +210,13 @@ struct Reader : ThreadVector<J> {
   }
 };
 
-// The target's side.
+// The stores.
 template <int Threads, int Held, u32 SliceBytes, int Word, class J>
 struct Writer : ThreadVector<J> {
   using ThreadVector<J>::used;
   static constexpr int Words = 16 / Word;
-  u32 place[Words];  // of each word in a slot of shared memory
-  int end_whole;     // in the slices before this one, all of the vector is the run's
+  u32 place[Words];  // The offset of each word within a slot of shared memory.
+  int end_whole;     // In the slices before this one, the whole vector belongs to the run.
 
   __device__ __forceinline__ Writer(const J& job, const u32* tile_origin,
                                     Shared<Threads>& misalignments)
@@ -264,10 +267,10 @@ struct Writer : ThreadVector<J> {
 // With `AllAtOnce`, the tile has no more than `Held` slices, and all are loaded before any is stored.
 template <int Threads, int Held, bool AllAtOnce, int Word, class J>
 __device__ __forceinline__ void move_tile(const J& job) {
-  constexpr u32 BankRows = 16 * Threads / BankRowBytes;  // of a slice: a vector for each thread
+  constexpr u32 BankRows = 16 * Threads / BankRowBytes;  // A slice has a vector for each thread.
   constexpr u32 SliceBytes = BankRows * (BankRowBytes + MostBankPadding);
   __shared__ Shared<Held * SliceBytes> tile;
-  __shared__ Shared<Threads> misalignments;  // for each source vector, that of its run's start
+  __shared__ Shared<Threads> misalignments;  // For each source vector, how far its run is misaligned.
   __shared__ Shared<4 * Threads> edges;
 
   u32 block = blockIdx.x - job.first_block, tile_origin[J::rank];
@@ -281,7 +284,7 @@ __device__ __forceinline__ void move_tile(const J& job) {
   Reader<Threads, Held, SliceBytes, J> reader(job, tile_origin, edges);
   reader.template load_registers<Held>(0, 0);
   misalignments.template at<u8>(threadIdx.x) = -reader.offset_in_run & 15;
-  if (AllAtOnce) reader.template fill_shared<Held>(tile, 0, 0);  // frees registers for the writer
+  if (AllAtOnce) reader.template fill_shared<Held>(tile, 0, 0);  // This frees registers for the writer.
   __syncthreads();
   const Writer<Threads, Held, SliceBytes, Word, J> writer(job, tile_origin, misalignments);
   if (AllAtOnce) return writer.template gather_and_store<Held>(tile, 0, 0);

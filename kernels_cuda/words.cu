@@ -1,6 +1,8 @@
-// woven[index, way][w] = plane[way][index][w], for each `Word`-byte word w of a unit.
-// Any strides and any number of ways. The inner items are one round, so a warp runs along the
-// woven side. With 16-byte words this is also the vector kernel for wide, aligned units.
+// woven[index, way][w] = plane[way][index][w], for each word w of a unit. A word has `Word` bytes.
+//
+// This is the general kernel, for any strides and any number of ways. The inner items are one
+// round, so a warp runs along the woven side. With 16-byte words, it is also the fast kernel for
+// wide, aligned units.
 
 template <class Tune, bool Weaving, int Word, class J>
 __device__ __forceinline__ void move_words(const J& job) {
@@ -20,9 +22,9 @@ __device__ __forceinline__ void move_words(const J& job) {
     if (Tune::item(job, i) < job.items) store<Word>(to[i], words[i]);
 }
 
-// The same for an exchange, in any layout. The first planes of the job are its sources, and the
-// next its targets. An item is one word of each, in registers of its own. Where there are more
-// targets than sources, the missing ones are zeros.
+// The same for an exchange, in any layout. The job's first `Sources` planes are the source members,
+// and the next `Targets` planes are the target members. An item is one word of each member. If
+// there are more targets than sources, the missing sources are zeros.
 template <class Tune, int Word, int Sources, int Targets, int... Steps, class J>
 __device__ __forceinline__ void exchange_words(const J& job) {
   constexpr int Registers = (Word + 3) / 4, Members = Sources > Targets ? Sources : Targets;

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache, _replays
-from gpu_interleave._budget import Budget
-from gpu_interleave._cpu import assignments, bands, executor, in_place, numpy_loops
+from gpu_interleave import _replays
+from gpu_interleave._common import cache
+from gpu_interleave._common.cache import Budget
+from gpu_interleave._cpu import assignments, executor, in_place, numpy_loops, work_area
 from gpu_interleave._cpu.compiled import compiler, loops, microtiles, transposes
 from gpu_interleave._cpu.grids import Sizes
 from gpu_interleave._cuda import launch
@@ -65,26 +66,26 @@ class NumPy:
 
 
 @contextlib.contextmanager
-def cpu_with(no_jit, *patches, earned=True):
-    """With every plan and loop `earned` at once, or with none ever; or with None, by the real rule.
+def cpu_with(no_jit, *patches, pays_off=True):
+    """Schedule and compile at once if `pays_off`, or else never. With None, use the real rule.
 
     No program that was made under other settings is used inside, or kept afterwards.
     """
     with contextlib.ExitStack() as stack:
         for patch in (mock.patch.dict(os.environ, GPU_INTERLEAVE_NO_JIT=no_jit), *patches):
             stack.enter_context(patch)
-        if earned is not None:
-            stack.enter_context(mock.patch.object(Budget, "affords", lambda *_: earned))
-        _cache.clear()
-        stack.callback(_cache.clear)
+        if pays_off is not None:
+            stack.enter_context(mock.patch.object(Budget, "affords", lambda *_: pays_off))
+        cache.clear()
+        stack.callback(cache.clear)
         yield
 
 
-class Formula(NumPy):
+class Fallback(NumPy):
     """As a small call is at first."""
 
     def active(self):
-        return cpu_with("1", earned=False)
+        return cpu_with("1", pays_off=False)
 
 
 class Blocked(NumPy):
@@ -109,7 +110,7 @@ class Blocked(NumPy):
             mock.patch.object(numpy_loops, "SIZES", sizes),
             mock.patch.multiple(assignments, LEAST_UNITS_FOR_CASTS=2, PANEL_BYTES=1024),
             mock.patch.object(loops, "SIZES", sizes),
-            mock.patch.object(bands, "BAND_BYTES", 2048),
+            mock.patch.object(work_area, "BAND_BYTES", 2048),
             mock.patch.object(in_place, "STRIP_BYTES", 64),
             mock.patch.multiple(microtiles, STREAMED_ROW_BYTES=1, LEAST_MICROTILES_TO_ALIGN=2),
             mock.patch.multiple(
@@ -241,8 +242,8 @@ class Torch(NumPy):
         return x.view(carrier).cpu().numpy().view(str(x.dtype).removeprefix("torch."))
 
 
-class TorchFormula(Torch):
-    active = Formula.active
+class TorchFallback(Torch):
+    active = Fallback.active
 
 
 class TorchGpu(Torch):
@@ -330,7 +331,7 @@ def replayed(backend):
 
 BACKENDS = {
     "numpy": NumPy,
-    "numpy_formula": Formula,
+    "numpy_fallback": Fallback,
     "numpy_blocked": Blocked,
     "compiled": Compiled,
     "compiled_blocked": CompiledBlocked,
@@ -339,7 +340,7 @@ BACKENDS = {
     "cuda_staged": Staged,
     "gpu": Gpu,
     "torch": Torch,
-    "torch_formula": TorchFormula,
+    "torch_fallback": TorchFallback,
     "torch_gpu": TorchGpu,
     "numpy_replayed": replayed(NumPy),
     "torch_replayed": replayed(Torch),

@@ -19,10 +19,10 @@ from unittest import mock
 import cupy
 import numpy as np
 
-from gpu_interleave import _cache
+from gpu_interleave._common import cache
+from gpu_interleave._common.layouts import byte_bounds
 from gpu_interleave._cuda import device, launch
 from gpu_interleave._cuda.tuning import TUNINGS
-from gpu_interleave._layouts import byte_bounds
 
 from .kept_files import drafting
 from .process import ROOT
@@ -97,10 +97,10 @@ def cuda_on_host(flags=(), falling=False, trace=False, dry=False, tuning=TUNING)
             # Kernels built in here must not be found outside, nor the other way round.
             mock.patch.object(launch, "load", functools.cache(launch.load.__wrapped__)),
         ):
-            _cache.clear()
+            cache.clear()
             yield launches
     finally:
-        _cache.clear()
+        cache.clear()
         cupy.cuda.set_allocator(allocator)
 
 

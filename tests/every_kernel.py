@@ -7,7 +7,7 @@ import contextlib
 import ctypes
 import re
 import sys
-from functools import cache, partial
+from functools import lru_cache, partial
 from itertools import product
 from math import prod
 from pathlib import Path
@@ -17,8 +17,8 @@ from unittest import mock
 import numpy as np
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
-from gpu_interleave._cuda import kernels, launch, tables
+from gpu_interleave._common import cache
+from gpu_interleave._cuda import kernels, launch
 
 from . import reference
 from .arrays import assert_same, noise
@@ -75,7 +75,7 @@ def paths_taken(kernel, job):
         taken["pads"] = fields.fill
         taken["skewed blocks"] = fields.skew and fields.axis[1].tiles.by > 1
         for side in (fields.source, fields.target):
-            taken["a second view"] = taken.get("a second view") or side.view_digit >= 0
+            taken["a second view"] = taken.get("a second view") or side.view_bit >= 0
     if name == "cycles":
         longest = max(segment.length for segment in fields.segment)
         taken["a later trip"] = longest > 1 + launch.tuning_of(0).cycle_items
@@ -100,14 +100,14 @@ PATHS = {
 @contextlib.contextmanager
 def recording_paths():
     """Yields a set, which gains the paths of each job that is launched: on a real GPU too."""
-    taken, fill_table = set(), tables._fill_table
+    taken, fill_table = set(), launch._fill_table
 
     def record(kernel, capacity, queued):
         taken.update(*[paths_taken(kernel, job) for _, job in queued])
         return fill_table(kernel, capacity, queued)
 
-    _cache.clear()
-    with mock.patch.object(tables, "_fill_table", record):
+    cache.clear()
+    with mock.patch.object(launch, "_fill_table", record):
         yield taken
 
 
@@ -152,7 +152,7 @@ def _cases(multiprocessors):
         yield "repack", 1, options, (34_000 + width,), 1, 0, "in place"
         options = {"pattern": "m (k c) -> k c m", "c": 32, "pad": True, "fill": 0x7F}
         yield "repack", 1, options, (112 + width * 3 % 16, 224 + width), 1, 0, 0
-    # Both sides deal the same digits to the threads, which still overwrite each other's bytes.
+    # Both sides give the same index bits to the threads, which still overwrite each other's bytes.
     options = {"pattern": "g (a b c d) -> g (a c d b)", "bits": 4, "a": 4, "b": 4, "c": 3, "d": 8}
     yield "repack", 1, options, (64, 192), 1, 0, "in place"
     yield "rearrange", 1, {"pattern": "m k -> k m"}, (256, 512), 1, 0, 0
@@ -277,7 +277,7 @@ class _Reach(NamedTuple):
     files: set[str]  # of kernels_cuda/, from which those are built
 
 
-@cache
+@lru_cache
 def _reach_of_each_call(tuning):
     """It keeps names and no sources, so it holds for kernels with a planted fault too."""
     files = {path.name: path.read_text() for path in kernels.DIRECTORY.iterdir()}

@@ -25,9 +25,9 @@ def python(code, cwd=ROOT, **environment):
     return done.stdout
 
 
-# Makes every plan and loop earned at once.
+# Makes every call schedule and compile at once.
 EARNED = """
-    gi._budget.Budget.affords = lambda *_: True
+    gi._common.cache.Budget.affords = lambda *_: True
 """
 # With that, defines `large()`, a checked call that uses threads; and `threads()`, their count.
 LARGE = (

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._plan import overlap
+from gpu_interleave._moves import overlap
 
 from . import reference
 from .arrays import assert_same, noise, several

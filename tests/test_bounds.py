@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
-from gpu_interleave._addresses import address_of
+from gpu_interleave._common import cache
+from gpu_interleave._common.layouts import address_of
 from gpu_interleave._cpu.compiled import compiler
-from gpu_interleave._plan import plans
+from gpu_interleave._moves import schedules
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -42,12 +42,12 @@ def new_lengths(put):
 @pytest.mark.parametrize("where", ["NumPy's loops", "compiled loops", "GPU"])
 def test_what_is_kept_stays_within_the_limit(monkeypatch, where, work, repeats):
     limit = 1 << 20
-    monkeypatch.setattr(_cache, "LIMIT_BYTES", limit)
+    monkeypatch.setattr(cache, "LIMIT_BYTES", limit)
     count, make_call = new_lengths(as_cupy if where == "GPU" else np.asarray)[work]
     settings = cuda_on_host(dry=True) if where == "GPU" else cpu_with(str(int("NumPy" in where)))
-    with settings as launches, mock.patch.object(_cache, "clear", wraps=_cache.clear) as clear:
+    with settings as launches, mock.patch.object(cache, "clear", wraps=cache.clear) as clear:
         make_call(count)  # for what is imported and compiled once
-        _cache.clear()
+        cache.clear()
         clear.reset_mock()
         tracemalloc.start()
         kept = []
@@ -88,9 +88,9 @@ def test_an_order_needs_no_loop_of_its_own(monkeypatch):
 def test_a_plan_and_then_llvm_are_earned_by_repeating_a_call():
     pytest.importorskip("llvmlite")
     code = """
-    from gpu_interleave._plan import plans
-    plan_new, planned, x = plans.plan_new, [], np.zeros(1 << 16, "u1")
-    plans.plan_new = lambda *given: planned.append(1) or plan_new(*given)
+    from gpu_interleave._moves import schedules
+    schedule_new, planned, x = schedules.schedule_new, [], np.zeros(1 << 16, "u1")
+    schedules.schedule_new = lambda *given: planned.append(1) or schedule_new(*given)
     for calls in (1, 100, 10_000):
         for _ in range(calls):
             gi.deinterleave(x)
@@ -101,7 +101,7 @@ def test_a_plan_and_then_llvm_are_earned_by_repeating_a_call():
 
 def test_lengths_that_never_repeat_are_never_planned():
     x = noise(4000)
-    with cpu_with("0", mock.patch.object(plans, "plan_new", None), earned=None):
+    with cpu_with("0", mock.patch.object(schedules, "schedule_new", None), pays_off=None):
         for length in range(2, 4000, 2):
             assert gi.deinterleave(x[:length])[1][-1] == x[length - 1]
 
@@ -122,14 +122,14 @@ def test_a_results_flags_are_the_same_on_every_route(library, name, count, optio
     put = pytest.importorskip(library).asarray
     for arrays in (several(count, (3, 48), "i2"), [x.T for x in several(count, (48, 3), "i2")]):
         found = []
-        for no_jit, earned in (("1", False), ("1", True), ("0", True)):
-            with cpu_with(no_jit, earned=earned):
+        for no_jit, pays_off in (("1", False), ("1", True), ("0", True)):
+            with cpu_with(no_jit, pays_off=pays_off):
                 found.append([*map(flags_of, call(name, [*map(put, arrays)], **options))])
         assert found[0] == found[1] == found[2]
 
 
 def test_a_result_can_be_resized_on_the_thousandth_call():
-    with cpu_with("1", earned=None):
+    with cpu_with("1", pays_off=None):
         for _ in range(1000):
             result = gi.to_planar(np.arange(6))
             result.resize(7)
@@ -158,7 +158,7 @@ def test_a_32_bit_python_is_refused():
     import importlib
     sys.maxsize = 2**31 - 1
     try:
-        importlib.reload(gi._addresses)
+        importlib.reload(gi._common.layouts)
     except ImportError as error:
         print(error)
     """

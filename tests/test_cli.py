@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gpu_interleave._files import engine
-from gpu_interleave._files.runs import Runs
+from gpu_interleave._files.arrays import FileRuns
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -226,14 +226,14 @@ def test_more_files_than_may_be_open(tmp_path):
 def test_pieces_are_small_and_have_long_runs_in_either_order(run, monkeypatch, order, shape, axis):
     monkeypatch.setattr(engine, "BUFFER_BYTES", 1 << 18)
     np.save("x.npy", np.zeros(shape, "u1", order))
-    sizes, places = [], Runs.places
+    sizes, places = [], FileRuns.places
 
     def watched(self, memory):
         assert memory.nbytes <= 1 << 20
         sizes.extend([self.size] * (self.nbytes // self.size))
         return places(self, memory)
 
-    monkeypatch.setattr(Runs, "places", watched)
+    monkeypatch.setattr(FileRuns, "places", watched)
     assert run(f"to-planar x.npy -o y.npy --axis {axis}") == (0, "")
     assert sum(sizes) == 2 << 24 and np.mean(sizes) >= 256
 

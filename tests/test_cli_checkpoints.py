@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from gpu_interleave._files import engine
-from gpu_interleave.checkpoints import _conversion as conversion
+from gpu_interleave.checkpoints import _command as conversion
 
 from . import reference
 from .arrays import assert_same, noise

@@ -56,7 +56,7 @@ def test_two_outputs_that_are_one_file(tmp_path, names, message):
 def test_one_channel_of_many_and_nothing_written_for_the_others(run, tmp_path, monkeypatch):
     x = noise((7, 385), "i2")
     x.tofile("a")
-    for unused in ("holder_of_zeros", "OutputStream.__init__"):
+    for unused in ("temporary_zeros", "OutputStream.__init__"):
         monkeypatch.setattr(f"{outputs.__name__}.{unused}", None)
     names = ["/dev/null"] * 384
     names.insert(200, "kept")

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
-from gpu_interleave._cpu import bands, executor, in_place
+from gpu_interleave._common import cache
+from gpu_interleave._common.layouts import Layout
+from gpu_interleave._cpu import choose, executor, in_place, work_area
 from gpu_interleave._cpu.compiled import compiler, loops, transposes
-from gpu_interleave._layouts import Layout
+from gpu_interleave._moves.overlap import wholly_in_place
+from gpu_interleave._moves.schedules import schedule_new, schedule_one_pass
 from gpu_interleave._ops.pair import Deinterleave
 from gpu_interleave._ops.regroup import ToPlanar
-from gpu_interleave._plan.overlap import wholly_in_place
-from gpu_interleave._plan.plans import plan_new, plan_one_pass
 
 from .arrays import assert_same, noise, several
 from .process import EARNED, python
@@ -78,7 +78,7 @@ def test_the_ir_compiles_for_other_processors(
 ):
     from llvmlite import binding
 
-    from gpu_interleave._cpu.compiled import driver_ir, loop_ir, transpose_ir
+    from gpu_interleave._cpu.compiled import loop_ir, transpose_ir
 
     with mock.patch.object(compiler, "loop_address", wraps=compiler.loop_address) as asked:
         each_kind_of_microtile(backend)
@@ -95,15 +95,15 @@ def test_the_ir_compiles_for_other_processors(
         module.verify()
         return machine.emit_assembly(module)
 
-    code = assembly(driver_ir.module())
+    code = assembly(loop_ir.driver_module())
     for form in forms:
-        loop = assembly(loop_ir.module(form, loop_ir.Processor(triple, [features])))
+        loop = assembly(loop_ir.loop_module(form, loop_ir.Processor(triple, [features])))
         # Without it, another thread may not see non-temporal stores.
         assert (fence in loop) == (form.streaming_alignment > 0)
         code += loop
     assert len(transposing) >= 5
     for form in transposing:
-        loop = assembly(transpose_ir.module(form, loop_ir.Processor(triple, [features])))
+        loop = assembly(transpose_ir.transpose_module(form, loop_ir.Processor(triple, [features])))
         assert fence in loop
         code += loop
     assert re.search(wanted, code) and not re.search(unwanted, code)
@@ -126,7 +126,7 @@ def test_transposes_in_one_pass_at_any_start_and_pitch(backend, monkeypatch, dty
         wanted, window = whole.copy(), np.s_[:, 1:-1, :rows]
         wanted[window][:, ::step] = x.swapaxes(1, 2)
         with mock.patch.object(transposes, "fit_transpose", wraps=transposes.fit_transpose) as fit:
-            _cache.clear()
+            cache.clear()
             gi.rearrange(x, "b m k -> b k m", out=whole[window][:, ::step])
         assert fit.called
         assert_same(whole, wanted)
@@ -264,7 +264,7 @@ def test_a_large_transpose_in_place(backend, shape):
 )
 def test_whole_tiles_edges_and_pads_go_together(backend, shape, pattern, options, view):
     x = noise(shape)[view]
-    with mock.patch.object(bands, "grids_of_bands", wraps=bands.grids_of_bands) as banded:
+    with mock.patch.object(choose, "grids_of_bands", wraps=work_area.grids_of_bands) as banded:
         backend.check("repack", [x], pattern=pattern, pad=True, fill=5, **options)
     assert banded.called
 
@@ -279,7 +279,7 @@ def test_packed_transposes_of_several_panels(backend, bits):
 @pytest.mark.parametrize("mib", [128, 512, 8192])
 def test_a_tall_array_in_place_is_passed_over_a_fixed_number_of_times(mib):
     layout = Layout((mib << 14, 16), (64, 4), 4)
-    (move,) = plan_one_pass(ToPlanar(0), [layout, layout], 1, wholly_in_place(1)).moves
+    (move,) = schedule_one_pass(ToPlanar(0), [layout, layout], 1, wholly_in_place(1)).moves
     (grid,) = in_place.grids_in_place(move, loops.SIZES)
     moves, schedule, work_bytes, _ = grid.work
     assert sum(moves[number].nbytes for number in schedule["move"]) < 3.2 * move.nbytes
@@ -288,7 +288,7 @@ def test_a_tall_array_in_place_is_passed_over_a_fixed_number_of_times(mib):
 
 @pytest.mark.parametrize(("rows", "box"), [(8, (8, 4096)), (4096, (128, 128))])
 def test_a_box_of_a_transpose_has_long_runs_on_both_sides(rows, box):
-    (move,) = plan_new(Deinterleave(-1), [Layout((rows, 1 << 20), (4, 4 * rows), 4)]).moves
+    (move,) = schedule_new(Deinterleave(-1), [Layout((rows, 1 << 20), (4, 4 * rows), 4)]).moves
     assert move.box_within(256 << 10) == box
 
 

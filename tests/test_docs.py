@@ -67,7 +67,7 @@ def test_docstrings(module):
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
-        headings = re.findall(r"^#+ (.*)", path.read_text().replace(",", ""), re.M)
+        headings = re.findall(r"^#+ (.*)", re.sub("[,`]", "", path.read_text()), re.M)
         assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], anchor
 
 

@@ -73,7 +73,7 @@ def test_fork_after_threads_have_started(no_jit):
 
 def test_a_call_writes_no_file_and_imports_only_where_fork_waits():
     code = """
-    from gpu_interleave._forks import FORK_LOCK
+    from gpu_interleave._common.signals import FORK_LOCK
     def watch(event, arguments):
         if event == "import" and not FORK_LOCK._is_owned():
             print("imports", arguments[0])

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
-from gpu_interleave._cpu import picking
-from gpu_interleave._layouts import Layout
+from gpu_interleave._common import cache
+from gpu_interleave._common.layouts import Layout
+from gpu_interleave._cpu import numpy_loops
+from gpu_interleave._moves.schedules import schedule_new
 from gpu_interleave._ops.patterns.operation import Rearrange
-from gpu_interleave._plan.plans import plan_new
 from gpu_interleave._run import checks
 
 from . import reference
@@ -35,7 +35,9 @@ def test_a_long_list_into_the_array_that_it_is_made_of(backend, pattern):
 @pytest.mark.parametrize("pattern", LISTS[:2])
 def test_a_plan_does_not_grow_with_its_list(pattern):
     def views(count):
-        plan = plan_new(Rearrange(pattern, (), takes_list=True), [Layout.dense((32, 3), 1)] * count)
+        plan = schedule_new(
+            Rearrange(pattern, (), takes_list=True), [Layout.dense((32, 3), 1)] * count
+        )
         return sum(len(move.views) for move in plan.moves)
 
     assert views(64 * 6) == views(64 * 600) < 100
@@ -58,7 +60,7 @@ def test_one_array_with_other_strides_does_not_make_a_plan_grow(pattern):
     def moves(count):
         layouts = [Layout.dense((32, 3), 1)] * count
         layouts[200] = Layout((32, 3), (1, 32), 1)
-        return len(plan_new(Rearrange(pattern, (), takes_list=True), layouts).moves)
+        return len(schedule_new(Rearrange(pattern, (), takes_list=True), layouts).moves)
 
     assert moves(64 * 6) == moves(64 * 600) == 3
 
@@ -66,7 +68,7 @@ def test_one_array_with_other_strides_does_not_make_a_plan_grow(pattern):
 def test_a_very_long_list_is_prepared_once():
     """If it passed the cache's bound, each call would empty the cache and start again."""
     arrays = [np.ones((2, 2, 2), "u1")] * 40_000
-    _cache.clear()
+    cache.clear()
     with mock.patch.object(checks, "check_operands", wraps=checks.check_operands) as check:
         for _ in range(3):
             gi.rearrange(arrays, "b h w c -> b c h w")
@@ -115,11 +117,11 @@ SIDES = {
 }
 
 
-@pytest.mark.backends("numpy", "numpy_formula", "numpy_blocked", "cuda_on_host", "torch")
+@pytest.mark.backends("numpy", "numpy_fallback", "numpy_blocked", "cuda_on_host", "torch")
 @pytest.mark.parametrize("name", ["to_interleaved", "to_planar"])
 @pytest.mark.parametrize("order", LONG_ORDERS)
 def test_long_orders(backend, monkeypatch, name, order):
-    monkeypatch.setattr(picking, "BLOCK_BYTES", 2000)
+    monkeypatch.setattr(numpy_loops, "GATHER_BLOCK_BYTES", 2000)
     length, options = LONG_ORDERS[order]
     backend.check(name, [noise((3, length))], **options)
     for inner in (2, 7):
@@ -132,7 +134,7 @@ def test_long_orders(backend, monkeypatch, name, order):
 def test_a_long_order_is_one_table_and_needs_little_memory_in_place():
     x, order = np.tile(np.arange(4096, dtype="f4")[:, None], 8192), RANDOM.permutation(4096)
     with (
-        cpu_with("1", earned=None),
+        cpu_with("1", pays_off=None),
         mock.patch.object(gi._ops.regroup.ToInterleaved, "lower", None),
     ):
         tracemalloc.start()

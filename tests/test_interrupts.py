@@ -8,12 +8,12 @@ from unittest import mock
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache, _signals
-from gpu_interleave._cpu import numpy_loops, programs
+from gpu_interleave._common import cache, signals
+from gpu_interleave._cpu import choose, numpy_loops
 from gpu_interleave._cpu.compiled.loops import CompiledLoop
 from gpu_interleave._cuda import launch
-from gpu_interleave._plan import plans
-from gpu_interleave._run import by_formula
+from gpu_interleave._moves import schedules
+from gpu_interleave._run import fallback
 
 from . import cuda_on_host, reference
 from .arrays import assert_same, several
@@ -44,8 +44,8 @@ def interrupted(request):
         with_a_signal(CompiledLoop, "run"),
         with_a_signal(cuda_on_host._Kernel, "__call__"),
         with_a_signal(launch, "launch_all"),  # for a real GPU
-        with_a_signal(by_formula, "assign"),
-        mock.patch.object(by_formula, "_rehearse"),  # which assigns only to copies
+        with_a_signal(fallback, "assign"),
+        mock.patch.object(fallback, "_rehearse"),  # which assigns only to copies
     ):
         yield when
     assert signal.signal(request.param, handler) is signal.default_int_handler
@@ -76,8 +76,8 @@ def test_so_is_a_call_of_a_plan(backend, interrupted):
 @pytest.mark.parametrize("step", ["planning", "compiling"])
 def test_a_call_in_place_can_be_stopped_until_its_first_write(backend, monkeypatch, step):
     steps = {
-        "planning": [(plans, "plan_one_pass")],
-        "compiling": [(launch, "load"), (programs.LoopChoice, "choose")],
+        "planning": [(schedules, "schedule_one_pass")],
+        "compiling": [(launch, "load"), (choose.LoopChoice, "choose")],
     }
     for owner, name in steps[step]:
         real = getattr(owner, name)
@@ -88,7 +88,7 @@ def test_a_call_in_place_can_be_stopped_until_its_first_write(backend, monkeypat
         )
     (host,) = several(1, (8, 14), "i2")
     x = backend.put(host.copy())
-    _cache.clear()
+    cache.clear()
     with pytest.raises(KeyboardInterrupt):
         gi.to_planar(x, out=x)
     assert_same(backend.get(x), host)
@@ -106,7 +106,7 @@ def test_a_call_that_leaves_its_inputs_alone_stops_at_once(backend, interrupted)
 def test_each_deferred_signal_is_delivered_though_the_first_raises(backend):
     heard = []
     before = signal.signal(signal.SIGUSR1, lambda number, _: heard.append(number))
-    with pytest.raises(KeyboardInterrupt), _signals.deferred():
+    with pytest.raises(KeyboardInterrupt), signals.deferred():
         for number in (signal.SIGINT, signal.SIGUSR1, signal.SIGUSR1):
             signal.raise_signal(number)
         heard.append("the block's end")

@@ -91,7 +91,7 @@ def test_a_planted_fault_is_caught(plant, right, wrong, report):
         ("tile.cu", "Shared<Held * SliceBytes>", "Shared<SliceBytes>", "outside its shared"),
         ("tile.cu", "(first_slice + Held, slot)", "(first_slice, slot)", "items differ"),
         ("tile.cu", "? stagger : 0", "? 0 * stagger : 0", "items differ"),
-        ("squares.cu", "__syncthreads();  // in place", "// in place", "items differ"),
+        ("squares.cu", "__syncthreads();  // In place", "// in place", "items differ"),
     ],
     ids=["some threads", "overrun", "later trip", "stagger", "a barrier"],
 )

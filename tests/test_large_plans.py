@@ -12,7 +12,8 @@ import cupy
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache, ascend
+from gpu_interleave import ascend
+from gpu_interleave._common import cache
 
 from .cuda_on_host import TUNING
 from .random_calls import FUNCTIONS, Call, Storage, random_call, without_memory
@@ -44,7 +45,7 @@ def planning_limit(launches, most=MOST_PYTHON_CALLS):
         assert calls <= most, "planning takes too long"
 
     launches.clear()
-    _cache.clear()
+    cache.clear()
     sys.setprofile(count)
     try:
         yield

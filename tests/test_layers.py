@@ -3,9 +3,12 @@
 import ast
 import graphlib
 import re
+from collections import Counter
 from importlib.util import resolve_name
 
 import pytest
+
+from gpu_interleave._moves.ops import OP_CLASSES
 
 from .process import ROOT
 
@@ -54,11 +57,30 @@ def upward(graph):
 def test_the_table_has_every_part_and_imports_point_down_it():
     assert set(layers()) == {*map(top, PATHS), "kernels_cuda"}
     assert not upward(GRAPH)
-    assert upward({"gpu_interleave._plan.moves": ["gpu_interleave._run.checks"]})
+    assert upward({"gpu_interleave._moves.moves": ["gpu_interleave._run.checks"]})
 
 
 def test_there_is_no_circle():
     graphlib.TopologicalSorter(GRAPH).prepare()
-    planted = GRAPH | {"gpu_interleave._plan.boxes": {"gpu_interleave._plan.plans"}}
+    planted = GRAPH | {"gpu_interleave._moves.boxes": {"gpu_interleave._moves.schedules"}}
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(planted).prepare()
+
+
+def nodes_of(kind, paths):
+    trees = [ast.parse(path.read_text()) for path in paths]
+    return [node for tree in trees for node in ast.walk(tree) if isinstance(node, kind)]
+
+
+def test_no_two_classes_have_the_same_name():
+    names = Counter(node.name.lstrip("_") for node in nodes_of(ast.ClassDef, PATHS.values()))
+    assert names["Move"] == 1
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_no_layer_tests_the_class_of_an_operation():
+    calls = nodes_of(ast.Call, PATHS.values())
+    tests = [call for call in calls if ast.unparse(call.func) == "isinstance"]
+    tested = {name for call in tests for name in re.findall(r"\w+", ast.unparse(call.args[1]))}
+    assert "Exchange" in tested and "Rearrange" in OP_CLASSES
+    assert not tested & OP_CLASSES.keys()

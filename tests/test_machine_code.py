@@ -80,7 +80,7 @@ def test_each_field_of_a_job_lies_where_the_compiler_has_it(rank):
     jobs = [structs.flat_job(rank, 0), structs.flat_job(rank, 3), structs.cycle_job(rank)]
     jobs += [structs.tile_job(rank + 3, views) for views in (2, 10)]
     jobs += [structs.square_job(rank, views) for views in (2, 4)]
-    files = "common.cuh", "edges.cuh", "tile.cu", "cycles.cu", "digits.cuh", "squares.cu"
+    files = "common.cuh", "edges.cuh", "tile.cu", "cycles.cu", "index_bits.cuh", "squares.cu"
     source = "\n".join([HEADER, *[(kernels.DIRECTORY / name).read_text() for name in files]])
     checks = "\n".join([line for job in jobs for line in field_checks(job)])
 

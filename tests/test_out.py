@@ -10,8 +10,8 @@ import pytest
 
 import gpu_interleave as gi
 from gpu_interleave._cpu import executor
-from gpu_interleave._plan import plans
-from gpu_interleave._run import by_formula
+from gpu_interleave._moves import schedules
+from gpu_interleave._run import fallback
 
 from . import reference
 from .arrays import assert_same, noise, several
@@ -51,8 +51,8 @@ def check_in_buffer(*arguments, **options):
 
 @pytest.fixture
 def little_scratch(monkeypatch):
-    monkeypatch.setattr(plans, "SCRATCH_BYTES", 256)
-    monkeypatch.setattr(by_formula, "SLAB_ELEMENTS", 128)
+    monkeypatch.setattr(schedules, "SCRATCH_BYTES", 256)
+    monkeypatch.setattr(fallback, "SLAB_ELEMENTS", 128)
 
 
 @pytest.mark.parametrize("start", [0, 1, 8])

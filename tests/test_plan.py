@@ -12,14 +12,14 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache
+from gpu_interleave._common import cache
 from gpu_interleave._cpu.compiled import compiler
 from gpu_interleave._run import by_address
 
 from . import reference
 from .arrays import assert_same, noise, several
 from .backends import cpu_with
-from .process import python
+from .process import ROOT, python
 from .test_results import CALLS
 
 PLANAR = [0, 2, 4, 1, 3, 5]
@@ -88,7 +88,7 @@ def test_one_plan_through_every_overlap_and_alignment(backend, example):
             views(buffer, source, 0)[0], 3
         )[0]
         whole, (x, out) = backend.put(buffer), map(backend.put, views(buffer, source, target))
-        _cache.clear()
+        cache.clear()
         with (
             not_the_ordinary_call()
             if (source, target) == (0, example)
@@ -165,6 +165,24 @@ def test_a_pickled_plan_prepares_itself_for_the_examples_layouts():
         assert copy(x, out=x).tolist() == PLANAR
 
 
+def test_plans_that_an_earlier_release_pickled_still_work():
+    """Each was made by version 0.2.0, for an array like `x`, with the options that it shows."""
+    plans = pickle.loads((ROOT / "tests" / "stored" / "plans-0.2.0.pickle").read_bytes())
+    x = np.arange(8, dtype="u1")
+    arguments = {"interleave": (x, x + 10), "weave": ([x, x + 10],)}
+    results = {name: np.array(f(*arguments.get(name, (x,)))).tolist() for name, f in plans.items()}
+    assert results == {
+        "interleave": [[0, 10, 1, 11, 2, 12, 3, 13], [4, 14, 5, 15, 6, 16, 7, 17]],
+        "deinterleave": [[0, 2, 4, 6], [1, 3, 5, 7]],
+        "weave": [0, 1, 10, 11, 2, 3, 12, 13, 4, 5, 14, 15, 6, 7, 16, 17],
+        "unweave": [[0, 4], [1, 5], [2, 6], [3, 7]],
+        "to_interleaved": [0, 2, 1, 3, 4, 6, 5, 7],
+        "to_planar": [0, 2, 4, 6, 1, 3, 5, 7],
+        "rearrange": [0, 4, 1, 5, 2, 6, 3, 7],
+        "repack": [0x10, 0x32, 0x54, 0x76],
+    }
+
+
 def test_a_plan_goes_to_another_process():
     pickled = pickle.dumps(gi.plan(gi.weave, [np.arange(2)] * 2))
     code = f"import pickle; print(*pickle.loads({pickled!r})([np.arange(2), -np.arange(2)]))"
@@ -188,10 +206,10 @@ def test_from_several_threads():
 def test_cpu_loops_are_compiled_when_it_is_made(monkeypatch):
     pytest.importorskip("llvmlite")
     monkeypatch.setattr(compiler, "_loops", {})
-    with cpu_with("0", earned=None):
+    with cpu_with("0", pays_off=None):
         planned = gi.plan(gi.to_planar, np.arange(6))
         assert len(compiler._loops) == 1
-        _cache.clear()
+        cache.clear()
         with mock.patch.object(compiler, "loop_address", None), not_the_ordinary_call():
             assert planned(np.arange(6)).tolist() == PLANAR
 

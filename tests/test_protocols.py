@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._libraries.protocols import dlpack
+from gpu_interleave._libraries import device_protocols
 
 from . import reference
 from .arrays import assert_same, noise
@@ -231,7 +231,7 @@ def test_device_dlpack_of_another_major_version_is_refused(launches):
     class Future(DeviceDLPack):
         def __dlpack__(self, **options):
             capsule = super().__dlpack__(**options)
-            pointer = dlpack._capsule_pointer(capsule, b"dltensor_versioned")
+            pointer = device_protocols._capsule_pointer(capsule, b"dltensor_versioned")
             ctypes.c_uint32.from_address(pointer).value = 2
             return capsule
 
@@ -251,7 +251,7 @@ def test_device_dlpack_is_exported_and_moved_on_its_own_device(launches, monkeyp
             return claimed
 
         def __dlpack__(self, *, stream, **options):
-            if stream != dlpack.NO_STREAM:
+            if stream != device_protocols.NO_STREAM:
                 current_devices.add(runtime.getDevice())
             return super().__dlpack__(stream=stream, **options)
 

@@ -273,7 +273,7 @@ def test_a_dask_array_stays_chunked_where_its_axes_go():
     assert result.chunks == ((4, 4, 4, 4), (4, 4), (2, 2, 2))
 
 
-@pytest.mark.backends("numpy", "numpy_formula")
+@pytest.mark.backends("numpy", "numpy_fallback")
 @pytest.mark.parametrize(("shape", "pattern"), [((), "->"), ((1, 1), "() () ->"), ((), "-> 1")])
 def test_a_result_with_one_element_owns_its_data_on_either_route(backend, shape, pattern):
     result = gi.rearrange(np.full(shape, 7), pattern)

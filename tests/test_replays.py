@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave import _cache, _replays
+from gpu_interleave import _replays
+from gpu_interleave._common import cache
 from gpu_interleave._run import by_address
 
 from . import reference
@@ -300,7 +301,7 @@ def test_threads_replay_while_the_cache_is_emptied(backend):
 
     def empty():
         while not done.wait(0.002):
-            _cache.clear()
+            cache.clear()
 
     before = sys.getswitchinterval()
     sys.setswitchinterval(1e-5)

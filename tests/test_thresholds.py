@@ -8,7 +8,7 @@ import pytest
 import gpu_interleave as gi
 from gpu_interleave._cpu import executor, in_place, threads
 from gpu_interleave._cpu.compiled import compiler
-from gpu_interleave._plan import plans
+from gpu_interleave._moves import schedules
 
 from .arrays import assert_same, noise, several
 from .backends import Compiled
@@ -56,7 +56,7 @@ def test_stores_that_bypass_the_cache(past, forms):
 
 @pytest.mark.parametrize("spare", [-2, 0, 2])
 def test_a_pair_of_lines_that_just_fills_the_scratch(spare):
-    a, b = several(2, plans.SCRATCH_BYTES // 2 + spare)
+    a, b = several(2, schedules.SCRATCH_BYTES // 2 + spare)
     woven = np.stack([a, b], -1).ravel()
     with mock.patch.object(in_place, "takes", return_value=False):
         gi.interleave(a, b, out=(b, a))

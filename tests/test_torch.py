@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import gpu_interleave as gi
-from gpu_interleave._run import prepared
+from gpu_interleave._run import by_address
 
 from . import reference
 from .arrays import assert_same, noise
@@ -132,7 +132,7 @@ def test_packed_fp4(portable):
 
 
 @pytest.mark.parametrize(
-    "route", ["formula", "planned", pytest.param("vmap", marks=vmap_views_dtypes), "compiled"]
+    "route", ["fallback", "planned", pytest.param("vmap", marks=vmap_views_dtypes), "compiled"]
 )
 def test_a_bool_keeps_its_byte_on_every_route(route):
     def both(x):
@@ -142,7 +142,7 @@ def test_a_bool_keeps_its_byte_on_every_route(route):
     host = np.arange(24, dtype="u1").reshape(4, 6)
     y = reference.weave(*reference.unweave(host.T), order=(1, 0))
     x = torch.from_numpy(host).view(torch.bool)
-    with cpu_with("1", earned=route == "planned"):
+    with cpu_with("1", pays_off=route == "planned"):
         if route == "vmap":
             result = torch.vmap(both)(x[None])[0]
         else:
@@ -163,13 +163,13 @@ def test_a_tensor_may_be_an_order_or_a_length_but_a_bool_is_neither():
             gi.to_planar(x, order=order)
 
 
-@pytest.mark.parametrize("route", ["formula", "planned", "compiled"])
+@pytest.mark.parametrize("route", ["fallback", "planned", "compiled"])
 def test_cropped_cells_get_no_gradient_and_pads_no_tangent(route):
     def tiles(x):
         return gi.repack(x, "(m i) -> i m", i=3, pad=True, fill=-1, crop=(2, 2))
 
     x = torch.ones(4, requires_grad=True)
-    with cpu_with("1", earned=route == "planned"):
+    with cpu_with("1", pays_off=route == "planned"):
         function = (
             torch.compile(tiles, fullgraph=True, backend="aot_eager")
             if route == "compiled"
@@ -407,7 +407,7 @@ def test_torchs_profiler_shows_a_call_by_name(length):
 @each_call
 def test_gradients_of_large_calls(name, lengths, options, monkeypatch):
     """Small ones are differentiated by torch. This makes any call a node of our own."""
-    monkeypatch.setattr(prepared, "_PLANNING", -1)
+    monkeypatch.setattr(by_address, "_SCHEDULING", -1)
     with cpu_with("1"):
         inputs = tensors(lengths, requires_grad=True)
         assert "Reorder" in call(name, inputs, **options)[0].grad_fn.name()

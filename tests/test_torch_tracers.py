@@ -94,7 +94,7 @@ def test_a_weight_in_place_under_inductor_whoever_traced_it(tracer):
 
 def test_a_compiled_call_runs_our_loops_in_place_with_no_copy():
     w = weight()
-    with cpu_with("1"), mock.patch.object(executor, "schedule", wraps=executor.schedule) as run:
+    with cpu_with("1"), mock.patch.object(executor, "bind", wraps=executor.bind) as run:
         assert torch.compile(rotary, fullgraph=True)(w) is w
     (((plan, addresses),),) = run.call_args.args[0]
     assert (plan.scratch, addresses) == (0, [w.data_ptr()] * 2)

@@ -17,7 +17,7 @@ import pytest
 
 from gpu_interleave import checkpoints
 from gpu_interleave._files import replace
-from gpu_interleave.checkpoints import _stored
+from gpu_interleave.checkpoints import _reading
 
 from .arrays import assert_same, noise
 from .process import ROOT, python, shell
@@ -75,7 +75,7 @@ def test_a_forked_worker_can_read_but_not_write_or_end_the_edit():
 @pytest.mark.parametrize("size", [8, 3], ids=["in the shard", "in a spool"])
 def test_a_tensor_is_read_back_while_another_thread_ends_its_shard(monkeypatch, size):
     """The writer stops where the shard's files are closed, and their new place is not yet known."""
-    move_to, reads = _stored.Data.move_to, []
+    move_to, reads = _reading.Data.move_to, []
 
     def read_meanwhile(data, file):
         reads.append(reader.submit(model.__getitem__, "first"))
@@ -88,7 +88,7 @@ def test_a_tensor_is_read_back_while_another_thread_ends_its_shard(monkeypatch, 
     ):
         model["first"] = noise(size)
         with monkeypatch.context() as patch:
-            patch.setattr(_stored.Data, "move_to", read_meanwhile)
+            patch.setattr(_reading.Data, "move_to", read_meanwhile)
             model["second"] = noise(8)
         assert reads
         for read in reads:

@@ -5,18 +5,142 @@ import time
 from collections.abc import Callable
 from math import prod
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from .._common.types import HostArray, Shape
 from .._cpu import threads
 from .._namespace import choose
 from .._ops.pair import interleave
-from .._types import HostArray
-from .demo_jobs import JOBS, DemoJob
+from .._ops.rearrange import repack
+from .._ops.regroup import to_interleaved, to_planar
 from .info import cpu_name, gpu_name
 
-# Read by each job, and as much written: past any L2, yet small enough for any card.
+# --- The jobs -------------------------------------------------------------------------------------
+#
+# There is at least one for each family of kernels, and each has its expected result in plain NumPy.
+
+
+class DemoJob(NamedTuple):
+    title: str
+    family: str  # The family of the kernel that it gets on a GPU.
+    dtype: str
+    shape: Shape  # The input's shape. The -1 is stretched to reach JOB_BYTES.
+    writes: Literal["out", "in place", "new"]
+    ours: Callable[[Any, Any], Any]  # `ours(x, out)` returns the result.
+    expected: Callable[[HostArray], HostArray]  # It returns the result's bytes, in any shape.
+    share_read: float = 1  # The fraction of the input that is read.
+
+
+def _halves(pair: HostArray, columns: int) -> HostArray:
+    """The Atlas instruction, on the first `columns` of each row."""
+    stream = np.stack([*pair[..., :columns]], axis=-1).reshape(*pair.shape[1:-1], -1)
+    halves = np.zeros_like(pair)
+    halves[..., :columns] = np.split(stream, 2, axis=-1)
+    return halves
+
+
+def _swapped(*lengths: int) -> Callable[[HostArray], HostArray]:
+    """Read the data with these lengths innermost, and swap the first two of them."""
+    return lambda x: x.reshape(-1, *lengths).swapaxes(1, 2)
+
+
+def _nibbles_transposed(x: HostArray) -> HostArray:
+    upper, lower = x[:, 0::2].swapaxes(1, 2), x[:, 1::2].swapaxes(1, 2)
+    return np.stack([upper & 15 | lower << 4, upper >> 4 | lower & 240], axis=2)
+
+
+JOBS = (
+    DemoJob(
+        "16x256 Atlas tiles",
+        "aligned",
+        "uint16",
+        (2, -1, 16, 256),
+        "out",
+        lambda x, out: interleave(x[0], x[1], out=(out[0], out[1])),
+        lambda x: _halves(x, 256),
+    ),
+    DemoJob(
+        "The same, 200 columns valid",
+        "fill",
+        "uint16",
+        (2, -1, 16, 256),
+        "new",
+        lambda x, _: interleave(x[0], x[1], valid=(16, 200)),
+        lambda x: _halves(x, 200),
+        share_read=200 / 256,
+    ),
+    DemoJob(
+        "Planes to RGB frames",
+        "aligned",
+        "uint8",
+        (-1, 3 * 480 * 640),
+        "out",
+        lambda x, out: to_interleaved(x, 3, out=out),
+        _swapped(3, 480 * 640),
+    ),
+    DemoJob(
+        "YUYV lines to planes",
+        "aligned",
+        "uint8",
+        (-1, 3840),
+        "out",
+        lambda x, out: to_planar(x, order=(0, 1, 0, 2), out=out),
+        lambda x: np.concatenate([x[:, 0::2], x[:, 1::4], x[:, 3::4]], axis=1),
+    ),
+    DemoJob(
+        "Rotary heads of 64, in place",
+        "aligned",
+        "uint16",
+        (-1, 4096),
+        "in place",
+        lambda x, out: to_interleaved(x, span=64, out=out),
+        _swapped(2, 32),
+    ),
+    DemoJob(
+        "Gate and up weights",
+        "words",
+        "uint16",
+        (-1, 1536, 576),
+        "out",
+        lambda x, out: to_interleaved(x, axis=1, out=out),
+        _swapped(2, 768, 576),
+    ),
+    DemoJob(
+        "Gate and up weights, in place",
+        "cycles",
+        "uint16",
+        (-1, 1536, 576),
+        "in place",
+        lambda x, out: to_interleaved(x, axis=1, out=out),
+        _swapped(2, 768, 576),
+    ),
+    DemoJob(
+        "Six channels of audio",
+        "tile",
+        "uint16",
+        (-1, 6 * 48000),
+        "out",
+        lambda x, out: to_planar(x, 6, out=out),
+        _swapped(48000, 6),
+    ),
+    DemoJob(
+        "fp4 experts transposed",
+        "squares",
+        "uint8",
+        (-1, 1024, 512),
+        "out",
+        lambda x, out: repack(x, "e m k -> e k m", bits=4, out=out),
+        _nibbles_transposed,
+    ),
+)
+
+
+# --- Running them ---------------------------------------------------------------------------------
+
+# Each job reads this much and writes as much. It is more than any L2 holds, but small enough for
+# any card.
 JOB_BYTES = 128 << 20
 # Long enough for a CPU's loops to be compiled, and for a GPU's clock to rise.
 WARM_UP_SECONDS = 0.5
@@ -41,7 +165,7 @@ def run() -> int:
         try:
             exact, rate, share = _measure(xp, job, noise)
             print(f"{'exact' if exact else 'MISMATCH':<9}{rate:8.1f}{share:11.0%}")
-        except Exception as error:  # the other kernels may still work
+        except Exception as error:  # The other kernels may still work.
             exact = False
             print(f"FAILED   {type(error).__name__}: {error}")
         if not exact:
@@ -62,7 +186,7 @@ def _measure(xp: ModuleType, job: DemoJob, noise: HostArray) -> tuple[bool, floa
     ours = _seconds(xp, lambda: job.ours(x, out))
     copy = _seconds(xp, lambda: _copy(xp, x, xp.empty_like(x) if out is None else spare))
 
-    # Verified last, so that it is the code that was timed.
+    # Verify after timing, so that we verify the same compiled code that was timed.
     xp.copyto(x, xp.asarray(data))
     result = job.ours(x, out)
     parts = result if isinstance(result, tuple) else [result]

@@ -1,4 +1,4 @@
-"""The command line's grammar."""
+"""Parsing the command line."""
 
 import argparse
 import re
@@ -6,8 +6,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
+import numpy as np
+
 from .. import __version__
-from . import dtypes, values
+from .._common.arguments import numpy_dtype_name
+from .._common.types import DType
+from .._files.items import ByteOrder, ItemType
 
 PROGRAM = "gpu-interleave"
 
@@ -163,9 +167,9 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
         _add_repack_options(command)
     elif name != "rearrange":
         text = "elements in a turn: one number for all (default 1), or one each, as in 2,1,1"
-        add("--block", type=values.one_or_more, default=1, metavar="N", help=text)
+        add("--block", type=_parse_one_or_more, default=1, metavar="N", help=text)
         text = "whose turns make a round, as in 0,1,0,2"
-        add("--order", type=values.numbers, metavar="I,J", help=text)
+        add("--order", type=_parse_numbers, metavar="I,J", help=text)
     if name.startswith("to-"):
         add("--ways", type=int, metavar="N", help="planes (default: from --block or --order, or 2)")
         add("--span", type=int, metavar="N", help="start again every N elements (default: never)")
@@ -174,11 +178,11 @@ def _add_arguments(command: argparse.ArgumentParser, name: str) -> None:
     if name in TAKING_CHECKPOINTS:
         _add_checkpoint_options(command)
     text = "of raw inputs: uint8, int16, f32, half, bf16, s24le, ..."
-    add("--dtype", type=dtypes.parse, help=text)
+    add("--dtype", type=_parse_dtype, help=text)
     text = "of raw inputs: 16,256 or 16x256; one length may be -1"
-    add("--shape", type=values.lengths, help=text)
+    add("--shape", type=_parse_lengths, help=text)
     text = "a header to skip in raw inputs: one number for all, or one each, as in 44,80"
-    add("--offset", type=values.offsets, metavar="BYTES", help=text)
+    add("--offset", type=_parse_offsets, metavar="BYTES", help=text)
 
 
 def _add_files(command: argparse.ArgumentParser, name: str) -> None:
@@ -206,28 +210,28 @@ def _add_files(command: argparse.ArgumentParser, name: str) -> None:
 
 def _add_region_options(command: argparse.ArgumentParser) -> None:
     either = partial(command.add_mutually_exclusive_group().add_argument, action=_Once)
-    either("--valid", type=values.lengths, metavar="R,C", help="use only these rows and columns")
+    either("--valid", type=_parse_lengths, metavar="R,C", help="use only these rows and columns")
     text = "use only each source's first N elements"
-    either("--count", type=values.count, metavar="N", help=text)
+    either("--count", type=_parse_count, metavar="N", help=text)
     text = "what all other cells hold, as in 0x7e00: written with -o, and checked with --check"
-    command.add_argument("--fill", action=_Once, type=values.bits, metavar="BITS", help=text)
+    command.add_argument("--fill", action=_Once, type=_parse_bits, metavar="BITS", help=text)
 
 
 def _add_repack_options(command: argparse.ArgumentParser) -> None:
     add = partial(command.add_argument, action=_Once)
     text = "of each element of the last axis: 1, 2, 4, 8 or 16; or of X's and OUT's, as in 4,8"
-    add("--bits", type=values.one_or_more, metavar="N", help=text)
+    add("--bits", type=_parse_one_or_more, metavar="N", help=text)
     text = "little (default) or big; or one for X and one for OUT, as in big,little"
-    add("--bitorder", type=values.bitorder, default="little", metavar="ORDER", help=text)
+    add("--bitorder", type=_parse_bitorder, default="little", metavar="ORDER", help=text)
     either = command.add_mutually_exclusive_group().add_argument
     text = "lengthen axes to a multiple of their given lengths"
     either("--pad", action="store_true", help=text)
     text = "lengthen X to this, in elements: 128,-1 keeps the last axis"
-    either("--pad-to", action=_Once, type=values.lengths, metavar="SHAPE", help=text)
+    either("--pad-to", action=_Once, type=_parse_lengths, metavar="SHAPE", help=text)
     text = "of each padded element: 0 (default), -1 for all ones, or up to a byte, as in 0x7f"
-    add("--fill", type=values.bits, default=0, dest="pad_fill", metavar="BITS", help=text)
+    add("--fill", type=_parse_bits, default=0, dest="pad_fill", metavar="BITS", help=text)
     text = "cut the result to this: 130,5 or 130x5"
-    add("--crop", type=values.lengths, metavar="SHAPE", help=text)
+    add("--crop", type=_parse_lengths, metavar="SHAPE", help=text)
 
 
 def _add_checkpoint_options(command: argparse.ArgumentParser) -> None:
@@ -243,3 +247,128 @@ def _examples(*names: str) -> str:
     return "examples:\n" + "\n".join(
         f"  {PROGRAM} {name} {_COMMANDS[name].example}" for name in names
     )
+
+
+# --- The values of options ------------------------------------------------------------------------
+
+
+def _parse_lengths(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(int(part) for part in re.split("[,xX]", text))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like 16,256 or 16x256") from None
+
+
+def _parse_numbers(text: str) -> tuple[int, ...]:
+    try:
+        return tuple(map(int, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not integers with commas between") from None
+
+
+def _parse_one_or_more(text: str) -> int | tuple[int, ...]:
+    sizes = _parse_numbers(text)
+    return sizes if len(sizes) > 1 else sizes[0]
+
+
+def _parse_bitorder(text: str) -> str | list[str]:
+    return text.split(",") if "," in text else text
+
+
+def _parse_offsets(text: str) -> list[int]:
+    return [*map(_offset, text.split(","))]
+
+
+def _offset(text: str) -> int:
+    if not re.fullmatch(r"[0-9]+|0x[0-9a-f]+", text.lower()):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a count of bytes, such as 44 or 0x2c")
+    return int(text, 10 if text.isdecimal() else 16)
+
+
+def _parse_count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]+", text) or int(text) % 2:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an even number of elements")
+    return int(text)
+
+
+def _parse_bits(text: str) -> int:
+    try:
+        return int(text, 0)
+    except ValueError:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not the bits of a cell, such as 0x7e00, 255 or -1"
+        ) from None
+
+
+# --- The names that `--dtype` takes ---------------------------------------------------------------
+#
+# Only an item's width affects the data. The rest matters for a .npy header, and for showing values.
+
+# In these names NumPy counts bytes or characters, but most people mean bits. So they are refused,
+# and each maps to an unambiguous name for both readings.
+_TRAPS = {
+    **{"u8": ("uint8", "uint64"), "i8": ("int8", "int64")},
+    **{"f8": ("fp8", "float64"), "f16": ("float16", "float128")},
+    **{f"U{n}": (f"uint{n}", f"V{4 * n}") for n in (8, 16, 32, 64)},
+    **{f"S{n}": (f"int{n}", f"V{n}") for n in (8, 16, 32, 64)},
+    "S24": ("s24le", "V24"),
+}
+# Names with a width in bits, as in Rust, FFmpeg, ALSA, SigMF and safetensors. ALSA's S24_LE is
+# excluded, because it has four bytes, while s24le has three.
+_IN_BITS = re.compile(
+    r"(?:pcm_|r)?(?P<kind>u|uint|s|i|int|f|fp|float|bf|bfloat)(?P<bits>8|16|24(?!_[lb])|32|64)"
+    r"(?:(?:_|(?<=24)_3)?(?P<order>[lb])e)?"
+)
+
+
+def _parse_dtype(text: str) -> ItemType:
+    if readings := _TRAPS.get(numpy_dtype_name(text)):
+        in_bits, as_numpy = readings
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is {in_bits} if it counts bits, but {as_numpy} to NumPy, which does not; "
+            f"pass {in_bits} or {as_numpy}"
+        )
+    if (dtype := _numpy(numpy_dtype_name(text))) is not None:
+        return ItemType(dtype)
+    name = numpy_dtype_name(text.lower())
+    if item_type := _read_width_in_bits(name):
+        return item_type
+    if name.startswith("c") and (component := _read_width_in_bits(name[1:])):
+        one = component.dtype.name if component.dtype.isnative else component.dtype.str
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is a pair of I and Q; pass the type of one component, "
+            f"{name[1:] if component.kind else one}, to split or weave them "
+            f"(or V{2 * component.dtype.itemsize}, to move whole pairs)"
+        )
+    raise argparse.ArgumentTypeError(
+        f"{text!r} is not a fixed-size dtype; pass one such as uint8, int16, float32, bf16, "
+        "s24le, or V12 for any 12 bytes"
+    )
+
+
+def _numpy(name: str) -> DType | None:
+    if name == "bfloat16":  # NumPy knows this name only if ml_dtypes happens to be loaded.
+        return None
+    try:
+        dtype = np.dtype(name)
+    except (SyntaxError, TypeError, ValueError):
+        return None
+    return dtype if dtype.itemsize and not dtype.hasobject and not dtype.shape else None
+
+
+def _read_width_in_bits(name: str) -> ItemType | None:
+    if found := _IN_BITS.fullmatch(name):
+        kind, size = found["kind"][0].replace("s", "i"), int(found["bits"]) // 8
+        # .npy has no name for these.
+        order: ByteOrder = "big" if found["order"] == "b" else "little"
+        if (kind, size) == ("b", 2):
+            return ItemType(np.dtype("V2"), "bfloat", order)
+        if size == 3 and kind in "iu":
+            return ItemType(np.dtype("V3"), "int" if kind == "i" else "uint", order)
+        if (kind, size) == ("f", 1):
+            return ItemType(np.dtype("V1"))
+        mark = {"l": "<", "b": ">", None: "="}[found["order"]]
+        dtype = None if kind == "b" else _numpy(f"{mark}{kind}{size}")
+    else:
+        dtype = _numpy(name) if re.fullmatch(r"complex\d+|double|bool", name) else None
+    return None if dtype is None else ItemType(dtype)

@@ -1,1 +1,1 @@
-"""The CPU executor: NumPy, or compiled vector loops with the `cpu` extra."""
+"""The CPU executor. It runs moves with NumPy, or with the `cpu` extra, in compiled vector loops."""

@@ -1,4 +1,4 @@
-"""A block's move as NumPy assignments, in the form that NumPy's own loops run fastest."""
+"""Turning a move into NumPy assignments, in whichever form NumPy's own loops run fastest."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,32 +9,33 @@ from operator import setitem
 
 import numpy as np
 
-from .._addresses import opaque_dtype
-from .._integers import round_up
-from .._layouts import dense_strides
-from .._plan import boxes, members
-from .._plan.exchanges import Exchange, Term
-from .._plan.kinds import Fill
-from .._plan.moves import FEW_WAYS, Move, View
-from .._plan.staging import align_scratch
-from .._types import DType, HostArray, Shape
+from .._common.layouts import dense_strides, opaque_dtype, round_up
+from .._common.types import DType, HostArray, Shape
+from .._moves import boxes
+from .._moves.kinds import Exchange, Fill, Term
+from .._moves.moves import FEW_WAYS, Move, View, dense_in_order, member_copies
+from .._moves.staging import align_scratch
 from .grids import CACHE_LINE
 
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW_BYTES = 128
-# A last axis shorter than this may go an index at a time, if each then has so many units.
+# A last axis shorter than the first limit may be *peeled*: moved with one assignment for each
+# index. Each assignment must then still move at least as many units as the second limit.
 _SHORT_AXIS, _LEAST_PEELED_UNITS = 16, 512
-# That saves starting short rows, but each pass fetches every cache line again. On an EPYC the two
-# are even where a row's length, times the passes, times the unit's bytes, comes to this.
+# Peeling avoids short rows, but every assignment fetches all the cache lines again. On an EPYC it
+# breaks even when the row's length, times the assignments, times the unit's size, reaches this.
 _MOST_PEELING_COST = 192
-# NumPy keeps the GIL for up to 500 elements, however wide they are. Wider units go as bytes.
+# NumPy keeps the GIL for up to 500 elements, however wide they are. So units this wide are copied
+# as rows of bytes, which lets other threads run.
 _WIDE_UNIT_BYTES = 1024
 # With fewer units in a way than this, packing and casts cost more than they save.
 LEAST_UNITS_FOR_CASTS = 4096
-_LEAST_NARROWED_UNITS = 128  # in a row, unless they are bytes
-# A large L1 cache, in which addresses a page apart compete for the same few lines.
+# Unweaving by casts needs this many units in a row, unless they are bytes.
+_LEAST_NARROWED_UNITS = 128
+# The size of a large L1 cache. In it, addresses that are a page apart compete for the same few
+# lines.
 _L1_BYTES, _PAGE_BYTES = 64 << 10, 4096
-# Rows at least this far apart may be transposed by way of panels, of so many bytes.
+# If rows are at least FAR_ROW_BYTES apart, a transpose may go through panels of PANEL_BYTES.
 FAR_ROW_BYTES, PANEL_BYTES = 512, 256 << 10
 _WORD_BYTES, _IN_EVERY_BYTE = 8, 0x0101010101010101
 
@@ -46,7 +47,7 @@ def _write_fill(unit: object, target: HostArray, _: object, source: HostArray) -
 def _write_exchanged(
     terms: Sequence[Sequence[Term]], target: HostArray, _: object, source: HostArray
 ) -> None:
-    """Exchange bits among rows of words, a row for each member. The target's last is spare."""
+    """Apply an exchange to rows of words, one for each member. `target`'s last row is scratch."""
     for words, own in zip(target, terms):
         for number, (member, shift, mask) in enumerate(own):
             term, shifted = target[-1] if number else words, source[member]
@@ -70,11 +71,11 @@ class Assignment:
     source_dtype: DType
     target: View
     target_dtype: DType
-    write: Callable[..., None] = setitem  # called as (target, ..., source)
+    write: Callable[..., None] = setitem  # It is called as `write(target, ..., source)`.
 
 
 def assignments_of(move: Move, spare: View) -> list[Assignment]:
-    """Choose how to do a move. The assignments may use the work area from `spare` on."""
+    """Choose the assignments for a move. They may use the work area from `spare` on."""
     if isinstance(move.kind, Fill):
         return _by_filling(move, move.kind)
     if isinstance(move.kind, Exchange):
@@ -89,19 +90,19 @@ def assignments_of(move: Move, spare: View) -> list[Assignment]:
 
 
 def _is_narrow(move: Move) -> bool:
-    """Whether it weaves a few planes of narrow, adjacent units."""
+    """Whether the move weaves a few contiguous planes of narrow units."""
     if not (2 <= move.ways <= FEW_WAYS and move.unit <= 8):
         return False
     return prod(move.shape) >= LEAST_UNITS_FOR_CASTS and move.first_ways() == (*range(move.ways),)
 
 
 def _can_cast(move: Move) -> bool:
-    """Whether one integer holds a round: a unit of each way."""
+    """Whether a round, which is one unit from each way, fits exactly in one integer."""
     return move.ways * move.unit in (2, 4, 8) and sys.byteorder == "little"
 
 
 def _gains_by_casts(move: Move) -> bool:
-    """Whether casts beat one strided copy, which unweaves short rows well unless they are bytes."""
+    """Whether casts beat a strided copy. The copy wins at unweaving short rows of wider units."""
     if not (_is_narrow(move) and _can_cast(move)):
         return False
     return move.weaving or move.unit == 1 or move.shape[-1] >= _LEAST_NARROWED_UNITS
@@ -114,7 +115,7 @@ def _has_short_rows(move: Move) -> bool:
 
 
 def _evicts_its_rows(move: Move) -> bool:
-    """Whether it is a transposition whose inner loop evicts the lines that its next one reads."""
+    """Whether the move is a transpose in which each pass evicts the cache lines of the next."""
     if not (move.is_strided_copy and move.is_transposing and move.unit < CACHE_LINE):
         return False
     rows, pitch = move.shape[-1], abs(move.sources[0].strides[-1])
@@ -123,7 +124,7 @@ def _evicts_its_rows(move: Move) -> bool:
         _SHORT_AXIS, _L1_BYTES // max(CACHE_LINE, apart_in_cache)
     ):
         return False
-    # A wider unit takes more of each line, so the miss costs less than one more pass would.
+    # A wider unit uses more of each cache line, so its misses cost less than an extra pass would.
     return move.unit <= 2 or apart_in_cache >= FAR_ROW_BYTES
 
 
@@ -154,7 +155,7 @@ def _by_filling(move: Move, fill: Fill) -> list[Assignment]:
 
 
 def _by_turns(move: Move) -> list[Assignment]:
-    """An assignment for each turn: ways that are neighbours on both sides move as one unit."""
+    """An assignment for each turn. Ways that are adjacent on both sides move as one wider unit."""
     adjacent = all(view.step == move.unit for view in move.woven)
     assignments, first = [], 0
     for way, plane in enumerate(move.planes):
@@ -169,7 +170,7 @@ def _by_turns(move: Move) -> list[Assignment]:
 
 
 def _peel_short_axes(move: Move) -> Iterator[Move]:
-    """Take short last axes an index at a time, since NumPy's inner loop would run along them."""
+    """Split a move at each index of its short last axes, so that NumPy's inner loop is long."""
     box, count = [*move.shape], 1
     for axis in reversed(range(1, len(box))):
         length = box[axis]
@@ -184,7 +185,7 @@ def _peel_short_axes(move: Move) -> Iterator[Move]:
 
 
 def _by_panels(move: Move, spare: View) -> list[Assignment]:
-    """Copy a panel at a time to spare work area, where its rows have gaps, and transpose it there.
+    """Transpose a panel at a time, by way of a copy in the work area whose rows are padded.
 
     Measured on an EPYC: 1.3 times as fast for rows 512 bytes apart, and up to 10 times for 4 KiB.
     """
@@ -192,8 +193,8 @@ def _by_panels(move: Move, spare: View) -> list[Assignment]:
     for window in boxes.cover(move.shape, move.box_within(PANEL_BYTES)):
         panel = move.crop(window)
         (source,), (target,) = panel.sources, panel.targets
-        within_row = members.dense_in_order(panel.shape[:-1], source.strides[:-1], move.unit)
-        # An odd count of cache lines, so that the rows take every set in turn.
+        within_row = dense_in_order(panel.shape[:-1], source.strides[:-1], move.unit)
+        # With a pitch of an odd number of cache lines, the rows use every cache set in turn.
         pitch = round_up(panel.nbytes // panel.shape[-1], 2 * CACHE_LINE) + CACHE_LINE
         staged = spare.with_strides((*within_row, pitch))
         for ends in (source, staged), (staged, target):
@@ -206,14 +207,14 @@ def _member_bytes(move: Move) -> int:
 
 
 def _by_exchange(move: Move, exchange: Exchange, spare: View) -> list[Assignment]:
-    """Gather each member into a row of spare work area, exchange whole words, and scatter them."""
+    """Gather each member into a row of work area, exchange whole words, and scatter the rows."""
     pitch, sources, targets = _member_bytes(move), move.ways, move.parts
-    strides = members.dense_in_order(move.shape, move.planes[0].strides, move.unit)
+    strides = dense_in_order(move.shape, move.planes[0].strides, move.unit)
     rows = [
         View(spare.operand, spare.offset + k * pitch, strides) for k in range(sources + targets)
     ]
-    gathering = members.copies(move, move.planes, rows[:sources])
-    scattering = members.copies(move, rows[sources:], move.woven)
+    gathering = member_copies(move, move.planes, rows[:sources])
+    scattering = member_copies(move, rows[sources:], move.woven)
     source, target = (rows[k].with_strides((pitch, _WORD_BYTES)) for k in (0, sources))
     write = partial(_write_exchanged, [*map(exchange.terms, range(targets))])
     shape = max(sources, targets + 1), pitch // _WORD_BYTES
@@ -231,17 +232,17 @@ def _by_plain_way(move: Move) -> list[Assignment]:
 
 
 def _by_packing(move: Move, spare: View) -> list[Assignment]:
-    """Weave short rows by way of spare work area, where they form one long row."""
+    """Weave short rows by first packing them into one long row in the work area."""
     ways, unit, outer = move.ways, move.unit, move.shape[:-1]
     row_bytes, plane_bytes = move.shape[-1] * unit, move.nbytes // ways
     strides = dense_strides((*outer, move.parts), row_bytes)
 
-    plane_copies, planes = [], []  # from the operands to the work area
+    plane_copies, planes = [], []  # These copy from the operands to the work area.
     for way, plane in enumerate(move.planes):
         home = plane.with_strides((*plane.strides[:-1], plane.step))
         packed = View(spare.operand, spare.offset + way * plane_bytes, strides)
         copy = Move.copy((*outer, move.parts), row_bytes, home, packed).simplify()
-        if copy.unit == plane_bytes:  # already one long row
+        if copy.unit == plane_bytes:  # The plane is one long row already.
             packed = plane
         else:
             plane_copies.append(copy)
@@ -274,21 +275,21 @@ def _by_casts(move: Move) -> list[Assignment]:
     def columns(start: int, stop: int) -> list[Assignment]:
         return _by_ways(move.crop([*(slice(0, n) for n in outer), slice(start, stop)]))
 
-    # A round-wide integer that starts at a later way's unit would run past the end of a row, so
-    # the last column goes by itself.
-    if not move.weaving:  # narrowing keeps the unit that the integer starts with
+    # Unless it starts at the first way, an integer as wide as a round would reach past the end of
+    # the row. So the last column is moved separately.
+    if not move.weaving:  # A narrowing cast keeps the unit at the start of the integer.
         narrowed = [replace(x, source_dtype=whole_round) for x in columns(0, length - 1)]
         return narrowed + columns(length - 1, length)
     if whole_round.itemsize == 2:
-        # Widened, the odd bytes clear the even ones after them, which are then merged in.
-        # Measured: twice as fast as storing every other byte.
+        # Store each odd byte widened to 16 bits, which zeroes the even byte after it, and then OR
+        # the even bytes in. This was measured to be twice as fast as storing every other byte.
         even, odd = slice(0, None, 2), slice(1, None, 2)
         merged = [replace(x, write=_write_or) for x in columns(1, length)[even]]
         widened = [
             replace(x, target_dtype=whole_round) for x in columns(0, length - 1)[odd] + merged
         ]
         return columns(0, 1)[even] + columns(length - 1, length)[odd] + widened
-    # The first way fills whole rounds, and the others are written over its zeros.
+    # Store the first way widened to whole rounds, and then write the other ways over its zeros.
     assignments = _by_ways(move)
     for first_way in assignments[:: move.ways]:
         first_way.target_dtype = whole_round

@@ -1,4 +1,4 @@
-"""Runs plans on host memory, and shares their blocks among threads."""
+"""The executor for host memory. It runs schedules, and shares their blocks among threads."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
@@ -7,35 +7,36 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .. import _cache, _signals
-from .._addresses import address_of
-from .._integers import round_up
-from .._plan import plans
-from .._plan.plans import PlacedPlan, Plan
-from .._types import HostArray, Steps
+from .._common import cache, signals
+from .._common.layouts import address_of, round_up
+from .._common.types import HostArray, Runner
+from .._moves import schedules
+from .._moves.schedules import PlacedSchedule, Schedule
 from . import in_place, numpy_loops, threads
+from .choose import LoopChoice, choice_for
 from .compiled.loops import CompiledLoop
 from .grids import CACHE_LINE, Loop
-from .programs import LoopChoice, choice_for
 
 # From this size of call, threads are used.
 THREADED_BYTES = 4 << 20
-# From this size, a result would only flush the cache, so compiled loops store past it.
+# A result of this size would only flush the cache, so compiled loops use non-temporal stores for
+# it.
 STREAMING_BYTES = 32 << 20
-# One thread's task: short enough to answer Ctrl-C, and for the others to take over from a thread
-# that is slow. In a virtual machine, one that draws pages new to the host runs 20 times slower.
+# The size of one task for a thread. It is small, so that Ctrl-C is answered quickly, and so that
+# other threads can take over from a slow one. In a virtual machine, a thread that touches pages
+# which are new to the host runs 20 times slower.
 TASK_BYTES = 4 << 20
-# A smaller loop is mostly Python, which threads would only take turns at.
+# A smaller loop spends most of its time in Python, where threads only take turns.
 SHARED_BYTES = 64 << 10
-# The work areas of all threads together.
+# The limit on the work areas of all threads together.
 WORK_BYTES = 24 << 20
 
-CAN_PICK = True
+CAN_GATHER = True
 device = None
 
 T = TypeVar("T")
 
-# Loops that may run in any order, each with the addresses of its plan's operands.
+# Loops that may run in any order, each with the addresses of its schedule's operands.
 _Phase = list[tuple[Loop, list[int]]]
 
 
@@ -47,35 +48,35 @@ class _Task(NamedTuple):
 
 
 def slab_bytes() -> int:
-    return plans.SCRATCH_BYTES
+    return schedules.SCRATCH_BYTES
 
 
-def takes_one_pass(plan: Plan, addresses: Sequence[int]) -> bool:
-    return in_place.takes(plan.phases[0][0])
+def takes_one_pass(schedule: Schedule, addresses: Sequence[int]) -> bool:
+    return in_place.takes(schedule.phases[0][0])
 
 
 def alignment(addresses: Sequence[int]) -> Hashable:
-    return None  # no loop is made for one
+    return None  # No CPU loop depends on the alignment.
 
 
-def schedule(groups: Sequence[Sequence[PlacedPlan]]) -> Callable[[], None]:
+def bind(groups: Sequence[Sequence[PlacedSchedule]]) -> Callable[[], None]:
     total = entries = 0
     for group in groups:
         entries += len(group)
-        for plan, _ in group:
-            total += plan.nbytes
+        for schedule, _ in group:
+            total += schedule.nbytes
     phases: list[_Phase] = []
     for group in groups:
-        phases += _phases([(_choice(plan, total), own) for plan, own in group], entries)
+        phases += _phases([(_choice(schedule, total), own) for schedule, own in group], entries)
     return partial(_run_phases, phases, total >= THREADED_BYTES)
 
 
-def _choice(plan: Plan, total_bytes: int) -> LoopChoice:
-    return choice_for(plan, total_bytes >= STREAMING_BYTES and plan.nbytes >= SHARED_BYTES)
+def _choice(schedule: Schedule, total_bytes: int) -> LoopChoice:
+    return choice_for(schedule, total_bytes >= STREAMING_BYTES and schedule.nbytes >= SHARED_BYTES)
 
 
 def _phases(group: Iterable[tuple[LoopChoice, T]], entries: int) -> list[list[tuple[Loop, T]]]:
-    """Choose the loops of plans that run together, and merge their phases. This may compile."""
+    """Choose the loops of schedules that run together, and merge their phases. This may compile."""
     phases: list[list[tuple[Loop, T]]] = []
     for choice, operands in group:
         for number, loops in enumerate(choice.final or choice.choose(entries)):
@@ -86,20 +87,20 @@ def _phases(group: Iterable[tuple[LoopChoice, T]], entries: int) -> list[list[tu
     return phases
 
 
-def prepare(group: Sequence[PlacedPlan], overwrites_inputs: bool, at_once: bool) -> Steps:
-    total, count = sum([plan.nbytes for plan, _ in group]), len(group)
+def prepare(group: Sequence[PlacedSchedule], overwrites_inputs: bool, at_once: bool) -> Runner:
+    total, count = sum([schedule.nbytes for schedule, _ in group]), len(group)
     ends = pairwise(accumulate([len(addresses) for _, addresses in group], initial=0))
-    choices = [(_choice(plan, total), slice(*own)) for (plan, _), own in zip(group, ends)]
+    choices = [(_choice(schedule, total), slice(*own)) for (schedule, _), own in zip(group, ends)]
     for choice, _ in choices if at_once else ():
         choice.settle()
-    _cache.charge(600 * count)
+    cache.charge(600 * count)
     if total < THREADED_BYTES and all(choice.is_settled(count) for choice, _ in choices):
         loops = [x for phase in _phases(choices, count) for x in phase]
-        steps, is_one_c_call = _small_steps(loops)
-        return _signals.deferring(steps) if overwrites_inputs and not is_one_c_call else steps
+        runner, is_one_c_call = _small_runner(loops)
+        return signals.deferring(runner) if overwrites_inputs and not is_one_c_call else runner
 
     # These loops may yet be replaced by compiled ones, or are shared among threads.
-    run_phases = _signals.deferring(_run_phases) if overwrites_inputs else _run_phases
+    run_phases = signals.deferring(_run_phases) if overwrites_inputs else _run_phases
 
     def run(addresses: list[int], _: object) -> None:
         phases = _phases([(choice, addresses[own]) for choice, own in choices], count)
@@ -108,10 +109,11 @@ def prepare(group: Sequence[PlacedPlan], overwrites_inputs: bool, at_once: bool)
     return run
 
 
-def _small_steps(loops: Sequence[tuple[Loop, slice]]) -> tuple[Steps, bool]:
-    """Steps that run loops on this thread, each on its slice of the addresses.
+def _small_runner(loops: Sequence[tuple[Loop, slice]]) -> tuple[Runner, bool]:
+    """Make a runner that runs `loops` on the calling thread, each on its slice of the addresses.
 
-    Also return whether they write within one call of C code, which no signal can interrupt.
+    Also return whether it does all its writing in one call of C code, which no signal can
+    interrupt.
     """
     work_bytes = max([loop.work_bytes for loop, _ in loops], default=0)
     if joined := numpy_loops.join(loops, work_bytes):
@@ -126,7 +128,7 @@ def _small_steps(loops: Sequence[tuple[Loop, slice]]) -> tuple[Steps, bool]:
 
 
 def _work_area(nbytes: int) -> tuple[HostArray, int]:
-    """A new buffer, which the caller must hold on to, and an aligned address in it."""
+    """Allocate a work area. Return the buffer, which must be kept, and an aligned address."""
     buffer = np.empty(nbytes + CACHE_LINE, np.uint8)
     return buffer, round_up(address_of(buffer), CACHE_LINE)
 

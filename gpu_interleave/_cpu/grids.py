@@ -1,4 +1,8 @@
-"""A move as grids of cache-sized blocks, with the same work on each. All loops run these."""
+"""Cutting a move into *grids* of equal, cache-sized blocks.
+
+Every block of a grid gets the same work, at another address. That work is prepared once, for NumPy
+or for a compiled loop, and threads can then share the blocks.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from math import prod
@@ -7,31 +11,32 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from .._plan import boxes
-from .._plan.moves import FEW_WAYS, Move, Shift, View
-from .._types import Shape
+from .._common.types import Shape
+from .._moves import boxes
+from .._moves.moves import FEW_WAYS, Move, Shift, View
 
-# The operand of a grid's last cursor: the running thread's own work area.
+# A grid's last cursor has this operand. It stands for the *work area*, a small buffer that each
+# thread has to itself.
 WORK_AREA = -1
 CACHE_LINE = 64
-# Rows of more bytes than this are long enough for memory's full speed, in whatever order they come.
+# Rows longer than this reach the memory's full speed, in whatever order they are visited.
 LONG_ROW_BYTES = 512
 
 
 class Sizes(NamedTuple):
     """The sizes of block, in bytes, that suit one kind of loop."""
 
-    block: int  # stays in cache while several moves pass over it
-    straight_block: int  # the most for a block whose views all run the same way, in one pass
-    panel: int  # goes through the work area twice, in a transposition
-    wide_unit_block: int  # in a transposition whose units are a few cache lines
-    slab: int  # in place, short lines go through the work area so many bytes at a time
-    short_line: int  # the longest line that goes through it whole
-    super_element: int  # the least that is worth a step along a cycle
+    block: int  # A block that stays in cache while several moves pass over it.
+    straight_block: int  # The largest block for a move that needs one pass and no transpose.
+    panel: int  # A block of a transpose that goes through the work area.
+    wide_unit_block: int  # A block of a transpose whose units are a few cache lines each.
+    slab: int  # In place, short lines go through the work area this many bytes at a time.
+    short_line: int  # The longest line that goes through the work area whole.
+    super_element: int  # The smallest piece of a long line that is moved along a cycle.
 
 
 class Step(NamedTuple):
-    """One row of a schedule: run a move, shifted by so many bytes on each side.
+    """One row of a step table: run move number `move`, with its source and target shifted.
 
     Among consecutive steps of one move, none reads what an earlier one wrote.
     """
@@ -39,10 +44,12 @@ class Step(NamedTuple):
     move: int
     source_offset: int = 0
     target_offset: int = 0
-    # What a later step reads, for a compiled loop to prefetch meanwhile.
+    # The next three fields say what a later step reads, so that a compiled loop can prefetch it
+    # meanwhile.
     prefetch_cursor: int = 0
     prefetch_offset: int = 0
-    prefetch_shift: int = 0  # the bytes that this step moves, shifted right by so many bits
+    # It prefetches the number of bytes that this step moves, shifted right by this.
+    prefetch_shift: int = 0
 
 
 STEP_DTYPE = np.dtype([(name, np.int64) for name in Step._fields])
@@ -51,25 +58,27 @@ STEP_DTYPE = np.dtype([(name, np.int64) for name in Step._fields])
 class BlockWork(NamedTuple):
     """What is done to one block."""
 
-    moves: Sequence[Move]  # their operands are the grid's cursors
-    schedule: NDArray[np.void] | None = None  # of steps; by default each move runs once
-    work_bytes: int = 0  # of work area
-    is_transpose: bool = False  # whether it is one matrix, for `compiled/transposes.py`
+    moves: Sequence[Move]  # Their operands are numbers of the grid's cursors.
+    step_table: NDArray[np.void] | None = (
+        None  # An array of `Step`. Without it, each move runs once.
+    )
+    work_bytes: int = 0  # The size of the work area that it needs.
+    is_transpose: bool = False  # Whether the block is one matrix, for `compiled/transposes.py`.
 
 
 class Cursor(NamedTuple):
     """An address that moves from block to block."""
 
-    operand: int  # of the plan
+    operand: int  # The operand of the schedule that it points into.
     strides: Shape
-    operand_step: int = 0  # to another operand, along the grid's first axis
+    operand_step: int = 0  # How many operands it moves on for each index of the grid's first axis.
 
 
 class BlockGrid(NamedTuple):
     work: BlockWork
-    counts: Shape  # the blocks along each axis that has several
+    counts: Shape  # The number of blocks along each axis that has more than one.
     cursors: Sequence[Cursor]
-    nbytes: int  # written in all
+    nbytes: int  # The bytes that all its blocks write.
 
 
 class Loop(Protocol):
@@ -83,7 +92,7 @@ class Loop(Protocol):
         """Do the blocks from `first` up to `end`."""
 
     def cached_bytes(self) -> int:
-        """A generous guess at the memory that this object holds."""
+        """A generous estimate of the memory that this object holds."""
 
 
 def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
@@ -92,7 +101,8 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
     # With many ways, blocks grow so that each way is still worth its overhead.
     limit = sizes.block * max(1, move.ways // 64)
     if move.nbytes > limit and move.ways <= FEW_WAYS and not move.is_transposing:
-        # One block is quickest to prepare; a larger move needs enough of them to share.
+        # A single block is quickest to prepare, but a large move needs enough blocks for threads to
+        # share.
         share = move.nbytes if move.nbytes < sizes.straight_block else move.nbytes // 16
         limit = max(limit, min(sizes.straight_block, share))
     if move.is_transposing and CACHE_LINE <= move.unit <= LONG_ROW_BYTES:
@@ -109,7 +119,11 @@ def grids_apart(move: Move, sizes: Sizes) -> Iterable[BlockGrid]:
 def grids_of(
     move: Move, box: Shape, work_on: Callable[[Move, int], BlockWork]
 ) -> Iterator[BlockGrid]:
-    """Cut a move into boxes. `work_on` takes a grid's first block and the work area's cursor."""
+    """Cut a move into grids of `box`.
+
+    `work_on(block, work_area)` gives the work for a grid's first block. `work_area` is the number
+    of the cursor that points to the work area.
+    """
     for window, counts in boxes.grids(move.shape, box):
         block, cursors = _with_cursors(move.crop(window))
         axes = [axis for axis, count in enumerate(counts) if count > 1]
@@ -123,7 +137,7 @@ def grids_of(
 
 
 def repeat_grid(grid: BlockGrid, move: Move) -> BlockGrid:
-    """A grid of `move.once()`, with a new first axis for the repetitions."""
+    """Extend a grid for `move.once()` with a new first axis, which counts the repetitions."""
     count, source, target = move.repeat
     if count == 1:
         return grid
@@ -137,7 +151,7 @@ def repeat_grid(grid: BlockGrid, move: Move) -> BlockGrid:
 
 
 def _with_cursors(block: Move) -> tuple[Move, list[Cursor]]:
-    """The block with cursors for operands. Views that move together share one."""
+    """Renumber a block's operands as cursors. Views with the same operand and strides share one."""
     numbers: dict[Cursor, int] = {}
 
     def renumber(view: View) -> View:
@@ -148,5 +162,5 @@ def _with_cursors(block: Move) -> tuple[Move, list[Cursor]]:
 
 
 def straighten(move: Move) -> Move:
-    """Fold many ways or wide units into one copy if possible, so that its stores run straight."""
+    """Rewrite many ways or wide units as one strided copy if possible, to store in order."""
     return move.fold().simplify() if move.ways > FEW_WAYS or move.unit >= 256 else move

@@ -1,4 +1,4 @@
-"""Moves in plain NumPy: a list of assignments, worked out once and replayed for every block.
+"""The loops that need only NumPy: a list of assignments, chosen once and run on every block.
 
 Python between assignments holds the GIL, so it must be brief for threads to gain anything.
 """
@@ -13,17 +13,28 @@ import numpy as np
 from numpy import ndarray
 from numpy.typing import NDArray
 
-from .. import _cache
-from .._addresses import ADDRESS_SPACE, FIRST_ADDRESS, address_of
-from .._layouts import byte_bounds, dense_strides
-from .._plan.moves import View
-from .._plan.staging import align_scratch
-from .._types import DType, HostArray, Shape, Steps
+from .._common import cache
+from .._common.layouts import (
+    ADDRESS_SPACE,
+    FIRST_ADDRESS,
+    Layout,
+    address_of,
+    byte_bounds,
+    dense_strides,
+    opaque_dtype,
+    replace_axis,
+)
+from .._common.types import DType, HostArray, Runner, Shape
+from .._moves import boxes
+from .._moves.kinds import Gather
+from .._moves.moves import Move, View
+from .._moves.staging import align_scratch
 from .assignments import Assignment, assignments_of
 from .grids import BlockGrid, Loop, Sizes, straighten
 
-# Each way makes a pass over the woven side, so a block should stay in cache; but threads hand
-# over the GIL between passes. On two EPYC cores, 2 MiB is 1.1 to 1.7 times as fast as 512 KiB.
+# Each way takes a pass over the woven side, so a block should fit in the cache. But threads hand
+# over the GIL between passes, which favours large blocks. On two EPYC cores, 2 MiB is 1.1 to 1.7
+# times as fast as 512 KiB.
 SIZES = Sizes(
     block=2 << 20,
     straight_block=2 << 20,
@@ -33,7 +44,8 @@ SIZES = Sizes(
     short_line=4 << 20,
     super_element=64 << 10,
 )
-# Steps of a schedule go together up to so many bytes, if that is at least so many of them.
+# Consecutive steps of one move are done as one indexed assignment of up to _BATCH_BYTES, if that
+# holds at least _LEAST_IN_BATCH of them.
 _BATCH_BYTES, _LEAST_IN_BATCH = 256 << 10, 8
 
 
@@ -52,21 +64,22 @@ _FlatAssignment = tuple[Any, ...]
 
 class NumPyLoop:
     def __init__(self, grid: BlockGrid) -> None:
-        moves, schedule, used_bytes, _ = grid.work
+        moves, step_table, used_bytes, _ = grid.work
         self.blocks, self.nbytes, self._cursors = prod(grid.counts), grid.nbytes, grid.cursors[:-1]
         self._axes = [*zip(dense_strides(grid.counts, 1), grid.counts)]
-        # The work area past what the moves use is spare. It comes after the grid's own cursors.
+        # The assignments may use the spare work area after the part that the moves use. It gets the
+        # next operand number after the grid's cursors.
         self._spare_start, spare = align_scratch(used_bytes), View(len(grid.cursors), 0, ())
         self._moves = [assignments_of(straighten(move), spare) for move in moves]
         spare_bytes = max(
             [_end_in(spare.operand, x) for own in self._moves for x in own], default=0
         )
         self.work_bytes = self._spare_start + spare_bytes
-        self._is_scheduled = schedule is not None
-        if schedule is None:
+        self._has_step_table = step_table is not None
+        if step_table is None:
             self._batches = [_Batch(move, 0, 0) for move in range(len(moves))]
         else:
-            self._batches = [*_batches_of(schedule, [*map(_steps_in_batch, self._moves)])]
+            self._batches = [*_batches_of(step_table, [*map(_steps_in_batch, self._moves)])]
 
     def cached_bytes(self) -> int:
         batches = sum([400 + 16 * np.size(x.source_offsets) for x in self._batches])
@@ -89,9 +102,9 @@ class NumPyLoop:
     def flatten(self, first_operand: int) -> list[_FlatAssignment] | None:
         """This loop's assignments, if it is one block with no schedule; otherwise None.
 
-        Its plan's operands are numbered from `first_operand` on, and the work area is -1.
+        Its schedule's operands are numbered from `first_operand` on, and the work area is -1.
         """
-        if self.blocks > 1 or self._is_scheduled:
+        if self.blocks > 1 or self._has_step_table:
             return None
         operands = [first_operand + cursor.operand for cursor in self._cursors] + [-1, -1]
         starts = [-FIRST_ADDRESS] * (len(operands) - 1) + [self._spare_start - FIRST_ADDRESS]
@@ -106,7 +119,7 @@ class NumPyLoop:
         ]
 
 
-def join(loops: Sequence[tuple[Loop, slice]], work_bytes: int) -> tuple[Steps, bool] | None:
+def join(loops: Sequence[tuple[Loop, slice]], work_bytes: int) -> tuple[Runner, bool] | None:
     """Join small NumPy loops into one list of assignments, for a replay; or return None.
 
     Each loop comes with its slice of the addresses. Also return whether all the writing is one call
@@ -117,7 +130,7 @@ def join(loops: Sequence[tuple[Loop, slice]], work_bytes: int) -> tuple[Steps, b
         if not isinstance(loop, NumPyLoop) or (flat := loop.flatten(own.start)) is None:
             return None
         assignments += flat
-    _cache.charge(300 * len(assignments))
+    cache.charge(300 * len(assignments))
 
     def run(addresses: list[int], _: object) -> None:
         if work_bytes:
@@ -134,25 +147,26 @@ def join(loops: Sequence[tuple[Loop, slice]], work_bytes: int) -> tuple[Steps, b
 
 
 def _end_in(operand: int, x: Assignment) -> int:
-    """The offset past the last byte of an operand that an assignment writes."""
+    """The offset past the last byte that `x` writes in `operand`, or 0 if it writes elsewhere."""
     if x.target.operand != operand:
         return 0
     return x.target.offset + byte_bounds(x.shape, x.target.strides, x.target_dtype.itemsize)[1]
 
 
 def _steps_in_batch(assignments: Sequence[Assignment]) -> int:
-    """How many steps of a move may go together. Only those of one plain assignment can."""
+    """How many steps of a move can be batched. It is 1 unless the move is one plain assignment."""
     x, *others = assignments
     if others or x.write is not setitem:
         return 1
     return _BATCH_BYTES // (prod(x.shape) * x.target_dtype.itemsize)
 
 
-def _batches_of(schedule: NDArray[np.void], most_steps: Sequence[int]) -> Iterator[_Batch]:
+def _batches_of(step_table: NDArray[np.void], most_steps: Sequence[int]) -> Iterator[_Batch]:
     """Gather consecutive steps of one move. One by one, Python would take longer than they do."""
-    starts = np.flatnonzero(np.diff(schedule["move"], prepend=-1))  # none, if nothing moves
-    for start, end in pairwise([*starts.tolist(), len(schedule)]):
-        steps = schedule[start:end]
+    # This is empty if nothing moves.
+    starts = np.flatnonzero(np.diff(step_table["move"], prepend=-1))
+    for start, end in pairwise([*starts.tolist(), len(step_table)]):
+        steps = step_table[start:end]
         move = int(steps["move"][0])
         sources, targets = steps["source_offset"].copy(), steps["target_offset"].copy()
         count = most_steps[move]
@@ -166,7 +180,7 @@ def _batches_of(schedule: NDArray[np.void], most_steps: Sequence[int]) -> Iterat
 def _assign(
     assignments: Sequence[Assignment], places: Sequence[int], source_offset: int, target_offset: int
 ) -> None:
-    spare = len(places) - 1  # which no step shifts
+    spare = len(places) - 1  # A step's offsets do not apply to the spare work area.
     for x in assignments:
         source, target = x.source, x.target
         read_at = places[source.operand] + source.offset - FIRST_ADDRESS
@@ -188,7 +202,7 @@ def _assign_together(
     source_offsets: NDArray[np.int64],
     target_offsets: NDArray[np.int64],
 ) -> None:
-    """Read at every offset, and then write at every offset."""
+    """Do a batch of steps: gather from the source offsets, and scatter to the target's."""
 
     def at_any_offset(
         shape: Shape, dtype: DType, view: View, offsets: Any
@@ -202,3 +216,74 @@ def _assign_together(
     source, read_at = at_any_offset(x.shape, x.source_dtype, x.source, source_offsets)
     target, write_at = at_any_offset(x.shape, x.target_dtype, x.target, target_offsets)
     target[write_at] = source[read_at]
+
+
+# --- Gathers --------------------------------------------------------------------------------------
+
+# A block of this size stays in the last-level cache. With 4096 indices, its rows are still long
+# enough for the memory's full speed.
+GATHER_BLOCK_BYTES = 2 << 20
+
+
+class GatherLoop:
+    """Runs a move of the kind `Gather` with NumPy's `take`.
+
+    `take` would copy the whole of an array that is not contiguous. So such a side goes through the
+    work area a block at a time, and so does the source of work in place.
+    """
+
+    def __init__(self, move: Move) -> None:
+        assert isinstance(move.kind, Gather)
+        self._indices, self.nbytes, gathered = move.kind.sources, move.nbytes, len(move.shape) - 1
+        if move.unit not in (1, 2, 4, 8):  # Split the unit into bytes, so that blocks can cut it.
+            move = move.split_unit()
+        (source,), (target,) = move.sources, move.targets
+        axes = sorted(range(len(move.shape)), key=lambda axis: -abs(target.strides[axis]))
+        self._shape, self._axis = tuple([move.shape[k] for k in axes]), axes.index(gathered)
+        self._views = [
+            x.with_strides(tuple([x.strides[k] for k in axes])) for x in (source, target)
+        ]
+        self._dtype, self._in_place = opaque_dtype(move.unit), move.in_place
+
+        limit, dense = (
+            GATHER_BLOCK_BYTES // move.unit,
+            Layout.dense(self._shape, move.unit).merge_axes(),
+        )
+        are_dense = all(
+            Layout(self._shape, x.strides, move.unit).merge_axes() == dense for x in self._views
+        )
+        if are_dense and not self._in_place and prod(self._shape[self._axis + 1 :]) <= limit:
+            box, self.work_bytes = boxes.trailing_box(self._shape, limit), 0
+        else:
+            others = boxes.trailing_box(
+                replace_axis(self._shape, self._axis, 1), limit // len(self._indices)
+            )
+            box = replace_axis(others, self._axis, len(self._indices))
+            self.work_bytes = 2 * prod(box) * move.unit
+        self._windows = [*boxes.cover(self._shape, box)]
+        self.blocks = len(self._windows)
+
+    def cached_bytes(self) -> int:
+        return 1000 + self.blocks * (100 + 70 * len(self._shape))
+
+    def run(self, addresses: Sequence[int], work_area: int, first: int, end: int) -> None:
+        whole_source, whole_target = (self._array(addresses, view) for view in self._views)
+        for window in self._windows[first:end]:
+            source = whole_source[(*window[: self._axis], slice(None), *window[self._axis + 1 :])]
+            taken = target = whole_target[window]
+            if self._in_place or not source.flags.c_contiguous:
+                spare = self._in_work_area(work_area, source)
+                spare[...], source = source, spare
+            if not target.flags.c_contiguous:
+                taken = self._in_work_area(work_area + self.work_bytes // 2, target)
+            # In its default mode, `take` fills a buffer of its own first.
+            source.take(self._indices[window[self._axis]], self._axis, taken, mode="wrap")
+            if taken is not target:
+                target[...] = taken
+
+    def _array(self, addresses: Sequence[int], view: View) -> HostArray:
+        start = addresses[view.operand] + view.offset - FIRST_ADDRESS
+        return np.ndarray(self._shape, self._dtype, ADDRESS_SPACE, start, view.strides)
+
+    def _in_work_area(self, address: int, like: HostArray) -> HostArray:
+        return np.ndarray(like.shape, like.dtype, ADDRESS_SPACE, address - FIRST_ADDRESS)

@@ -1,4 +1,4 @@
-"""Helper threads that never outlive the call they work for, whenever and however it ends."""
+"""Helper threads, whose work always stops before the call returns, even if Ctrl-C ends it."""
 
 import _thread
 import contextlib
@@ -11,18 +11,19 @@ from itertools import pairwise
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from .._forks import FORK_LOCK
+from .._common.signals import FORK_LOCK
 
 T = TypeVar("T")
-_Job = Callable[[], object]
+_Action = Callable[[], object]
 
-# Not measured past two cores. A few cores' loads in flight fill the memory bus of most machines.
+# This is not measured past two cores. On most machines, a few cores are enough to saturate the
+# memory.
 _DEFAULT_MOST = 8
 _STACK_BYTES = 8 << 20
 
 
 def count() -> int:
-    """The threads that a large call may use."""
+    """The number of threads that a large call may use."""
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     cap = os.environ.get("GPU_INTERLEAVE_THREADS") or str(_DEFAULT_MOST)
@@ -31,9 +32,10 @@ def count() -> int:
     return min(cores, int(cap))
 
 
-def _start_thread(function: _Job) -> None:
+def _start_thread(function: _Action) -> None:
     """Start a thread with a stack that LLVM fits in, whatever size the program has set."""
-    with FORK_LOCK:  # which also keeps two callers from taking each other's size for the program's
+    # The lock also keeps two callers from saving each other's stack size as the program's.
+    with FORK_LOCK:
         theirs = _thread.stack_size(_STACK_BYTES)
         try:
             _thread.start_new_thread(function, ())
@@ -48,21 +50,22 @@ class _Pool:
         self.forget()
 
     def forget(self) -> None:
-        self.jobs: SimpleQueue[_Job] = SimpleQueue()
+        self.actions: SimpleQueue[_Action] = SimpleQueue()
         self.size = 0
 
-    def hand_over(self, jobs: Sequence[_Job]) -> None:
-        # If no more threads can start, or Python is exiting, those that are running do it all.
+    def hand_over(self, actions: Sequence[_Action]) -> None:
+        # If no more threads can start, or Python is exiting, the threads that exist do all the
+        # work.
         with contextlib.suppress(RuntimeError):
-            while self.size < len(jobs):
+            while self.size < len(actions):
                 _start_thread(self._serve)
                 self.size += 1
-        for job in jobs[: self.size]:
-            self.jobs.put(job)
+        for action in actions[: self.size]:
+            self.actions.put(action)
 
     def _serve(self) -> None:
         while True:
-            self.jobs.get()()
+            self.actions.get()()
 
 
 _pool = _Pool()
@@ -73,8 +76,8 @@ if hasattr(os, "register_at_fork"):
 def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> None:
     """Call `do(task, thread number)` for every task. The caller is thread 0.
 
-    Each thread has a range of its own, so that two do not fault in the same huge page. When that
-    is done, it takes from the far ends of the others.
+    Each thread starts on a range of tasks of its own, so that two do not fault in the same huge
+    page. When that is done, it steals tasks from the far ends of the other ranges.
     """
     if threads == 1:
         for task in tasks:
@@ -92,7 +95,7 @@ def share(tasks: Sequence[T], do: Callable[[T, int], None], threads: int) -> Non
                     break
                 do(task, number)
 
-    def lead(helpers: Sequence[_Job]) -> None:
+    def lead(helpers: Sequence[_Action]) -> None:
         _pool.hand_over(helpers)
         work(0)
 
@@ -104,42 +107,47 @@ def run_uninterrupted(function: Callable[[], T]) -> T:
     begun, results = _thread.allocate_lock(), []
     begun.acquire()
 
-    def job() -> None:
+    def action() -> None:
         begun.release()
         results.append(function())
 
-    def lead(helpers: Sequence[_Job]) -> None:
+    def lead(helpers: Sequence[_Action]) -> None:
         with contextlib.suppress(RuntimeError):
             _start_thread(helpers[0])
-            begun.acquire(timeout=1)  # short of memory, a thread can die before it begins
+            begun.acquire(timeout=1)  # When memory is short, a thread can die before it begins.
 
-    _with_helpers([job], lead, [])
+    _with_helpers([action], lead, [])
     return results[0] if results else function()
 
 
 def _with_helpers(
-    jobs: Sequence[_Job], lead: Callable[[Sequence[_Job]], None], stops: Sequence[_Job]
+    actions: Sequence[_Action], lead: Callable[[Sequence[_Action]], None], stops: Sequence[_Action]
 ) -> None:
-    """Let `lead` start the jobs, then run the `stops`. On return no job runs, or will begin."""
-    # A job runs while it holds its gate. The ending takes every gate, and keeps it.
-    gates: list[Any] = [_thread.RLock() for _ in jobs]
+    """Call `lead`, which starts the actions on other threads, and then call each of `stops`.
+
+    However this function ends, no action is still running afterwards, and none can start.
+    """
+    # An action runs only while it holds its gate, which is a lock. At the end we take every gate,
+    # and keep it.
+    gates: list[Any] = [_thread.RLock() for _ in actions]
     errors: list[BaseException] = []
 
-    def run_if_open(job: _Job, gate: Any) -> None:
+    def run_if_open(action: _Action, gate: Any) -> None:
         if gate.acquire(False):
             try:
-                job()
+                action()
             except BaseException as error:
                 errors.append(error)
             finally:
                 gate.release()
 
-    # Jobs hold raw addresses. Python raises a signal's exception between bytecodes, so the whole
-    # ending is one call into C. This way to take a lock, which `Condition` uses, ignores signals.
+    # Actions use raw addresses, so we must wait for them even after Ctrl-C. Python raises a
+    # signal's exception only between bytecodes, so the whole ending is made one call into C.
+    # `_acquire_restore`, which `Condition` also uses, takes a lock without checking for signals.
     waits = [partial(gate._acquire_restore, (1, _thread.get_ident())) for gate in gates]
     ending = map(operator.methodcaller("__call__"), [*stops, *waits])
     try:
-        lead([partial(run_if_open, job, gate) for job, gate in zip(jobs, gates)])
+        lead([partial(run_if_open, action, gate) for action, gate in zip(actions, gates)])
     finally:
         deque(ending, 0)
     if errors:

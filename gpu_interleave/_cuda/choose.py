@@ -1,42 +1,44 @@
-"""Which kernel carries out a move. A pure function of integers."""
+"""Choosing the kernel for a move. This is a pure function of integers, and needs no GPU."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from .._integers import ceil_div, round_up
-from .._plan.moves import Move
-from .._plan.padding import PaddedCopy
+from .._common.layouts import ceil_div, round_up
+from .._moves.moves import Move, PaddedCopy
 from .cycles import CYCLES
-from .family import WIDEST_ACCESS, PlacedMove
 from .flat import ALIGNED, FILL, WORDS
-from .kernels import Job
+from .kernels import WIDEST_ACCESS, Job, PlacedMove
 from .squares import SQUARES, fit_padded
 from .tile import TILE, most_views
 from .tuning import Tuning
 
-# The first that fits is taken. The last fits any move that is not in place.
+# The first family that fits a move is taken. The last one fits any move that is not in place.
 FAMILIES = (FILL, ALIGNED, CYCLES, SQUARES, TILE, WORDS)
 
-# Kernels count in 31 bits. A larger move becomes several jobs in one table.
+# Kernels use 32-bit counters. A move that would count past this is cut into several jobs, which
+# still share one launch.
 COUNTER_LIMIT = 1 << 30
 
 
 def jobs(placed: PlacedMove) -> Iterator[Job]:
-    """The jobs that carry out a move: none, if it is in place and no kernel can do that."""
+    """Yield the jobs for a move. There are none if it is in place and no kernel can do that."""
     move = placed.move
     if move.in_place:
         yield from _jobs_within_counters(placed)
         return
     if move.ways > 4:
         move = move.fold()
-    # A tile's job is the largest. It has an axis for the ways and one for the unit, and two woven
-    # views. Kernels have room for planes in multiples of 8.
+    # The number of ways in one job is limited by the size of a kernel's argument. The tile kernel
+    # has the largest job: it adds an axis for the ways and one for the unit, and has two woven
+    # views. Room for planes comes in multiples of 8.
     most_ways = max(2, (most_views(len(move.shape) + 2) - 2) // 8 * 8)
     for some_ways in move.split_ways(most_ways):
         yield from _jobs_within_counters(placed._replace(move=some_ways))
 
 
 def padded_job(copy: PaddedCopy, residues: Sequence[int], tuning: Tuning) -> Job | None:
-    """One job for the whole tiles, the ragged edges and the pads, if squares suit them."""
+    """One job of the squares kernel for a whole padded copy, or None if that kernel does not suit
+    it.
+    """
     placed = PlacedMove(copy.move, residues, tuning)
     fit = fit_padded(placed, copy)
     if fit is None or fit.highest_count(copy.move) > COUNTER_LIMIT:
@@ -59,10 +61,10 @@ def _jobs_within_counters(placed: PlacedMove) -> list[Job]:
 
 
 def _cut(move: Move, count: int) -> Iterable[Move]:
-    """Cut a move whose kernel would count up to `count` into even pieces, of whole lines in place.
+    """Cut a move into even pieces that each count to at most COUNTER_LIMIT, instead of `count`.
 
-    An axis or a unit that is too long by itself is cut first. Otherwise the outermost axis is,
-    which leaves the runs in memory as long as they were.
+    An axis or a unit that is too long by itself is cut first. Otherwise the outermost axis is cut,
+    which keeps the contiguous runs as long as they were. In place, a line is never cut.
     """
 
     def piece_length(length: int) -> int:

@@ -1,4 +1,4 @@
-"""Making a device current, without giving another one a context."""
+"""Making a GPU the current device, without creating a CUDA context on any other."""
 
 import ctypes
 import functools
@@ -12,10 +12,10 @@ Arguments = TypeVarTuple("Arguments")
 
 
 def on_device(device: int, work: Callable[[*Arguments], T], *arguments: *Arguments) -> T:
-    """Call `work` with `device` current: CuPy allocates and loads kernels there alone.
+    """Call `work` with `device` current, since CuPy allocates and loads kernels only there.
 
-    Making a device current gives it a context, of hundreds of MB. So if the thread's own device
-    has none, as device 0 often has not, the thread stays on `device`.
+    Making a device current creates a context on it, which takes hundreds of MB. So we switch back
+    afterwards only if the previous device already has one. Device 0 often has none.
     """
     runtime = _runtime()
     previous = runtime.getDevice()
@@ -37,7 +37,7 @@ def has_context(device: int) -> bool:
 
 @functools.cache
 def driver() -> ctypes.CDLL:
-    """The NVIDIA driver's library, for what CuPy does not ask it. OSError if there is none."""
+    """The NVIDIA driver's library, for calls that CuPy lacks. Raises OSError if there is none."""
     return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
 
 

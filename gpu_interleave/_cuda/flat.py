@@ -1,41 +1,49 @@
-"""The families whose threads work alone, on one flat index over all rows."""
+"""The host side of fill.cu, aligned.cu and words.cu.
+
+In these kernels each thread works on a few *items*, which are numbered by one flat index over all
+rows. An item is what a thread loads and stores in one go.
+"""
 
 from collections.abc import Iterator
 from math import gcd, prod
 from typing import NamedTuple
 
-from .._integers import ceil_div, round_up
-from .._plan.exchanges import BYTE_DIGITS, Exchange
-from .._plan.kinds import Copy, Fill
-from .._plan.moves import Move
-from .._types import Shape
-from . import digits, structs
-from .family import (
+from .._common.layouts import ceil_div, round_up
+from .._common.types import Shape
+from .._moves.kinds import BYTE_INDEX_BITS, Copy, Exchange, Fill
+from .._moves.moves import Move
+from . import structs
+from .kernels import (
     IN_EVERY_BYTE,
     MOST_SHARED_BYTES,
     VECTOR_BYTES,
     Family,
+    Job,
+    Kernel,
     PlacedMove,
     vectors_touched,
 )
-from .kernels import Job, Kernel
 from .structs import divisor
+from .thread_layout import reordering_steps
 
-# In place, a thread keeps at most so many bytes in registers until its block's barrier.
+# In place, a thread holds its data in registers until its block's barrier. This is the most that it
+# holds.
 _MOST_THREAD_BYTES = 128
 _ADDRESS_BYTES = 8
 
 
-class Flat(NamedTuple):
-    label: str  # what it does, as Nsight shows it
+class _FlatChoice(NamedTuple):
+    """A kernel with a flat index, and the values that its job needs."""
+
+    label: str  # The start of the kernel's name, which Nsight shows.
     function: str
-    parameters: tuple[int, ...]  # the function's template arguments after its Tuning
+    parameters: tuple[int, ...]  # The function's template arguments, after its `Tuning`.
     items_per_thread: int
-    plane_slots: int  # in its job
-    outer: Shape  # the axes that the kernel takes apart
-    inner_items: int  # at one index of those, in one part
-    items_in_way: int = 1  # of which so many are of one way
-    filled_bytes: int = 0  # of a unit
+    plane_slots: int  # The number of planes that its job has room for.
+    outer: Shape  # The lengths of the outer axes, into which the kernel splits its flat index.
+    inner_items: int  # The number of items at one index of the outer axes, in one part.
+    items_in_way: int = 1  # How many of the inner items belong to each way.
+    filled_bytes: int = 0  # For a fill, the size of a unit.
     fill_byte: int = 0
 
     def count_items(self, move: Move) -> int:
@@ -74,14 +82,14 @@ class Flat(NamedTuple):
 
 
 def _parts(move: Move) -> int:
-    """How many of a move's woven views have items of their own."""
+    """The number of parts that the flat index counts. An exchange does all members in one item."""
     return 1 if isinstance(move.kind, Exchange) else move.parts
 
 
-def _fit_fill(placed: PlacedMove) -> Flat:
+def _fit_fill(placed: PlacedMove) -> _FlatChoice:
     move = placed.move
     assert isinstance(move.kind, Fill)
-    return Flat(
+    return _FlatChoice(
         label="fill",
         function="write_fill",
         parameters=(),
@@ -97,25 +105,26 @@ def _fit_fill(placed: PlacedMove) -> Flat:
 class _Widths(NamedTuple):
     """The widths of an item of the aligned family, in bytes."""
 
-    way: int  # what it takes of each way
+    way: int  # What an item takes from each way.
     woven_access: int
 
 
 def _aligned_widths(placed: PlacedMove, shares_planes: bool) -> list[_Widths]:
-    """The best first."""
+    """The widths that the aligned kernel could use for this move, the fastest first."""
     ways, tuning = placed.move.ways, placed.tuning
     if ways == 2:
         best = _Widths(tuning.plane_bytes, min(2 * tuning.plane_bytes, tuning.woven_bytes))
         return [best, _Widths(8, 16), _Widths(4, 8)]
     if ways == 4:
         return [_Widths(4, 16)]
-    # These are woven by way of shared memory, where each thread has a vector for each way, and an
-    # address. More ways take a tile, which needs no kernel for each count but shares no planes.
+    # Three ways, and ways that share planes, go through shared memory. Each thread needs a vector
+    # there for each way, and an address. Other numbers of ways use the tile kernel, which does not
+    # have to be compiled for each number.
     fits = tuning.threads * (ways * VECTOR_BYTES + _ADDRESS_BYTES) <= MOST_SHARED_BYTES
     return [_Widths(16, 16)] if fits and (ways == 3 or shares_planes) else []
 
 
-def _fit_aligned(placed: PlacedMove) -> Flat | None:
+def _fit_aligned(placed: PlacedMove) -> _FlatChoice | None:
     move, _, tuning = placed
     unit, ways = move.unit, move.ways
     first_ways = move.first_ways() if 2 <= ways <= 8 and unit in (1, 2, 4, 8) else None
@@ -136,17 +145,17 @@ def _fit_aligned(placed: PlacedMove) -> Flat | None:
         return None
     item_bytes, inner_items = ways * widths.way, row_bytes // widths.way
     items = ceil_div(tuning.thread_bytes, item_bytes)
-    if move.in_place:  # a block holds whole lines
+    if move.in_place:  # A block must hold whole lines.
         items_in_line, most = move.parts * inner_items, _MOST_THREAD_BYTES // item_bytes
         if items_in_line > most * tuning.threads:
             return None
         items = most if items_in_line > most // 2 * tuning.threads else max(1, most // 2)
     kind = f"_{''.join(map(str, first_ways))}" if shares_planes else ways
-    first_ways_as_digits = sum(first << (4 * way) for way, first in enumerate(first_ways))
-    return Flat(
+    first_ways_as_bits = sum(first << (4 * way) for way, first in enumerate(first_ways))
+    return _FlatChoice(
         label=f"{placed.verb}{kind}_aligned{widths.woven_access}_unit{unit}",
         function=f"{placed.verb}_aligned",
-        parameters=(unit, ways, first_ways_as_digits, widths.way, widths.woven_access),
+        parameters=(unit, ways, first_ways_as_bits, widths.way, widths.woven_access),
         items_per_thread=items,
         plane_slots=ways,
         outer=move.shape[:-1],
@@ -154,11 +163,11 @@ def _fit_aligned(placed: PlacedMove) -> Flat | None:
     )
 
 
-def _fit_words(placed: PlacedMove) -> Flat:
+def _fit_words(placed: PlacedMove) -> _FlatChoice:
     move, word = placed.move, placed.word_bytes
     if isinstance(move.kind, Exchange):
         return _exchange_words(placed, move.kind)
-    return Flat(
+    return _FlatChoice(
         label=f"{placed.verb}_words{word}",
         function="move_words",
         parameters=(move.weaving, word),
@@ -170,19 +179,20 @@ def _fit_words(placed: PlacedMove) -> Flat:
     )
 
 
-def _exchange_words(placed: PlacedMove, exchange: Exchange) -> Flat:
+def _exchange_words(placed: PlacedMove, exchange: Exchange) -> _FlatChoice:
     move, word, permutation = placed.move, placed.word_bytes, exchange.permutation
     sources, targets = len(move.planes), len(move.woven)
-    # Between a byte's digits and the members' lie those that number a word's bytes, which stay.
+    # In the registers, the index bits that select a byte of the word lie between those within a
+    # byte and those that select the member. They stay where they are.
     in_word = [f"byte {k}" for k in range(max(4, word).bit_length() - 1)]
     loaded, wanted = (
-        [*order[:BYTE_DIGITS], *in_word, *order[BYTE_DIGITS:]]
+        [*order[:BYTE_INDEX_BITS], *in_word, *order[BYTE_INDEX_BITS:]]
         for order in (sorted(permutation), permutation)
     )
-    inverted = [digit for digit in permutation if exchange.inverted >> digit & 1]
-    steps = digits.steps(loaded, wanted, inverted)
+    inverted = [bit for bit in permutation if exchange.inverted >> bit & 1]
+    steps = reordering_steps(loaded, wanted, inverted)
     counts = sources if sources == targets else f"{sources}to{targets}"
-    return Flat(
+    return _FlatChoice(
         label=f"exchange{counts}_words{word}_steps{bytes(steps).hex()}",
         function="exchange_words",
         parameters=(word, sources, targets, *steps),
@@ -195,4 +205,4 @@ def _exchange_words(placed: PlacedMove, exchange: Exchange) -> Flat:
 
 FILL = Family(("edges.cuh", "fill.cu"), _fit_fill, kinds=(Fill,))
 ALIGNED = Family(("permute.cuh", "aligned.cu"), _fit_aligned, in_place=True)
-WORDS = Family(("digits.cuh", "words.cu"), _fit_words, kinds=(Copy, Exchange))
+WORDS = Family(("index_bits.cuh", "words.cu"), _fit_words, kinds=(Copy, Exchange))

@@ -1,21 +1,22 @@
-"""Whether our kernels can run here; and if not, the cause and the cure."""
+"""Finding out whether our kernels can run on this machine, and explaining why if they cannot."""
 
 from types import ModuleType
 
 from numpy.lib import NumpyVersion
 
-from .._plan.moves import Move, View
+from .._moves.moves import Move, View
 from . import launch
 from .choose import jobs
 from .device import driver, on_device
-from .family import PlacedMove
+from .kernels import PlacedMove
 from .tuning import Tuning
 
 OLDEST_CUPY = "14.0.1"
 OLDEST_CAPABILITY = 75
 
 _EXTRA = "the [cuda12] or [cuda13] extra that matches your driver"
-# The commonest move. An empty kernel would compile even where ours do not.
+# We test with the commonest move, a two-way weave. An empty kernel would compile even where ours do
+# not.
 _MOVE = Move(True, (8,), 2, (View(0, 0, (2,)), View(0, 16, (2,))), (View(1, 0, (4,), 2),))
 
 
@@ -47,7 +48,7 @@ def usable_cupy(extra: str = _EXTRA) -> ModuleType:
     cure = f"install gpu_interleave with {extra}"
     try:
         import cupy
-    except Exception as error:  # a CuPy built for another NumPy or CUDA fails in many ways
+    except Exception as error:  # A CuPy built for another NumPy or CUDA fails in many ways.
         raise RuntimeError(f"CuPy cannot be imported ({_summarize(error)}); {cure}") from error
     if NumpyVersion(cupy.__version__) < OLDEST_CUPY:
         raise RuntimeError(f"CuPy {cupy.__version__} is older than {OLDEST_CUPY}; {cure}")

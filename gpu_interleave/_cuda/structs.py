@@ -1,4 +1,4 @@
-"""The kernels' structs, with the C++ names. A test holds each field's offset to the compiler's."""
+"""Python mirrors of the kernels' structs. A test compares their offsets with the compiler's."""
 
 import ctypes
 import functools
@@ -10,7 +10,7 @@ from ctypes import c_uint16 as u16
 from ctypes import c_uint32 as u32
 from typing import Any
 
-from .._integers import ceil_div
+from .._common.layouts import ceil_div
 
 # A subclass of `ctypes.Structure`. Its `__name__` is the C++ type's.
 Struct = Any
@@ -126,14 +126,14 @@ def tile_job(rank: int, views: int) -> Struct:
     )
 
 
-SQUARE_DIGITS = 15
+SQUARE_INDEX_BITS = 15
 SquareSide = _struct(
     "SquareSide",
-    offset=i64 * SQUARE_DIGITS,
-    indices=u32 * SQUARE_DIGITS,
-    in_shared=u32 * SQUARE_DIGITS,
+    offset=i64 * SQUARE_INDEX_BITS,
+    indices=u32 * SQUARE_INDEX_BITS,
+    in_shared=u32 * SQUARE_INDEX_BITS,
     last_indices=u32,
-    view_digit=i32,
+    view_bit=i32,
 )
 SquareAxis = _struct(
     "SquareAxis", source_stride=i64, target_stride=i64, tiles=Divisor, last_indices=u32

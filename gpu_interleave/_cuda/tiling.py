@@ -1,84 +1,90 @@
-"""The shape of a tile: which box of a move one slice holds, and along which axis slices lie.
+"""Searching for the best shape of a tile in tile.cu, by a model of its cost.
 
-Axes are numbered from the target's innermost. Lengths on the unit's own axis are in words.
+A tile is a row of equal *slices*. A slice is a box of the move that takes each thread one vector to
+load and one to store. The search chooses that box, and the axis along which the slices lie.
+
+Axes are numbered from the target's innermost outwards. The length of the unit's axis is in words.
 """
 
 from collections.abc import Sequence
 from math import gcd, prod
 from typing import NamedTuple
 
-from .. import _cache
-from .._integers import ceil_div, round_up
-from .._layouts import replace_axis
-from .._types import Shape
-from .family import MOST_SHARED_BYTES, VECTOR_BYTES, vectors_touched
+from .._common import cache
+from .._common.layouts import ceil_div, replace_axis, round_up
+from .._common.types import Shape
+from .kernels import MOST_SHARED_BYTES, VECTOR_BYTES, vectors_touched
 from .tuning import Tuning
 
-# The most slices that shared memory holds at once, and so that one line may be spread over.
+# The most slices that shared memory holds at once. In place, a line must fit in that many.
 _MOST_HELD_SLICES = 8
-# Of shared memory, for each thread: a vector in each slice, with the most padding between rows of
-# banks; and what it keeps of its edges.
+# The shared memory that a thread needs: for each slice, a vector and the largest bank padding; and
+# once, a record of its edges.
 _SHARED_BYTES_IN_SLICE, _SHARED_BYTES_FOR_EDGES = 19.5, 5
 SECTOR_BYTES = 32
-# From this length, the outermost axis is rounded down to a power of two for the search. A new
-# number of rows then finds its slice in the cache.
+# From this length on, the outermost axis is rounded down to a power of two for the search. A call
+# with a new number of rows then finds its slice in the cache.
 _LEAST_ROUNDED_LENGTH = 64
-# Up to so many waves of blocks, the last, part-empty wave is worth avoiding.
+# A wave is the blocks that the card runs at once. With up to this many waves, a partly empty last
+# one is worth avoiding.
 _FEW_WAVES = 4
 
-# The cost of a tiling is a guess at its time, in passes over the data, fitted on a simulator
-# (GPGPU-Sim) and not on a card. First the threads' work:
-_SETUP_SLICES = 8  # working out a tile's addresses takes as long as moving so many slices
-_THREAD_WORK = 0.25  # a slice's instructions, against the time of its bytes if every thread is busy
-# Then, in bytes for each run, what its two ends waste besides the unused parts of their sectors:
-_RUN_START_BYTES = 8  # a new request
-_NEW_ROW_BYTES = 16  # a new DRAM row, which runs that follow on from slice to slice share
-_STORE_WEIGHT = 2  # these count twice for the target: a sector written in part must also be read
-# Last, stores that end inside a vector, which hold up their whole warp:
-_EDGE_STORES = 0.2  # if every warp has some
-_EDGES_IN_EVERY_WARP_BYTES = 1024  # as it has with runs up to this long: two ends, 512 bytes a warp
+# The cost of a tiling estimates its time, in passes over the data. The model was fitted on a
+# simulator (GPGPU-Sim), not on a card. Its first term is the threads' work.
+_SETUP_SLICES = 8  # Computing a tile's addresses takes as long as moving this many slices.
+_THREAD_WORK = 0.25  # The time of a slice's instructions, relative to that of its memory traffic.
+# The second term is the cost of starting a run, as bytes. Unused parts of its sectors are added to
+# that.
+_RUN_START_BYTES = 8  # For a new memory request.
+_NEW_ROW_BYTES = 16  # For a new DRAM row. Runs that continue from slice to slice share this.
+_STORE_WEIGHT = 2  # Stores count twice, as a partly written sector must also be read.
+# The last term is for stores that end inside a vector, which hold up their whole warp.
+_EDGE_STORES = 0.2  # The cost if every warp has such a store.
+# Every warp has one if runs are at most this long: a run has two ends, and a warp stores 512 bytes.
+_EDGES_IN_EVERY_WARP_BYTES = 1024
 
 
-class Side(NamedTuple):
-    """The source or the target, as far as the search needs to know it."""
+class SideLayout(NamedTuple):
+    """What the search needs to know about the source or the target."""
 
-    dense_axes: Shape  # along which its bytes are adjacent, innermost first
-    alignments: Shape  # for each axis, what divides its strides, up to a sector
-    start_alignment: int  # what divides every view's address
-    view_axis: int | None  # whose index picks the view
+    dense_axes: Shape  # The axes along which it is contiguous, innermost first.
+    alignments: Shape  # The alignment of each axis's strides, up to a sector.
+    start_alignment: int  # The alignment of its views' first addresses.
+    view_axis: int | None  # The axis that selects the view, if there are several.
 
 
-class Runs(NamedTuple):
-    """The runs of one side of a slice."""
+class SliceRuns(NamedTuple):
+    """The contiguous runs that a slice has on one side."""
 
-    axes: Shape  # those that a run covers, innermost first; only the last may be cut short
+    axes: Shape  # The axes that a run covers, innermost first. Only the last may be partial.
     nbytes: int
     alignment: int
-    vectors: int  # for each run
+    vectors: int  # The most vectors that one run touches.
 
 
 class Tiling(NamedTuple):
     cost: float
-    extents: Shape  # of a slice
+    extents: Shape  # The shape of a slice.
     slice_axis: int
-    slice_count: int  # in a tile
-    stagger: int  # a tile's slices lie so many extents apart, to be aligned alike
-    tiles_along: Shape  # each axis, with staggered ones counted as one
-    staggered_tiles: int  # that fill each other's gaps
-    source: Runs
-    target: Runs
+    slice_count: int  # The number of slices in a tile.
+    # A tile takes only every `stagger`-th slice, so that all its slices have the same alignment.
+    stagger: int
+    tiles_along: Shape  # The number of tiles along each axis, with staggered ones counted as one.
+    staggered_tiles: int  # The number of tiles that fill the gaps between each other's slices.
+    source: SliceRuns
+    target: SliceRuns
 
     @property
     def blocks(self) -> int:
         return self.staggered_tiles * prod(self.tiles_along)
 
 
-class Geometry(NamedTuple):
+class TileGeometry(NamedTuple):
     """A move as the tile kernel sees it. A tile holds all of each axis in `line`."""
 
     lengths: Shape
-    source: Side
-    target: Side
+    source: SideLayout
+    target: SideLayout
     word_bytes: int
     line: Shape
     tuning: Tuning
@@ -94,22 +100,23 @@ class Geometry(NamedTuple):
         wanted = self.tuning.held if self.word_bytes > 1 else self.tuning.held_of_bytes
         return min(wanted, self.most_held_slices)
 
-    def longest_run(self, side: Side) -> int:
+    def longest_run(self, side: SideLayout) -> int:
         return self.word_bytes * prod([self.lengths[axis] for axis in side.dense_axes])
 
-    def runs(self, side: Side, extents: Sequence[int]) -> Runs:
+    def runs(self, side: SideLayout, extents: Sequence[int]) -> SliceRuns:
         axes, nbytes, alignment = [], self.word_bytes, side.start_alignment
         for axis in side.dense_axes:
             axes.append(axis)
             nbytes *= extents[axis]
-            if extents[axis] < self.lengths[axis]:  # so the next slice's run starts at its end
+            # The next slice's run starts where this one ends.
+            if extents[axis] < self.lengths[axis]:
                 alignment = gcd(alignment, nbytes)
                 break
         alignment = gcd(alignment, *[n for k, n in enumerate(side.alignments) if k not in axes])
-        return Runs(tuple(axes), nbytes, alignment, vectors_touched(nbytes, alignment))
+        return SliceRuns(tuple(axes), nbytes, alignment, vectors_touched(nbytes, alignment))
 
-    def runs_if_they_fit(self, extents: Sequence[int]) -> tuple[Runs, Runs] | None:
-        """The source's and the target's runs, if a block has a thread for each of their vectors."""
+    def runs_if_they_fit(self, extents: Sequence[int]) -> tuple[SliceRuns, SliceRuns] | None:
+        """The source's and the target's runs for a slice, or None if they take too many threads."""
         both = self.runs(self.source, extents), self.runs(self.target, extents)
         slice_bytes = self.word_bytes * prod(extents)
         vectors = max([slice_bytes // runs.nbytes * runs.vectors for runs in both])
@@ -121,12 +128,12 @@ class Geometry(NamedTuple):
         return VECTOR_BYTES // gcd(VECTOR_BYTES, *steps)
 
 
-def best_tiling(geometry: Geometry) -> Tiling | None:
+def best_tiling(geometry: TileGeometry) -> Tiling | None:
     tiling = _from_rounded_length(geometry) or _search(geometry)
     return tiling and _fit_waves(geometry, tiling)
 
 
-def _from_rounded_length(geometry: Geometry) -> Tiling | None:
+def _from_rounded_length(geometry: TileGeometry) -> Tiling | None:
     lengths = geometry.lengths
     axis = max([k for k, length in enumerate(lengths) if length > 1], default=0)
     fixed = *geometry.line, geometry.source.view_axis, geometry.target.view_axis
@@ -140,9 +147,9 @@ def _from_rounded_length(geometry: Geometry) -> Tiling | None:
     return _arrange(geometry, similar.extents, (similar.source, similar.target), similar.slice_axis)
 
 
-@_cache.cached(lambda _: 3000)
-def _search(geometry: Geometry) -> Tiling | None:
-    """Grow a tiling from the smallest slice with a whole line, or with a share of one."""
+@cache.cached(lambda _: 3000)
+def _search(geometry: TileGeometry) -> Tiling | None:
+    """Find the cheapest tiling. It starts from a slice with a whole line, or part of one."""
     lengths, line = geometry.lengths, geometry.line
     whole_line = tuple([length if axis in line else 1 for axis, length in enumerate(lengths)])
     starts = [whole_line]
@@ -154,13 +161,13 @@ def _search(geometry: Geometry) -> Tiling | None:
     return min(filter(None, [_grow(geometry, extents) for extents in starts]), default=None)
 
 
-def _grow(geometry: Geometry, extents: Shape) -> Tiling | None:
-    """Double whichever axis lengthens the shorter run; then try extents between the doubles."""
+def _grow(geometry: TileGeometry, extents: Shape) -> Tiling | None:
+    """Grow a slice by doubling the axis that lengthens its shorter runs, and then fine-tune it."""
     lengths = geometry.lengths
     free = [axis for axis, length in enumerate(lengths) if length > 1 and axis not in geometry.line]
     while True:
         sides = [geometry.runs(side, extents) for side in (geometry.source, geometry.target)]
-        # In a tie the source stays first: on the simulator, that was faster for most shapes.
+        # In a tie the source comes first. On the simulator, that was faster for most shapes.
         sides.sort(key=lambda runs: runs.nbytes)
         preferred = [axis for runs in sides for axis in runs.axes[-1:] if axis in free] + free
         doubles = (replace_axis(extents, k, min(2 * extents[k], lengths[k])) for k in preferred)
@@ -179,12 +186,12 @@ def _grow(geometry: Geometry, extents: Shape) -> Tiling | None:
     return best
 
 
-def _best_slice_axis(geometry: Geometry, extents: Shape) -> Tiling | None:
+def _best_slice_axis(geometry: TileGeometry, extents: Shape) -> Tiling | None:
     if not (runs := geometry.runs_if_they_fit(extents)):
         return None
     possible = []
     for axis, (length, extent) in enumerate(zip(geometry.lengths, extents)):
-        # A thread keeps to one view in all its slices.
+        # A thread must use the same view in all its slices.
         if extent < length and axis in (geometry.source.view_axis, geometry.target.view_axis):
             continue
         tiling = _arrange(geometry, extents, runs, axis)
@@ -194,7 +201,7 @@ def _best_slice_axis(geometry: Geometry, extents: Shape) -> Tiling | None:
     return min(possible, default=None)
 
 
-def _fit_waves(geometry: Geometry, tiling: Tiling) -> Tiling:
+def _fit_waves(geometry: TileGeometry, tiling: Tiling) -> Tiling:
     """Where there are few tiles, choose a count of slices that keeps the whole card busy."""
     tuning, held = geometry.tuning, geometry.held_slices
     wave = tuning.multiprocessors * tuning.tile_resident // tuning.tile_threads
@@ -212,15 +219,19 @@ def _fit_waves(geometry: Geometry, tiling: Tiling) -> Tiling:
 
 
 def _share_steps(steps: int, stagger: int, most_slices: int) -> tuple[int, int]:
-    """The fewest tiles for so many steps along the slices' axis, and the slices in each."""
+    """Divide `steps` slices evenly among the fewest tiles. Return (tiles, slices in each)."""
     tiles = ceil_div(steps, most_slices * stagger)
     return tiles, ceil_div(steps, tiles * stagger)
 
 
 def _arrange(
-    geometry: Geometry, extents: Shape, runs: tuple[Runs, Runs], axis: int, most_slices: int = 0
+    geometry: TileGeometry,
+    extents: Shape,
+    runs: tuple[SliceRuns, SliceRuns],
+    axis: int,
+    most_slices: int = 0,
 ) -> Tiling:
-    """The tiles whose slices lie along `axis`, and their cost."""
+    """Build the tiling whose slices lie along `axis`, and estimate its cost."""
     most_slices = most_slices or (
         geometry.most_held_slices if axis in geometry.line else geometry.tuning.slices
     )

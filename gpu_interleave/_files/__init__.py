@@ -1,1 +1,1 @@
-"""Operations on arrays that lie in files or come down streams. `job.py` is the way in."""
+"""Operations on arrays in files and streams. Start reading at `command.py`."""

@@ -1,42 +1,48 @@
-"""The one engine: any operation from files to files, in bounded memory.
+"""The engine that runs any operation from files to files, in bounded memory.
 
-An operation lowers to moves over the files' layouts. Those are cut into boxes that fit the buffer.
-The runs of a box are read, its moves are run in memory, and its runs are written.
+The operation is lowered to moves over the files' layouts, just as for arrays. The moves are cut
+into boxes that fit the buffer. For each box, the engine reads its runs from the inputs, does its
+moves in memory, and writes its runs to the outputs.
 """
 
+import contextlib
 import io
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from math import prod
+from typing import IO, NamedTuple
 
 import numpy as np
 
-from .. import _cache
-from .._addresses import address_of
+from .._common import cache
+from .._common.layouts import address_of
+from .._common.types import DType, HostArray, Shape
 from .._cpu import executor
-from .._plan import boxes, masks, plans
-from .._plan.kinds import Fill
-from .._plan.moves import Move, View
-from .._plan.ops import Op
-from .._plan.staging import align_scratch
-from .._types import HostArray, Shape
-from .arrays import BYTE, FileArray, already_open
-from .progress import Advance, unwatched
-from .runs import Region, Runs, find_regions
+from .._moves import boxes, schedules
+from .._moves.kinds import Fill
+from .._moves.moves import Move, View
+from .._moves.ops import Op, filled_corner, outside_corner
+from .._moves.staging import align_scratch
+from .._ops.patterns.operation import Rearrange
+from .arrays import BYTE, FileArray, FileRuns, Region, already_open, find_regions
+from .reporting import Advance, errors_about, unwatched
 
-# What one box writes.
+# The number of bytes that one box writes.
 BUFFER_BYTES = 8 << 20
-# A box with shorter runs than this, as in a transposition, is so many times as large.
+# A box whose runs are shorter than _LONG_RUN_BYTES, as in a transpose, is made _GROWTH times as
+# large.
 _LONG_RUN_BYTES, _GROWTH = 64 << 10, 4
-# Such a gap is read, and written back as it was, rather than costing another system call.
+# A gap of up to this size is read, and written back unchanged, because that is cheaper than another
+# system call.
 MOST_GAP_BYTES = 2048
-# A short run costs about so many times as much to write as to read.
+# Writing a short run takes about this many times as long as reading it.
 _WRITING_COST = 4
-# A plain copy goes by so few bytes that they are written while they are still in the cache.
+# A plain copy goes in pieces of this size, which are still in the cache when they are written.
 COPY_BYTES = 1 << 20
 
-_plan_of = _cache.cached(plans.Plan.cached_bytes)(plans.plan_moves)
+_schedule_of = cache.cached(schedules.Schedule.cached_bytes)(schedules.schedule_moves)
 
 
 def run(
@@ -48,12 +54,12 @@ def run(
 ) -> None:
     """Write the results to outputs that start as zeros. `fill` is the item outside `op.valid`."""
     files = [*inputs, *outputs]
-    moves = plans.lower(op, [x.layout for x in files], len(inputs))
-    if fill and (corner := masks.filled_corner(op, len(inputs))):
+    moves = schedules.lower(op, [x.layout for x in files], len(inputs))
+    if fill and (corner := filled_corner(op, len(inputs))):
         for operand, x in enumerate(outputs, len(inputs)):
             everywhere = View(len(files), 0, (0,) * len(x.shape))
             filling = Move.copy(x.shape, len(fill), everywhere, View(operand, 0, x.strides))
-            moves += masks.outside_corner(filling, corner)
+            moves += outside_corner(filling, corner)
         files.append(FileArray.dense("--fill", already_open(io.BytesIO(fill)), BYTE, (len(fill),)))
 
     buffer = np.empty(0, BYTE)
@@ -71,7 +77,7 @@ def copy(source: FileArray, target: FileArray, advance: Advance) -> None:
     buffer = np.empty(min(COPY_BYTES, source.nbytes), BYTE).data
     for done in range(0, source.nbytes, COPY_BYTES):
         piece = buffer[: source.nbytes - done]
-        source.read_runs(Runs(source.start + done, len(piece)), piece)
+        source.read_runs(FileRuns(source.start + done, len(piece)), piece)
         target.write_bytes(done, piece)
         advance(len(piece))
 
@@ -80,13 +86,15 @@ def _groups(moves: Sequence[Move]) -> Iterator[list[Move]]:
     """Yield moves of one shape together, such as the turns of a round, to share their reads."""
     by_shape = defaultdict(list)
     for move in moves:
-        folded = move.fold()  # whose ways boxes can cut; but files are only read forwards
+        # Folding lets boxes cut the ways too. But files are read forwards, so no stride may be
+        # negative.
+        folded = move.fold()
         simple = (move if any(n < 0 for x in folded.strides for n in x) else folded).simplify()
         by_shape[simple.shape].append(simple)
     for group in by_shape.values():
         if _bytes_at_index(group) <= BUFFER_BYTES:
             yield group
-        else:  # so that boxes can cut their units
+        else:  # The units are so wide that boxes must be able to cut them.
             yield from ([move.split_unit()] for move in group)
 
 
@@ -110,28 +118,28 @@ def _choose_box(group: Sequence[Move]) -> Shape:
         for x in first_block(limit).held
     ):
         limit *= _GROWTH
-    most_held = 3 * limit  # both sides, and half as much again in gaps
+    most_held = 3 * limit  # This allows for both sides, and half as much again in gaps.
     while (block := first_block(limit)).held_bytes > most_held and limit:
         limit //= 2
     return block.moves[0].shape
 
 
-class _Side(NamedTuple):
-    """The views of one file that a block reads, or that it writes."""
+class _FileAccess(NamedTuple):
+    """One file, and whether a block reads it or writes it."""
 
     operand: int
     is_written: bool
 
 
 class _Held(NamedTuple):
-    """A region of a file, which is an operand of its own in memory."""
+    """A region of a file that a block holds in memory, where it is an operand of its own."""
 
-    side: _Side
+    side: _FileAccess
     region: Region
 
 
 class _Block:
-    """One box of some moves, as it lies in memory."""
+    """One box of a group of moves, with the moves rewritten to work on the buffer."""
 
     def __init__(self, moves: Sequence[Move]) -> None:
         self.held: list[_Held] = []
@@ -159,27 +167,62 @@ class _Block:
             if is_written:
                 writes.append((file, runs, memory))
         addresses = [address_of(buffer) + start for start in self._starts]
-        executor.schedule([[(_plan_of(*self.moves), addresses)]])()
+        executor.bind([[(_schedule_of(*self.moves), addresses)]])()
         for file, runs, memory in writes:
             file.write_runs(runs, memory)
 
 
-def _views_by_side(moves: Sequence[Move]) -> dict[_Side, dict[View, Runs]]:
-    """The runs of each view, by side. A step between parts or ways counts as one more axis."""
-    found: dict[_Side, dict[View, Runs]] = defaultdict(dict)
+def _views_by_side(moves: Sequence[Move]) -> dict[_FileAccess, dict[View, FileRuns]]:
+    """The runs of each view, by its file and direction. A view's step counts as one more axis."""
+    found: dict[_FileAccess, dict[View, FileRuns]] = defaultdict(dict)
     for move in moves:
         sides = (move.planes, move.parts, not move.weaving), (move.woven, move.ways, move.weaving)
         for views, steps, is_written in sides:
             for view in views:
-                found[_Side(view.operand, is_written)][view] = Runs.of_units(
+                found[_FileAccess(view.operand, is_written)][view] = FileRuns.of_units(
                     view.offset, move.unit, (*move.shape, steps), (*view.strides, view.step)
                 )
     return found
 
 
-def _regions_of(side: _Side, views: Sequence[Runs]) -> list[Region]:
+def _regions_of(side: _FileAccess, views: Sequence[FileRuns]) -> list[Region]:
     regions = find_regions(views, MOST_GAP_BYTES)
-    # One region's gaps may be another's data, which writing them back would undo.
+    # One region's gaps may be another region's data, which writing the gaps back would overwrite.
     if side.is_written and len(regions) > 1 and any(region.has_gaps for region in regions):
         return find_regions(views, most_gap=0)
     return regions
+
+
+# --- Temporary arrays -----------------------------------------------------------------------------
+
+
+def temporary_file(size: float) -> IO[bytes]:
+    """An empty temporary file for up to `size` bytes. A small one is kept in memory."""
+    return io.BytesIO() if size <= 2 * BUFFER_BYTES else tempfile.TemporaryFile()
+
+
+def temporary_zeros(size: int) -> IO[bytes]:
+    file = temporary_file(size)
+    if size:
+        file.seek(size - 1)
+        file.write(b"\0")
+    return file
+
+
+def temporary_arrays(
+    dtype: DType, shapes: Sequence[Shape], stack: contextlib.ExitStack
+) -> list[FileArray]:
+    """Arrays of zeros with these `shapes`, in one temporary file that lasts as long as `stack`."""
+    *starts, end = accumulate([prod(shape) * dtype.itemsize for shape in shapes], initial=0)
+    with errors_about("TMPDIR"):
+        opened = already_open(stack.enter_context(temporary_zeros(end)))
+    return [FileArray.dense("TMPDIR", opened, dtype, *place) for place in zip(shapes, starts)]
+
+
+def in_c_order(x: FileArray, stack: contextlib.ExitStack) -> FileArray:
+    """Return `x`; or if that is in Fortran order, a copy that lasts as long as `stack`."""
+    if not x.is_fortran:
+        return x
+    (held,) = temporary_arrays(x.dtype, [x.shape], stack)
+    run(Rearrange("... -> ...", ()), [x], [held])
+    return FileArray.dense(x.name, held.opened, x.dtype, x.shape)

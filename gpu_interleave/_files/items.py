@@ -1,18 +1,19 @@
-"""One item of a file as people read and type it: its bits, and their number."""
+"""Converting one item of a file to and from text, for `--fill` and for the report of `--check`."""
 
 import sys
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._types import DType
+from .._common.types import DType
 
 ByteOrder = Literal["big", "little"]
 
 
 class ItemType(NamedTuple):
     dtype: DType
-    # What `--dtype` said of a type that .npy has no name for, and that `dtype` holds as bytes.
+    # For types that .npy has no name for, `dtype` is just opaque bytes. The next two fields keep
+    # what `--dtype` said about them.
     kind: Literal["bfloat", "int", "uint", None] = None
     order: ByteOrder | None = None
 
@@ -37,7 +38,7 @@ class ItemType(NamedTuple):
     def describe(self, item: bytes) -> str:
         """Show an item as "1.5 (0x3e00)"; or by its bits alone, if they stand for no number."""
         number: object
-        if self.kind == "bfloat":  # which is the upper half of a float32
+        if self.kind == "bfloat":  # A bfloat16 is the upper half of a float32.
             number = np.uint32(int.from_bytes(item, self.byte_order) << 16).view(np.float32)
         elif self.kind:
             number = int.from_bytes(item, self.byte_order, signed=self.kind == "int")
@@ -55,7 +56,7 @@ def byte_order(dtype: DType) -> ByteOrder | None:
 
 
 def have_one_byte_order(a: DType, b: DType) -> bool:
-    """Whether dtypes of one size agree, wherever both have a number of several bytes."""
+    """Whether two dtypes of one size have the same byte order, wherever both have one."""
     if not (a.names or b.names):
         return (byte_order(a) or sys.byteorder) == (byte_order(b) or sys.byteorder)
     pairs = zip(_order_of_each_byte(a), _order_of_each_byte(b))

@@ -1,4 +1,4 @@
-"""Where results go: a new file, a stream, or nowhere. Each grows by portions of its first axis."""
+"""A command's outputs: files, streams and /dev/null. Each grows in chunks along its first axis."""
 
 import contextlib
 import os
@@ -7,19 +7,19 @@ from collections.abc import Sequence
 from math import prod
 from typing import IO
 
-from .._types import DType, Shape
-from . import headers, npy, replace, streams
-from .arrays import FileArray, already_open
-from .errors import errors_about
-from .handles import Handles, extend
-from .holders import holder_of_zeros
+from .._common.types import DType, Shape
+from . import replace, streams
+from .arrays import FileArray, Handles, already_open, extend
+from .engine import temporary_zeros
+from .formats import container_by_name, is_npy, npy_header
+from .reporting import errors_about
 
 
 def check_names(paths: Sequence[str]) -> list[str]:
-    """Refuse two outputs that are one file. Return those that are to be replaced."""
+    """Check the names of the outputs, and return those that are files rather than streams."""
     files = [path for path in paths if not streams.is_output_stream(path)]
     for path in files:
-        if container := headers.container_by_name(path):
+        if container := container_by_name(path):
             raise ValueError(
                 f"{path}: would be taken for {container.kind}, but would hold raw data; "
                 "name it .raw or .npy, and convert that"
@@ -48,13 +48,13 @@ class OutputFile:
         with errors_about(name):
             self._opened = handles.opener(path, "r+b")
 
-    def next_portion(self, shape: Shape) -> FileArray:
-        """Add zeros of this shape."""
+    def next_chunk(self, shape: Shape) -> FileArray:
+        """Append zeros of `shape` to the file, and return them as an array to write to."""
         self._rows += shape[0] if shape else 0
         with errors_about(self._name), self._opened() as file:
-            if npy.is_npy(self._name):
+            if is_npy(self._name):
                 file.seek(0)
-                file.write(header := npy.header(self._dtype, shape and (self._rows, *shape[1:])))
+                file.write(header := npy_header(self._dtype, shape and (self._rows, *shape[1:])))
                 self._size = self._size or len(header)
             start, self._size = self._size, self._size + prod(shape) * self._dtype.itemsize
             extend(file, start, self._size)
@@ -64,28 +64,28 @@ class OutputFile:
 class OutputStream:
     def __init__(self, name: str, dtype: DType, handles: Handles) -> None:
         self.name, self._dtype = name, dtype
-        self.held: IO[bytes] = holder_of_zeros(0)
+        self.held: IO[bytes] = temporary_zeros(0)
         handles.callback(lambda: self.held.close())
         with errors_about(name):
             self.descriptor = streams.open_stream(name, True, handles)
 
-    def next_portion(self, shape: Shape) -> FileArray:
-        """Hold zeros of this shape until `send`. A .npy stream can have only one portion."""
-        header = npy.header(self._dtype, shape) if npy.is_npy(self.name) else b""
+    def next_chunk(self, shape: Shape) -> FileArray:
+        """Return temporary zeros, which `send` will send. A .npy stream has only one chunk."""
+        header = npy_header(self._dtype, shape) if is_npy(self.name) else b""
         with errors_about(self.name):
-            self.held = holder_of_zeros(len(header) + prod(shape) * self._dtype.itemsize)
+            self.held = temporary_zeros(len(header) + prod(shape) * self._dtype.itemsize)
             self.held.seek(0)
             self.held.write(header)
         return FileArray.dense(self.name, already_open(self.held), self._dtype, shape, len(header))
 
 
 class Discarded:
-    """/dev/null, as an output and as its own file."""
+    """An output to /dev/null. The object also acts as its own open file."""
 
     def __init__(self, name: str, dtype: DType) -> None:
         self._name, self._dtype = name, dtype
 
-    def next_portion(self, shape: Shape) -> FileArray:
+    def next_chunk(self, shape: Shape) -> FileArray:
         return FileArray.dense(self._name, already_open(self), self._dtype, shape)
 
     def seek(self, position: int) -> int:
@@ -94,7 +94,7 @@ class Discarded:
     def write(self, data: memoryview) -> int:
         return len(data)
 
-    readinto = write  # of gaps, which are only written back
+    readinto = write  # The engine reads an output's gaps only to write them back.
 
 
 Output = OutputFile | OutputStream | Discarded
@@ -108,7 +108,7 @@ def open_output(name: str, temporary: str | None, dtype: DType, handles: Handles
 
 
 def send(outputs: Sequence[OutputStream]) -> None:
-    """Send what each holds, all together, since one reader may want a little of each in turn."""
+    """Send each output's chunk. They go side by side, as one reader may want a little of each."""
     sent = dict.fromkeys(outputs, 0)
     while sent:
         # A pipe that is ready takes PIPE_BUF bytes without waiting.

@@ -1,4 +1,4 @@
-"""`mimic`: a packer's replacement, which learns each shape from the packer and is proved on it."""
+"""`mimic`, which replaces a packer by learning its pattern for each shape, and verifying it."""
 
 import contextlib
 import sys
@@ -9,17 +9,18 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .._arguments import type_of, warn
-from .._dynamo import is_dynamo_active
+from .._common.arguments import type_of, warn
+from .._common.dynamo import is_dynamo_active
+from .._common.types import Shape
 from .._libraries import host_bytes
 from .._ops.rearrange import Bits, rearrange, repack
-from .._types import Shape
 from .probing import Packer
 from .search import find_keywords
 
 R = TypeVar("R")
 
-# A new pattern is first looked for on small arrays, of two and three tiles with one of these sides.
+# A new pattern is first sought on small examples of two and three tiles along each axis. They use
+# the largest of these tile sizes that keeps them within the limit.
 _TILE_SIDES, _MOST_EXAMPLE_ITEMS = (128, 32, 8), 1 << 20
 # A mimic that reaches this number of cases forgets them all, but keeps its patterns.
 _MOST_CASES = 4096
@@ -53,7 +54,7 @@ def mimic(function: Callable[[Any], R], /, *, bits: Bits | None = None) -> Calla
     """
     if not callable(function):
         raise TypeError(f"function is {type_of(function)}; pass the packer itself")
-    repack(np.empty(0, np.uint64), bits=bits)  # for its refusals
+    repack(np.empty(0, np.uint64), bits=bits)  # This raises if `bits` is invalid.
     return _Mimic(function, tuple(bits) if isinstance(bits, list) else bits)
 
 
@@ -69,11 +70,11 @@ class _Case(NamedTuple):
 
 
 class _Mimic:
-    """It needs no lock. Two threads may both learn a case, and either answer is right."""
+    """What `mimic` returns. Two threads may both learn a case, but either answer is right."""
 
     def __init__(self, function: Callable[[Any], Any], bits: Bits | None) -> None:
         self._function, self._bits = function, bits
-        self._cases: dict[Any, _Case | str] = {}  # a string is the reason why none was found
+        self._cases: dict[Any, _Case | str] = {}  # A string says why no pattern was found.
         self._patterns: list[dict[str, Any]] = []
         self._has_warned = False
 
@@ -95,14 +96,15 @@ class _Mimic:
         return self._fall_back(x, case) if isinstance(case, str) else case.apply(x)
 
     def _fall_back(self, x: Any, reason: str) -> Any:
-        result = self._function(x)  # first, since an argument that it refuses needs no warning
+        # Call it first, since an argument that it refuses needs no warning.
+        result = self._function(x)
         if not self._has_warned:
             self._has_warned = True
             warn(f"mimic calls the packer itself, which is no faster: {reason}", RuntimeWarning)
         return result
 
     def _learn(self, x: Any) -> _Case | str:
-        """The case of arrays like `x`; or the reason why no pattern does what the function does."""
+        """Learn and verify the case for arrays like `x`. If no pattern fits, return the reason."""
         form: list[Any] = []
 
         def on_like_arrays(probe: Any) -> Any:
@@ -122,15 +124,15 @@ class _Mimic:
                     if packer.agrees(keywords) and packer.has_order_of(keywords):
                         packer.verify(keywords)
                         case = _Case(keywords, *form)
-                        case.apply(x)  # whose dtype, unlike the probes', may be refused
+                        case.apply(x)  # This raises if `repack` refuses the real dtype.
                         self._patterns += [] if pattern in self._patterns else [pattern]
                         return case
-        except Exception as error:  # the function may raise anything on arrays of our making
+        except Exception as error:  # The function may raise anything on arrays that we made up.
             reason = f"{type(error).__name__}: {error}"
         return f"for shape {tuple(x.shape)}, {reason}"
 
     def _candidates(self, x: Any, packer: Packer) -> Iterator[dict[str, Any] | str]:
-        """Yield patterns, the cheapest first; and the reason, if the shape itself shows none."""
+        """Yield patterns to try, from the cheapest to find. A string says why a search failed."""
         yield from reversed(self._patterns)
         shape, axes = tuple(x.shape), range(x.ndim)
         yield from self._found_on_examples(x, (2,) * x.ndim, (3,) * x.ndim, tuple(axes[-2:]))
@@ -145,7 +147,11 @@ class _Mimic:
     def _found_on_examples(
         self, x: Any, first: Shape, second: Shape, tiled: Shape
     ) -> Iterator[dict[str, Any]]:
-        """Yield the pattern, if any, on these two shapes, but with whole tiles along `tiled`."""
+        """Look for a pattern on two made-up examples, and yield it if there is one.
+
+        The examples have the shapes `first` and `second`, except that the axes in `tiled` have two
+        and three whole tiles.
+        """
         for side in _TILE_SIDES:
             shapes = [
                 tuple([tiles * side if axis in tiled else n for axis, n in enumerate(shape)])
@@ -153,7 +159,7 @@ class _Mimic:
             ]
             if prod(shapes[1]) <= _MOST_EXAMPLE_ITEMS:
                 found = []
-                with contextlib.suppress(Exception):  # the function need not take these shapes
+                with contextlib.suppress(Exception):  # The function may refuse these shapes.
                     packers = [Packer(self._function, x, shape, self._bits) for shape in shapes]
                     found.append(find_keywords(packers, self._bits))
                 yield from found
@@ -191,7 +197,7 @@ def _with_memory_order(probe: Any, x: Any) -> Any:
 
 
 def _dtype_and_shape(result: Any, x: Any) -> tuple[Any, Shape]:
-    """Those of the function's result for an array like `x`. Refuses one that `repack` cannot be."""
+    """The dtype and shape of the function's result for `x`. Raises if `repack` cannot match."""
     library = host_bytes.library_name("the result", result)
     if library != host_bytes.library_name("x", x) or _device_of(result) != _device_of(x):
         raise TypeError("the result is in another library, or on another device, than the argument")

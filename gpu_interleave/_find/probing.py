@@ -1,7 +1,7 @@
-"""Calling a packer on arrays of our own making.
+"""Probing a packer: calling it on made-up arrays to see where each element goes.
 
-An element may hold as little as one bit, so the index of each goes through in several calls, a few
-bits at a time.
+Ideally each element would hold its own index. But an element may have as little as one bit, so the
+indices go through in several calls, a few bits at a time.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -11,26 +11,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._addresses import opaque_dtype
-from .._integers import ceil_div
-from .._layouts import replace_axis
+from .._common.layouts import ceil_div, opaque_dtype, replace_axis
+from .._common.types import DType, HostArray, Shape
 from .._libraries import host_bytes
 from .._ops.rearrange import Bits, rearrange, repack
-from .._types import DType, HostArray, Shape
 
-# With so few bits set in each byte, every kind of float is finite.
+# If only the low 6 bits of each byte may be set, every kind of float is finite.
 _FINITE_BITS = 6
-# An answer is checked on so many random elements, but in no fewer and no more calls than these.
+# A pattern is verified on about this many random elements, in 1 to 8 calls.
 _CHECKED_ELEMENTS, _LEAST_CHECKS, _MOST_CHECKS = 1 << 16, 1, 8
 
 
 class Order(NamedTuple):
-    """What a packer does to one example. All is counted in elements."""
+    """What a packer does to one example. Shapes and indices are in elements."""
 
-    sources: HostArray  # for each element of the result, its index in the input
+    sources: HostArray  # For each element of the result, its index in the input.
     shape: Shape
-    result_shape: Shape | None  # None, if its rows are not whole elements
-    in_byte: tuple[int, int]  # how many a byte of the input holds, and of the result
+    result_shape: Shape | None  # None if the result's rows are not whole elements.
+    in_byte: tuple[int, int]  # The number of elements in a byte of the input, and of the result.
 
 
 def check_examples(examples: Sequence[Any], bits: Bits | None) -> None:
@@ -50,11 +48,11 @@ def check_examples(examples: Sequence[Any], bits: Bits | None) -> None:
                 "with one or more axes, and as many in each"
             )
     dtype = first.dtype if isinstance(first.dtype, np.dtype) else opaque_dtype(first.itemsize)
-    repack(np.empty(0, dtype), bits=bits)  # for its refusals
+    repack(np.empty(0, dtype), bits=bits)  # This raises if `bits` is invalid.
 
 
 class Packer:
-    """A function, as it treats arrays like one example, of this shape."""
+    """Probes `function` on arrays of `shape`, with the library, dtype and device of `example`."""
 
     def __init__(
         self, function: Callable[[Any], Any], example: Any, shape: Shape, bits: Bits | None
@@ -65,13 +63,14 @@ class Packer:
         widths = bits if isinstance(bits, (tuple, list)) else (bits or item_bits,) * 2
         self._input_bits, self._output_bits = map(int, widths)
         self._is_float = ("float" in name or "complex" in name) and self._input_bits >= item_bits
-        self._is_float = self._is_float and not name.endswith("_x2")  # fp4 has no infinity or NaN
+        self._is_float = self._is_float and not name.endswith("_x2")  # fp4 has no infinity or NaN.
         self._is_bool = name == "bool" and self._input_bits == item_bits
         # The low bits of an element that we may set.
         self._used_bits = 1 if self._is_bool else min(self._input_bits, self._output_bits)
         *outer, last = shape
         if last * item_bits % self._input_bits:
-            repack(np.empty(last, opaque_dtype(example.itemsize)), bits=bits)  # which refuses
+            # This raises the error.
+            repack(np.empty(last, opaque_dtype(example.itemsize)), bits=bits)
         self._element_shape = *outer, last * item_bits // self._input_bits
         self.element_count = prod(self._element_shape)
         self._index_dtype = np.int32 if self.element_count < 1 << 30 else np.int64
@@ -93,7 +92,7 @@ class Packer:
 
     @cached_property
     def order(self) -> Order:
-        """The function's order; or a refusal, if it does more than reorder."""
+        """Find where the function puts each element. Raises if it does more than reorder them."""
         count = self.element_count
         raw, result = self._sample
         given, moved = _low_bytes(raw, self._input_bits), _low_bytes(result, self._output_bits)
@@ -127,7 +126,9 @@ class Packer:
         return raw, self._call(raw).copy()
 
     def _index_digits(self) -> Iterator[tuple[int, HostArray]]:
-        """Yield a shift, and an input in which each element holds that digit of its own index."""
+        """Yield inputs in which each element holds a few bits of its own index, each with their
+        shift.
+        """
         digit_bits = min(self._used_bits, _FINITE_BITS if self._is_float else 8)
         indices: HostArray = np.arange(self.element_count, dtype=self._index_dtype)
         for shift in range(0, max(1, (self.element_count - 1).bit_length()), digit_bits):
@@ -135,7 +136,7 @@ class Packer:
             yield shift, _from_low_bytes(digits, self._input_bits)
 
     def padded_shapes(self) -> Iterator[Shape]:
-        """Yield each shape, in elements, that has one axis longer and is as large as the result."""
+        """Yield the shapes to which the function may have padded one axis, from its result."""
         count = 8 * len(self._sample[1]) // self._output_bits
         for axis, length in enumerate(self._element_shape):
             padded, rest = divmod(count * length, self.element_count)
@@ -150,7 +151,7 @@ class Packer:
         )
 
     def try_repack(self, found: dict[str, Any]) -> None:
-        """Let `repack` refuse these keywords for the example's shape."""
+        """Raise if `repack` refuses the keywords `found` for this shape."""
         self._repacked(np.zeros(self._nbytes, np.uint8), found)
 
     def verify(self, found: dict[str, Any]) -> None:
@@ -172,7 +173,8 @@ class Packer:
     def _compare(self, raw: HostArray, found: dict[str, Any]) -> None:
         theirs, ours = self._call(raw), self._repacked(raw, found)
         differs = theirs != ours
-        if self._float_dtype and differs.any():  # some copies change a NaN's payload
+        # Some copies change a NaN's payload, which we allow.
+        if self._float_dtype and differs.any():
             with np.errstate(invalid="ignore"):
                 are_nans = [np.isnan(x.view(self._float_dtype)) for x in (theirs, ours)]
             differs &= ~np.repeat(are_nans[0] & are_nans[1], self._float_dtype.itemsize)
@@ -214,7 +216,7 @@ class Packer:
         return host_bytes.to_host(repack(x, **found))
 
     def _random_input(self, byte: int | None = None) -> HostArray:
-        """The bytes of an input whose elements are all allowed: random, or as near one byte."""
+        """The bytes of a valid input: random, or as close to all `byte` as is valid."""
         size = self._nbytes
         raw = np.frombuffer(
             self._random.bytes(size) if byte is None else bytes([byte]) * size, "u1"
@@ -227,12 +229,12 @@ class Packer:
             raw = raw & np.frombuffer(
                 mask.to_bytes(period // 8, "little") * (8 * size // period), "u1"
             )
-        if self._is_float:  # with any other top byte, a float of any kind is finite
+        if self._is_float:  # Avoid the top bytes of infinities and NaNs in every kind of float.
             raw = np.where((raw & 0x7C == 0x7C) | (raw == 0x80), raw ^ 0x40, raw)
         return raw
 
     def _call(self, raw: HostArray) -> HostArray:
-        """The bytes of the function's result, for an input of these."""
+        """Call the function on an input with the bytes `raw`, and return its result's bytes."""
         result = self._function(host_bytes.from_host(raw, self._example, self.shape))
         result = np.asarray(result) if isinstance(result, np.generic) else result
         host_bytes.library_name("the function's result", result)
@@ -264,7 +266,7 @@ class Packer:
 
 
 def _low_bytes(raw: HostArray, bits: int) -> HostArray:
-    """The first byte of each element; or each element in a byte, if they are narrower."""
+    """One byte for each element: its lowest byte, or the whole element if that is narrower."""
     return repack(raw, bits=(bits, 8)) if bits < 8 else raw[:: bits // 8]
 
 

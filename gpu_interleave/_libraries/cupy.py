@@ -1,4 +1,4 @@
-"""CuPy arrays: by address, on the arrays' device and its current stream."""
+"""The adapter for CuPy. Our kernels run on the arrays' device, in its current stream."""
 
 from collections.abc import Callable, Hashable, Sequence
 from math import prod
@@ -7,26 +7,30 @@ from typing import Any
 
 import cupy
 
+from .._common.types import Results, Shape
 from .._cuda.device import on_device
 from .._cuda.launch import Queue
-from .._plan.ops import Entry
+from .._moves.ops import Entry
 from .._run import by_address
-from .._run.prepared import Memory
+from .._run.by_address import Memory
 from .._run.recording import Replayer
-from .._types import Results, Shape
 from .numpy import layout_of
 
 NAME = "CuPy"
 
-# Scratch that a graph has captured. The pool knows nothing of graphs, and would hand it to another
-# array for every replay to overwrite. Nothing tells us when a graph dies, so it is kept for ever.
+# Scratch that was allocated while a CUDA graph was being captured. CuPy's pool knows nothing of
+# graphs. It would give this memory to another array, which every launch of the graph would then
+# overwrite. Nothing tells us when a graph is destroyed, so we keep the memory for ever.
 _captured: list[cupy.ndarray] = []
 
 
 def _allocator(
     shape: Shape, like: cupy.ndarray, as_bytes: bool
 ) -> Callable[[cupy.ndarray], cupy.ndarray]:
-    """Wrap new memory as an array. CuPy itself allocates no big-endian items, dates or strings."""
+    """Return a function that allocates an array like its argument, but with `shape`.
+
+    It wraps raw memory, because `cupy.empty` refuses big-endian items, dates and strings.
+    """
     size = prod(shape) * (1 if as_bytes else like.itemsize)
     return lambda like: cupy.ndarray(shape, "u1" if as_bytes else like.dtype, cupy.cuda.alloc(size))
 
@@ -45,7 +49,7 @@ MEMORY = Memory[cupy.ndarray](
     address=attrgetter("data.ptr"),
     empty=lambda shape, like, as_bytes: _allocator(shape, like, as_bytes)(like),
     scratch=_scratch,
-    primitives=lambda _: None,  # its own operations are a launch each
+    array_ops=lambda _: None,  # CuPy's own operations each take a launch, so they never win.
 )
 
 

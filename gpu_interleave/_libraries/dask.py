@@ -1,6 +1,7 @@
-"""Dask arrays: a lazy graph whose tasks are our own calls on the chunks.
+"""The adapter for Dask. It builds a lazy graph whose tasks call this library on the chunks.
 
-A chunked axis stays chunked: it is cut where whole periods end, near its own chunk size.
+A chunked axis stays chunked. It is rechunked so that every chunk holds whole periods of the
+operation, at about the same chunk size as before.
 """
 
 import functools
@@ -14,21 +15,20 @@ from typing import NamedTuple
 import dask.array as da
 import numpy as np
 
-from .._arguments import type_of
-from .._integers import ceil_div
-from .._layouts import replace_axis
-from .._plan.ops import Chunking, Cut, Entry, Op, RoundLayout
-from .._plan.pieces import count_periods
-from .._plan.primitives import Primitives, along, corner
+from .._common.arguments import type_of
+from .._common.layouts import ceil_div, replace_axis
+from .._common.types import Array, Results, Shape
+from .._moves.array_ops import ArrayOps, along, corner
+from .._moves.chunks import count_periods
+from .._moves.ops import Chunking, Cut, Entry, Op, RoundLayout
 from .._run import checks, profile
-from .._types import Array, Results, Shape
-from .recognition import Library, find_library
+from . import Library, find_library
 
 NAME = "Dask"
 
 
-class _Primitives(Primitives):
-    """Dask's joining and padding. A chunk's own library does the rest."""
+class _DaskOps(ArrayOps):
+    """The two operations that padding with `valid` needs, for Dask arrays."""
 
     def concat(self, arrays: Sequence[da.Array], axis: int, shape: Shape) -> da.Array:
         return da.concatenate(arrays, axis=axis)
@@ -62,7 +62,10 @@ def _library_of(chunk: object) -> Library:
 
 
 def _keeping_bits(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
-    """View records and swapped items as raw bits, since joining chunks would convert them."""
+    """Compute the results. Records and byte-swapped items are viewed as raw bytes meanwhile.
+
+    Otherwise Dask would convert them whenever it joins chunks.
+    """
     meta = arrays[0]._meta
     if meta.dtype.isnative and meta.dtype.names is None:
         return _padded_results(op, arrays)
@@ -80,7 +83,7 @@ def _padded_results(op: Op, arrays: Sequence[da.Array]) -> list[da.Array]:
         return _results(op, arrays)
     shape = op.shapes([x.shape for x in arrays])[0]
     regions = _results(replace(op, valid=None), [corner(x, *op.valid) for x in arrays])
-    return [_Primitives(da).pad(region, shape) for region in regions]
+    return [_DaskOps(da).pad(region, shape) for region in regions]
 
 
 class _Range(NamedTuple):
@@ -215,7 +218,7 @@ def _longest_chunk(arrays: Sequence[da.Array], axis: int) -> float:
 
 
 def _map_chunks(chunking: Chunking, arrays: Sequence[da.Array]) -> list[da.Array]:
-    """Rechunk the inputs so that each chunk is a piece, and give each piece a task."""
+    """Rechunk the inputs so that each chunk is an independent call, and make a task for each."""
     op, shapes, meta = chunking.op, [x.shape for x in arrays], arrays[0]._meta
     if op.gives_bytes:
         meta = np.empty_like(meta, np.uint8)
@@ -256,7 +259,7 @@ def _one_chunk_each(shapes: Sequence[Shape]) -> list[list[Shape]]:
 
 
 def _periods_in_chunks(cut: Cut, count: int, arrays: Sequence[da.Array]) -> Shape:
-    """The count of periods in each chunk along a cut, but the last, which has all that is left."""
+    """The number of periods in each chunk along a cut, except the last, which takes the rest."""
     if cut.is_anywhere:
         return arrays[0].chunks[cut.input_axis][:-1]  # type: ignore[no-any-return]
     longest = _longest_chunk(arrays, cut.input_axis)
@@ -269,7 +272,7 @@ def _chunk_lengths(sizes: Shape, period: int, length: int) -> Shape:
 
 
 def _rechunk(x: da.Array, chunks: tuple[Shape, ...]) -> da.Array:
-    if 0 in x.shape:  # which rechunk leaves as it is
+    if 0 in x.shape:  # `rechunk` would leave an empty array's chunks as they are.
         return da.empty_like(x, chunks=chunks)
     return x.rechunk(chunks, method="tasks")
 
@@ -281,7 +284,7 @@ def _run_on_chunks(op: Op, *chunks: object) -> object:
 
 
 def _unwrap(chunk: object) -> object:
-    """Unwrap the list that Dask gives for each axis that the output lacks. It has one chunk."""
+    """Take a chunk out of the one-item lists that Dask adds for each axis that the output lacks."""
     while isinstance(chunk, list):
         (chunk,) = chunk
     return chunk

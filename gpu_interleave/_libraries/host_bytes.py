@@ -1,4 +1,4 @@
-"""The bytes of NumPy, CuPy and torch arrays, taken to the host and back."""
+"""Copying the raw bytes of NumPy, CuPy and torch arrays to the host, and back."""
 
 import functools
 import sys
@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from .._arguments import add_prefix, type_of
+from .._common.arguments import add_prefix, type_of
+from .._common.types import DType, HostArray, Shape
 from .._cuda.device import on_device
-from .._types import DType, HostArray, Shape
-from .recognition import find_library
+from . import find_library
 
 
 def library_name(name: str, x: Any) -> str:
@@ -18,20 +18,21 @@ def library_name(name: str, x: Any) -> str:
     if library is None or library.NAME not in ("NumPy", "CuPy", "torch"):
         raise TypeError(f"{name} is {type_of(x)}; pass a dense NumPy, CuPy or torch array")
     if library.NAME == "torch":
-        from .torch import kinds, refusals
+        from .torch import kinds
+        from .torch.kinds import device_of
 
         if type(x) not in kinds.PLAIN_TYPES or x.is_meta:
             kind = type_of(x) + (" on the meta device" if x.is_meta else "")
             raise TypeError(f"{name} is {kind}; pass a plain tensor that holds its own values")
         try:
-            refusals.device_of(x)
+            device_of(x)
         except (TypeError, ValueError) as error:
             raise add_prefix(f"{name} ", error) from None
     return library.NAME
 
 
 def dtype_name(x: Any) -> str:
-    """The name that all three libraries have for its dtype, whatever the byte order."""
+    """The name of the dtype of `x`, such as "float16", without a library or a byte order."""
     return str(x.dtype.name if isinstance(x.dtype, np.dtype) else x.dtype).removeprefix("torch.")
 
 
@@ -48,7 +49,7 @@ def is_contiguous(x: Any) -> bool:
 
 
 def to_host(x: Any) -> HostArray:
-    """The bytes of a C-contiguous array, as one row. They are copied only from another device."""
+    """The bytes of a C-contiguous array, as a 1-D NumPy array. For host memory it is a view."""
     if hasattr(x, "detach"):
         x = x.detach().resolve_conj().resolve_neg().reshape(-1).cpu()
         return x.as_strided(x.shape, (1,)).view(sys.modules["torch"].uint8).numpy()  # type: ignore[no-any-return]

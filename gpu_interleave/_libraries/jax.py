@@ -1,4 +1,4 @@
-"""JAX arrays and tracers: the formulas under `jit`, which fuses them."""
+"""The adapter for JAX's arrays and tracers. It runs the fallback under `jit`, which fuses it."""
 
 import functools
 from collections.abc import Iterable, Sequence
@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from .._plan.ops import Entry, Op
-from .._plan.primitives import Primitives
-from .._run import by_formula, checks
-from .._types import Results, Shape
+from .._common.types import Results, Shape
+from .._moves.array_ops import ArrayOps
+from .._moves.ops import Entry, Op
+from .._run import checks, fallback
 
 NAME = "JAX"
 
 
-class _Primitives(Primitives):
-    """JAX's primitives. Its values have no identity or layout, so there is nothing to copy."""
+class _JaxOps(ArrayOps):
+    """JAX's array operations. Its arrays have no identity or layout, so nothing needs copying."""
 
     def finish(self, new: jax.Array, shape: Shape) -> jax.Array:
         return new.reshape(shape)
@@ -49,7 +49,7 @@ class _Primitives(Primitives):
 
 
 def check(entries: Sequence[Entry]) -> None:
-    """Check entries by running them, which writes nothing, and compiles them."""
+    """Check entries by running them. That compiles them, and writes nothing."""
     run(entries)
 
 
@@ -63,7 +63,10 @@ def run(entries: Sequence[Entry]) -> Results:
 def _shardings(
     op: Op, arrays: Sequence[jax.Array]
 ) -> tuple[tuple[NamedSharding, ...] | None, bool]:
-    """The results' shardings, if the inputs have one to keep; and whether it is in their type."""
+    """Return the sharding of each result, or None if the inputs are not sharded.
+
+    Also return whether the sharding is explicit, which makes it part of an array's type.
+    """
     typed = [s for x in arrays if (s := jax.typeof(x).sharding).mesh.explicit_axes]
     placed = [getattr(x, "sharding", None) for x in arrays if not isinstance(x, jax.core.Tracer)]
     named = typed or [s for s in placed if isinstance(s, NamedSharding)]
@@ -88,11 +91,11 @@ def _fit_sharding(sharding: NamedSharding, new_axes: dict[int, int], shape: Shap
     return sharding.update(spec=PartitionSpec(*map(spec.get, range(max(spec, default=-1) + 1))))
 
 
-# JAX keeps the compiled code of each for as long as we keep the function.
+# JAX keeps a jitted function's compiled code for as long as we keep the function.
 @functools.lru_cache(128)
 def _jitted(op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool) -> jax.stages.Wrapped:
     def values(op: Op, arrays: Iterable[jax.Array]) -> tuple[jax.Array, ...]:
-        return tuple(by_formula.compute(_Primitives(jnp), op, [*arrays]))
+        return tuple(fallback.compute(_JaxOps(jnp), op, [*arrays]))
 
     @jax.custom_jvp  # type: ignore[untyped-decorator]
     def bits(*arrays: jax.Array) -> tuple[jax.Array, ...]:
@@ -117,11 +120,11 @@ def _jitted(op: Op, shardings: tuple[NamedSharding, ...] | None, typed: bool) ->
 
 
 def _kept_integer(x: jax.Array) -> jax.Array:
-    """Return `x`, by way of arithmetic that undoes itself.
+    """Return `x` unchanged, by arithmetic that forces XLA to treat it as an integer.
 
-    Between two views with nothing but moves between them, XLA's CPU compiler goes back to floats
-    wherever it pads or joins, and so turns a signalling bfloat16 NaN quiet. It drops an
-    `optimization_barrier` before that.
+    If only moves lie between a view as integers and the view back, XLA's CPU compiler pads and
+    joins the data as floats. That turns a signalling bfloat16 NaN into a quiet one. An
+    `optimization_barrier` does not help, because it is removed first.
     """
     half = 4 * x.dtype.itemsize
     mixed = x ^ (x >> half)

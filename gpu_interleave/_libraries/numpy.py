@@ -1,4 +1,4 @@
-"""NumPy arrays: by address on the CPU."""
+"""The adapter for NumPy. Our CPU loops run on the arrays' addresses."""
 
 from collections.abc import Callable, Hashable, Sequence
 from operator import attrgetter
@@ -6,26 +6,25 @@ from typing import Any
 
 import numpy as np
 
-from .._addresses import address_of, opaque_dtype
+from .._common.layouts import Layout, address_of, opaque_dtype
+from .._common.types import HostArray, Results, Shape
 from .._cpu import executor
-from .._layouts import Layout
-from .._plan.ops import Entry
-from .._plan.primitives import Primitives
+from .._moves.array_ops import ArrayOps
+from .._moves.ops import Entry
 from .._run import by_address, checks
-from .._run.prepared import Description, Memory
+from .._run.by_address import Description, Memory
 from .._run.recording import Replayer
-from .._types import HostArray, Results, Shape
 
 NAME = "NumPy"
 
-# A formula splits axes, and NumPy allows 64.
-_MOST_FORMULA_AXES = 24
+# The fallback splits axes, and NumPy allows no more than 64.
+_MOST_FALLBACK_AXES = 24
 # NumPy spends about 10 ns starting each row, so rows this short are copied a column at a time.
 _SHORT_ROW, _MANY_ROWS = 4, 128
 
 
-class _Primitives(Primitives):
-    """NumPy's primitives. Each result owns its data, as a planned one does, and its byte order."""
+class _NumPyOps(ArrayOps):
+    """NumPy's array operations. Each result owns its data and keeps the input's byte order."""
 
     def reshape(self, x: Any, shape: Shape) -> Any:
         return x.reshape(shape)
@@ -54,7 +53,7 @@ class _Primitives(Primitives):
 
     def finish(self, new: Any, shape: Shape) -> Any:
         new = np.asarray(new, order="C")
-        new.resize(shape, refcheck=False)  # the size stays, so nothing moves
+        new.resize(shape, refcheck=False)  # The size is the same, so no data moves.
         return new
 
     def to_bytes(self, x: Any) -> Any:
@@ -64,7 +63,8 @@ class _Primitives(Primitives):
         return self.from_bits(new.view(opaque_dtype(dtype.itemsize))[..., 0], dtype)
 
     def as_bits(self, x: Any) -> Any:
-        # A record is copied field by field, without its padding; a subclass may index otherwise.
+        # NumPy copies a record field by field, without its padding, and a subclass may index
+        # differently. So both are viewed as plain arrays of bytes.
         if type(x) is np.ndarray and x.dtype.names is None:
             return x
         return np.asarray(x).view(opaque_dtype(x.itemsize))
@@ -79,7 +79,7 @@ class _Primitives(Primitives):
         super().assign(np.asarray(target).view(dtype), result.view(dtype))
 
 
-_PRIMITIVES = _Primitives(np)
+_ARRAY_OPS = _NumPyOps(np)
 
 
 def layout_of(description: Description) -> Layout:
@@ -88,9 +88,9 @@ def layout_of(description: Description) -> Layout:
     return Layout(shape, strides, dtype.itemsize)
 
 
-def _primitives(description: Description) -> Primitives | None:
+def _array_ops(description: Description) -> ArrayOps | None:
     shape, _, dtype, _ = description
-    return _PRIMITIVES if len(shape) <= _MOST_FORMULA_AXES and dtype.itemsize else None
+    return _ARRAY_OPS if len(shape) <= _MOST_FALLBACK_AXES and dtype.itemsize else None
 
 
 MEMORY = Memory[HostArray](
@@ -99,7 +99,7 @@ MEMORY = Memory[HostArray](
     address=address_of,
     empty=lambda shape, like, as_bytes: np.empty(shape, np.uint8 if as_bytes else like.dtype),
     scratch=lambda size, _: np.empty(size, np.uint8),
-    primitives=_primitives,
+    array_ops=_array_ops,
 )
 _is_writable = attrgetter("flags.writeable")
 

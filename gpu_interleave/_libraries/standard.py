@@ -1,4 +1,4 @@
-"""Any other library that follows the array API standard: by its own operations."""
+"""The adapter for any other library of the array API standard. It always runs the fallback."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -7,21 +7,21 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from .._plan.ops import Entry
-from .._plan.overlap import Overlap
-from .._plan.primitives import Primitives
-from .._run import by_address, by_formula, checks
-from .._types import Array, HostArray, Results
+from .._common.types import Array, HostArray, Results
+from .._moves.array_ops import ArrayOps
+from .._moves.ops import Entry
+from .._moves.overlap import Overlap
+from .._run import by_address, checks, fallback
 from . import numpy
 
 NAME = "array API"
 
-# What DLPack may raise for other memory.
+# The errors that DLPack may raise for memory that is not on the host.
 _NOT_ON_HOST = AttributeError, BufferError, RuntimeError, TypeError, ValueError
 
 
-class _Primitives(Primitives):
-    """The standard has no view as another dtype, so all but integers borrow NumPy's."""
+class _StandardOps(ArrayOps):
+    """The standard cannot view another dtype, so the bytes of non-integers go through NumPy."""
 
     def to_bytes(self, x: Any) -> Array:
         if self.namespace.isdtype(x.dtype, "integral"):
@@ -49,7 +49,7 @@ def _on_host(x: Any) -> HostArray:
 
 
 def run(entries: Sequence[Entry]) -> Results:
-    return by_formula.run(_Primitives(_checked_namespace(entries)), entries, _overlaps)
+    return fallback.run(_StandardOps(_checked_namespace(entries)), entries, _overlaps)
 
 
 def check(entries: Sequence[Entry]) -> None:
@@ -73,7 +73,7 @@ def _overlaps(entries: Sequence[Entry]) -> list[Overlap]:
             for op, inputs, out, number in entries
         ]
     except _NOT_ON_HOST:
-        return by_formula.overlaps_by_identity(entries)
+        return fallback.overlaps_by_identity(entries)
     return by_address.overlaps_of(numpy.MEMORY, views)
 
 

@@ -1,1 +1,1 @@
-"""The operations. A module holds one, its inverse, and the public functions of both."""
+"""The operations. Each module has an operation, its inverse, and the public functions of both."""

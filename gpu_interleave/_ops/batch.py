@@ -1,14 +1,14 @@
-"""Any of the other functions on many entries at once."""
+"""Batches, which apply one of the other functions to many arrays at once."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeVar, overload
 
 from .. import _replays
-from .._arguments import add_prefix, read_arrays
+from .._common.arguments import add_prefix, read_arrays
+from .._common.dynamo import is_dynamo_active
+from .._common.types import A, Numbers
 from .._dispatch import entry_of, run_unreplayed
-from .._dynamo import is_dynamo_active
-from .._plan.ops import Entry, Op
-from .._types import A, Numbers
+from .._moves.ops import Entry, Op
 from .pair import Deinterleave, Interleave, deinterleave, interleave
 from .rearrange import rearrange, repack
 from .regroup import to_interleaved, to_planar
@@ -123,7 +123,7 @@ def _run_batch(
     outs: Sequence[Any] | None,
     read_entry: Callable[[int, Sequence[Any], Any], Entry],
 ) -> list[Any]:
-    """Replay a batch; or read an entry from each row of arguments and its `out`, and run those."""
+    """Run or replay a batch. `read_entry(index, row, out)` parses one row of arguments."""
     inputs: list[Any] = []
     out: list[Any] = []
     key = None
@@ -144,7 +144,11 @@ def _run_batch(
 
 
 def _flatten(arguments: Sequence[Any], arrays: list[Any]) -> list[int | None] | None:
-    """Add arrays, and lists of arrays, to `arrays`. Return each list's length, if there is any."""
+    """Append all arrays in `arguments`, some of which may be lists of arrays, to `arrays`.
+
+    Return the length of each argument, with None for a single array. If there is no list among
+    them, return just None.
+    """
     if not {*map(type, arguments)} & {list, tuple}:
         arrays += arguments
         return None

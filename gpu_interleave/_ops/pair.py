@@ -1,15 +1,15 @@
-"""The Atlas instruction: two arrays become the halves of their woven stream, and back."""
+"""`interleave` and `deinterleave`: the Atlas instruction, whose stream is split into halves."""
 
 from collections.abc import Sequence
 from typing import Any, Self
 
-from .._arguments import read_integer, read_valid
+from .._common.arguments import read_integer, read_valid
+from .._common.layouts import Layout, replace_axis
+from .._common.types import A, Array, Numbers, Shape
 from .._dispatch import call
-from .._layouts import Layout, replace_axis
-from .._plan.moves import Move
-from .._plan.ops import Chunking, Op, RoundLayout
-from .._plan.primitives import Primitives, along
-from .._types import A, Array, Numbers, Shape
+from .._moves.array_ops import ArrayOps, along
+from .._moves.moves import Move
+from .._moves.ops import Chunking, Op, RoundLayout
 from .axis import AxisOp, Operands
 from .ways import Unweave, Weave, deal
 
@@ -123,7 +123,7 @@ class _Pair(AxisOp):
 
     def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
         operands = Operands(self, inputs, outputs)
-        # The second woven part takes up each plane where the first left off.
+        # The second half of the stream is woven from the second half of each plane.
         rounds = operands.length // 2
         planes = [operands.view(x, 0, 1, step=rounds) for x in operands.planes]
         return [operands.move(planes, (1, rounds, 1), 2)]
@@ -143,7 +143,7 @@ class _Pair(AxisOp):
 class Interleave(_Pair):
     name, weaving = "interleave", True
 
-    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+    def fallback(self, xp: ArrayOps, arrays: Sequence[Array]) -> list[Array]:
         shape = tuple(arrays[0].shape)
         axis = self.axis % len(shape)
         halves = slice(0, shape[axis] // 2), slice(shape[axis] // 2, shape[axis])
@@ -158,7 +158,7 @@ class Interleave(_Pair):
 class Deinterleave(_Pair):
     name, weaving = "deinterleave", False
 
-    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+    def fallback(self, xp: ArrayOps, arrays: Sequence[Array]) -> list[Array]:
         axis = self.axis % arrays[0].ndim
         if len(arrays) == 1:
             return deal(xp, arrays[0], axis, 2)

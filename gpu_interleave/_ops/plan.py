@@ -1,15 +1,15 @@
-"""A call that is prepared once, and then repeated."""
+"""`plan`: a call that is prepared ahead of time, and then repeated."""
 
 import copy
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
 from .. import _replays
-from .._arguments import read_out
+from .._common.arguments import read_out
+from .._common.dynamo import is_dynamo_active
 from .._dispatch import adopt_operands, entry_of
-from .._dynamo import is_dynamo_active
-from .._plan.ops import Entry
-from .._run.prepared import look_up
+from .._moves.ops import Entry
+from .._run.by_address import look_up
 from .batch import check_function
 from .ways import weave
 
@@ -48,7 +48,13 @@ def plan(
 
 
 class _Planned:
-    _key: Hashable = None  # the example's, once that has been recorded
+    """What `plan` returns.
+
+    Users pickle these. A pickle refers to this class, the public function and the operation's class
+    by their modules and names, so those must not move.
+    """
+
+    _key: Hashable = None  # The example's key, once it has been recorded.
 
     def __init__(
         self,
@@ -67,10 +73,10 @@ class _Planned:
         self._takes_list = function is weave or example.inputs[0] is not arguments[0]
         # It has recordings of its own, so that emptying the cache does not slow it down.
         self._recordings: _replays.Recordings = {}
-        if not is_dynamo_active():  # under which it is only ever the ordinary call
+        if not is_dynamo_active():  # Under Dynamo, a plan always makes the ordinary call.
             library, (adopted,) = adopt_operands([example])
             if replayer := library.check([adopted]):
-                look_up(replayer.memory, [adopted])  # for its refusals
+                look_up(replayer.memory, [adopted])  # This raises if the example is invalid.
                 self._record(adopted)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -97,7 +103,8 @@ class _Planned:
             key = (
                 _replays.key_of(None, None, inputs, outs) if type(inputs) in (list, tuple) else None
             )
-            if not self._recordings and key is not None and key == self._key:  # in a pickled copy
+            # An unpickled plan records its first call that is like the example.
+            if not self._recordings and key is not None and key == self._key:
                 self._record(
                     entry_of(self._function, (*arrays, *self._arguments), out, self._options)
                 )

@@ -1,4 +1,4 @@
-"""`rearrange` and `repack`: reading their arguments. The operation is in `patterns/`."""
+"""`rearrange` and `repack`, and the validation of their arguments. `patterns/` does the work."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,17 +7,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .._arguments import is_sequence, read_integer, read_length, type_of
+from .._common.arguments import is_sequence, read_integer, read_length, type_of
+from .._common.dynamo import is_proxy
+from .._common.types import A
 from .._dispatch import as_array, call
-from .._dynamo import is_proxy
-from .._plan.primitives import itemsize
-from .._types import A
+from .._moves.array_ops import itemsize
 from .patterns.operation import Rearrange, Repack
 
 _Order = Literal["little", "big"]
 BitOrder = _Order | tuple[_Order, _Order]
 Bits = int | tuple[int, int]
-# What NumPy reads as one array, and is no list of arrays.
+# A list of numbers, or of such lists, is one array. Only a list of other things is a list of
+# arrays.
 _Values = Sequence[complex | np.generic | Sequence[Any]]
 _VALUE_TYPES = Number, np.generic, str, list, tuple, range
 
@@ -41,7 +42,7 @@ def rearrange(
     Notes
     -----
     It moves whole items. One of torch's ``float4_e2m1fn_x2`` is a pair of values, which stays
-    together; to move each value, as a transposition must, use `repack` with ``bits=4``.
+    together; to move each value, as a transpose must, use `repack` with ``bits=4``.
 
     Examples
     --------
@@ -139,7 +140,7 @@ def _read_repack(
 
 
 def _arrays_in(x: Any) -> tuple[Sequence[Any], bool]:
-    """The input arrays, and whether `x` is a list of those rather than one array's values."""
+    """Return the input arrays, and whether `x` is a list of arrays rather than a single array."""
     if isinstance(x, (list, tuple)) and len(x) > 0 and not isinstance(x[0], _VALUE_TYPES):
         return list(x), True
     return (x,), False
@@ -152,7 +153,7 @@ def _read_pattern(
     lengths: dict[str, int],
     kind: type[Rearrange] = Rearrange,
 ) -> Rearrange:
-    """The operation with no packing or padding."""
+    """Validate the pattern and its lengths, and return an operation with no other options set."""
     if not isinstance(pattern, str):
         raise TypeError(f"pattern is {type_of(pattern)}; pass a string, such as 'h w -> w h'")
     given = tuple([(name, read_length(name, n, 0, arrays[0])) for name, n in lengths.items()])
@@ -160,7 +161,7 @@ def _read_pattern(
 
 
 def _read_bits(bits: Any, x: Any, size: int) -> Bits:
-    """Check `bits` for an array whose items have this size."""
+    """Validate `bits` for the array `x`, whose items have `size` bytes."""
     if isinstance(bits, (tuple, list)):
         return _read_two_widths(bits, x, size)
     width = read_integer("bits", bits)
@@ -204,10 +205,10 @@ def _read_bitorder(bitorder: Any) -> tuple[str, str]:
 
 
 def _fill_byte(fill: int, element_bits: int) -> int:
-    """A byte of such elements."""
+    """Validate `fill`, and repeat it to make a byte. For nibbles, 0x8 gives 0x88."""
     if fill in (0, -1):
         return fill % 256
-    if is_proxy(element_bits):  # a dtype that is not known yet, so the operation checks it
+    if is_proxy(element_bits):  # The dtype is not known yet, so the operation checks it later.
         element_bits = 8
     if fill < 0 or not 0 < element_bits <= 8 or fill >> element_bits:
         narrow = f", or a value up to {(1 << element_bits) - 1}" if 0 < element_bits <= 8 else ""

@@ -1,4 +1,4 @@
-"""Within one array, planes that lie end to end become woven, and back."""
+"""`to_interleaved` and `to_planar`, which weave planes that lie end to end in one array."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,20 +7,20 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._arguments import read_length
+from .._common.arguments import read_length
+from .._common.layouts import Layout, replace_axis
+from .._common.types import A, Array, Numbers, Shape
 from .._dispatch import call
-from .._layouts import Layout, replace_axis
-from .._plan.kinds import Picks
-from .._plan.moves import Move
-from .._plan.ops import Chunking, Op, RoundLayout
-from .._plan.primitives import Primitives, along
-from .._types import A, Array, Numbers, Shape
-from .axis import Operands
-from .rounds import Blocks, Rounds, read_round
+from .._moves.array_ops import ArrayOps, along
+from .._moves.kinds import Gather
+from .._moves.moves import Move
+from .._moves.ops import Chunking, Op, RoundLayout
+from .axis import Blocks, Operands, Rounds, read_round
 from .ways import Unweave, Weave
 
-# With more turns than this, planning each takes longer than a table of them all; which has a bound.
-_MOST_UNPICKED_TURNS, _MOST_PICKS = 64, 1 << 17
+# With more turns than the first limit, one table of indices is quicker to build than a view for
+# each turn. The second limit bounds the size of that table.
+_MOST_TURNS_AS_VIEWS, _MOST_GATHERED_BLOCKS = 64, 1 << 17
 
 
 def to_interleaved(
@@ -106,38 +106,39 @@ class _Regroup(Rounds):
         starts = self.plane_edges(span // sum(self.shares))
         return self.round_moves(operands, [operands.planes[0]] * self.ways, starts, span)
 
-    def lower_to_picks(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Move | None:
-        """A span of many turns is one permutation, of the longest runs that none of them cuts."""
-        if self.even_block or len(self.order or range(self.ways)) <= _MOST_UNPICKED_TURNS:
+    def lower_to_gather(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Move | None:
+        """Permute each span with one table. Its entries are blocks of the turns' common divisor."""
+        if self.even_block or len(self.order or range(self.ways)) <= _MOST_TURNS_AS_VIEWS:
             return None
         operands, sizes = Operands(self, inputs, outputs), np.broadcast_to(self.block, self.ways)
         span, common = self.span or operands.length, int(np.gcd.reduce(sizes))
-        if span // common > _MOST_PICKS:
+        if span // common > _MOST_GATHERED_BLOCKS:
             return None
         arrays = np.arange(self.ways) if self.order is None else np.array(self.order)
-        owners = np.repeat(arrays.astype(np.uint16), sizes[arrays] // common)  # in one round
-        # The planes, end to end, are the woven runs sorted by their arrays.
-        picks = np.argsort(np.resize(owners, span // common), kind="stable")
+        # The array that each block of a round belongs to.
+        owners = np.repeat(arrays.astype(np.uint16), sizes[arrays] // common)
+        # Sorting the woven blocks by their arrays gives the planes, end to end.
+        indices = np.argsort(np.resize(owners, span // common), kind="stable")
         if self.weaving:
-            picks[picks.copy()] = np.arange(len(picks))
+            indices[indices.copy()] = np.arange(len(indices))
         source, target = (operands.view(k, 0, common, span=span) for k in (0, 1))
-        lengths = operands.length // (span or 1), len(picks), common
+        lengths = operands.length // (span or 1), len(indices), common
         move = Move.copy(
             replace_axis(operands.shape, operands.axis, *lengths),
             inputs[0].itemsize,
             source,
             target,
         )
-        return move._replace(kind=Picks(picks), line=(operands.axis + 1,))
+        return move._replace(kind=Gather(indices), line=(operands.axis + 1,))
 
-    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+    def fallback(self, xp: ArrayOps, arrays: Sequence[Array]) -> list[Array]:
         if self.has_long_order:
-            return self.formula_by_gather(xp, arrays)
+            return self.fallback_by_gather(xp, arrays)
         (x,), shape = arrays, tuple(arrays[0].shape)
         axis = self.axis % len(shape)
         span = self.span or shape[axis]
         spans, rounds = shape[axis] // max(1, span), span // sum(self.shares)
-        if block := self.even_block:  # a transposition of ways and rounds
+        if block := self.even_block:  # With equal blocks, this is a transpose of ways and rounds.
             pair = (self.ways, rounds) if self.weaving else (rounds, self.ways)
             x = xp.reshape(x, replace_axis(shape, axis, spans, *pair, block))
             axes = *range(axis + 1), axis + 2, axis + 1, *range(axis + 3, x.ndim)
@@ -145,9 +146,9 @@ class _Regroup(Rounds):
         x = xp.reshape(x, replace_axis(shape, axis, spans, span))
         within_span = self._on_separate_planes(axis + 1)
         if not self.weaving:
-            return [xp.concat(within_span.formula(xp, [x]), axis + 1, shape)]
+            return [xp.concat(within_span.fallback(xp, [x]), axis + 1, shape)]
         planes = [along(x, axis + 1, slice(*ends)) for ends in pairwise(self.plane_edges(rounds))]
-        return [xp.finish(within_span.formula(xp, planes)[0], shape)]
+        return [xp.finish(within_span.fallback(xp, planes)[0], shape)]
 
     def inverse(self, inputs: Sequence[Shape]) -> Op:
         kind = ToPlanar if self.weaving else ToInterleaved

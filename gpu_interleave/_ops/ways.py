@@ -1,17 +1,16 @@
-"""Any number of arrays become one, a block from each in turn, and back."""
+"""`weave` and `unweave`, which join any number of arrays into one, and split one into many."""
 
 from collections.abc import Iterable, Sequence, Sized
 from typing import Any
 
-from .._arguments import MAX_WAYS, length_of, read_arrays, read_integer
+from .._common.arguments import MAX_WAYS, length_of, read_arrays, read_integer
+from .._common.layouts import Layout, replace_axis
+from .._common.types import A, Array, Numbers, Shape
 from .._dispatch import call
-from .._layouts import Layout, replace_axis
-from .._plan.moves import Move
-from .._plan.ops import Chunking, Op, RoundLayout
-from .._plan.primitives import Primitives, along
-from .._types import A, Array, Numbers, Shape
-from .axis import Operands
-from .rounds import Blocks, Rounds, read_round
+from .._moves.array_ops import ArrayOps, along
+from .._moves.moves import Move
+from .._moves.ops import Chunking, Op, RoundLayout
+from .axis import Blocks, Operands, Rounds, read_round
 
 
 def weave(
@@ -46,7 +45,8 @@ def weave(
     array([ 0, 10,  1, 20,  2, 11,  3, 21])
     """
     if type(arrays) is not list and type(arrays) is not tuple:
-        if isinstance(arrays, Sized):  # before one long array is taken apart as if it were many
+        # Check the length first: `arrays` may be one long array, passed by mistake.
+        if isinstance(arrays, Sized):
             read_integer("len(arrays)", length_of(arrays), 1, MAX_WAYS)
         arrays = read_arrays("arrays", arrays)
     woven: A = call(_read_weave, arrays, out, axis, block, order)
@@ -94,7 +94,7 @@ def _read_unweave(inputs: Sequence[Any], *options: Any) -> Op:
 
 
 class _Separate(Rounds):
-    """The planes are arrays of their own."""
+    """The base of `Weave` and `Unweave`, in which each plane is an array of its own."""
 
     def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
         operands = Operands(self, inputs, outputs)
@@ -149,12 +149,12 @@ class Weave(_Separate):
             total = total + shape[axis]
         return [replace_axis(first, axis, total)]
 
-    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+    def fallback(self, xp: ArrayOps, arrays: Sequence[Array]) -> list[Array]:
         shape = tuple(arrays[-1].shape)
         axis, block = self.axis % len(shape), self.even_block
         length = shape[axis]
         if block == 1 and arrays[0].shape[axis] > length:  # the leading arrays are one longer
-            (even,) = self.formula(xp, [along(x, axis, slice(0, length)) for x in arrays])
+            (even,) = self.fallback(xp, [along(x, axis, slice(0, length)) for x in arrays])
             last = [along(x, axis, slice(length, None)) for x in arrays if x.shape[axis] > length]
             total = length * self.ways + len(last)
             return [xp.concat([even, *last], axis, replace_axis(shape, axis, total))]
@@ -164,7 +164,7 @@ class Weave(_Separate):
                 arrays = [xp.reshape(x, split) for x in arrays]
             return [xp.stack(arrays, axis + 1, replace_axis(shape, axis, length * self.ways))]
         if self.has_long_order:
-            return self.formula_by_gather(xp, arrays)
+            return self.fallback_by_gather(xp, arrays)
         shares = self.shares
         rounds = length // shares[-1]
         arrays = [
@@ -198,13 +198,13 @@ class Unweave(_Separate):
         rounds = length // sum(shares)
         return [replace_axis(shape, axis, rounds * share) for share in shares]
 
-    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+    def fallback(self, xp: ArrayOps, arrays: Sequence[Array]) -> list[Array]:
         (x,) = arrays
         axis = self.axis % x.ndim
         if self.even_block == 1:
             return deal(xp, x, axis, self.ways)
         if self.has_long_order:
-            return self.formula_by_gather(xp, arrays)
+            return self.fallback_by_gather(xp, arrays)
         shape, pitch = tuple(x.shape), sum(self.shares)
         rounds = xp.reshape(x, replace_axis(shape, axis, shape[axis] // pitch, pitch))
         planes: list[list[Array]] = [[] for _ in range(self.ways)]
@@ -219,7 +219,7 @@ class Unweave(_Separate):
         return Weave(self.axis, self.ways, self.block, self.order)
 
 
-def deal(xp: Primitives, x: Array, axis: int, ways: int) -> list[Array]:
+def deal(xp: ArrayOps, x: Array, axis: int, ways: int) -> list[Array]:
     """Copies of `x[0::ways]`, `x[1::ways]` and so on, along `axis`."""
     planes, before, length = [], (slice(None),) * axis, x.shape[axis]
     for way in range(ways):

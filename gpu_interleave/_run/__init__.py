@@ -1,1 +1,1 @@
-"""The two ways to run a call, by address or by formula, and what they share."""
+"""The two ways to run a call: on raw addresses, or by the array library's own operations."""

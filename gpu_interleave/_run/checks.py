@@ -3,18 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._arguments import add_prefix
-from .._plan.masks import filled_corner
-from .._plan.ops import Entry, Op
-from .._plan.primitives import itemsize
-from .._types import Shape
+from .._common.arguments import add_prefix
+from .._common.types import Shape
+from .._moves.array_ops import itemsize
+from .._moves.ops import Entry, Op, filled_corner
 
-# Where an array lives. It raises TypeError or ValueError, to follow its name, for one it refuses.
+# An adapter's function from an array to its device. For an array that it refuses, it raises
+# TypeError or ValueError, with a message such as "is sparse" that the array's name is put before.
 DeviceOf = Callable[[Any], object]
 
 
 def check_entries(entries: Sequence[Entry], device_of: DeviceOf) -> None:
-    """Make all the checks on arrays that are not run by address."""
+    """Check entries that will run by the fallback. `PreparedCall` checks all others."""
     first_device = None
     for entry in entries:
         arrays, devices = [*entry.inputs, *entry.out], []
@@ -42,7 +42,7 @@ def check_operands(
     devices: Sequence[object],
     out_itemsize: int,
 ) -> list[Shape]:
-    """Check one entry's inputs and then outputs. Return the shapes of new outputs."""
+    """Check one entry, and return the shapes of new outputs. Inputs come first in each sequence."""
     for index in range(1, len(shapes)):
         if devices[index] != devices[0]:
             name = operand_name(op, input_count, index)
@@ -60,7 +60,7 @@ def check_operands(
 
 
 def _in_items(shape: Shape, dtype: Any, size: int) -> Shape:
-    """The shape of an `out` of this dtype and item size that holds bytes of `shape`."""
+    """Convert a result's `shape` in bytes to the shape of an `out` with items of `size` bytes."""
     if getattr(dtype, "hasobject", False):
         refuse_references(dtype, "out")
     if size == 0 or shape[-1] % size != 0:

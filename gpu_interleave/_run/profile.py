@@ -4,30 +4,30 @@ import contextlib
 from collections.abc import Callable, Sequence
 from math import prod
 
-from .. import _nvtx
-from .._dynamo import is_dynamo_active
-from .._plan.ops import Entry, Op
-from .._plan.primitives import itemsize
-from .._types import Results
+from .._common import nvtx
+from .._common.dynamo import is_dynamo_active
+from .._common.types import Results
+from .._moves.array_ops import itemsize
+from .._moves.ops import Entry, Op
 
 
 def run_in_range(
     run: Callable[[Sequence[Entry]], Results], entries: Sequence[Entry], name: str
 ) -> Results:
-    if not _nvtx.LISTENING or is_dynamo_active():
+    if not nvtx.LISTENING or is_dynamo_active():
         return run(entries)
-    with _nvtx.named_range(name, bytes_moved(entries)):
+    with nvtx.named_range(name, bytes_moved(entries)):
         return run(entries)
 
 
 def name_of(ops: Sequence[Op]) -> str:
-    """The name of a call of these operations, as torch's profiler shows it."""
+    """The name that torch's profiler shows for a call, or a batch, of these operations."""
     return ops[0].name + ("_batch" if len(ops) > 1 else "")
 
 
 def bytes_moved(entries: Sequence[Entry]) -> int:
     total = 0
-    # For bad arrays, which will be refused; and for a tracer's, whose sizes may be symbols.
+    # This can fail for invalid arrays, which are refused later, and for a tracer's symbolic sizes.
     with contextlib.suppress(Exception):
         total = sum(map(_bytes_moved, entries))
     return total if isinstance(total, int) else 0

@@ -1,9 +1,9 @@
-"""A recording: what the route of `by_address.py` decided for a call, ready to be done again.
+"""A recording keeps what the general path (`by_address.py`) decided for a call, to do it again.
 
-A recording is for arrays of one signature, which have therefore passed every check that does not
-depend on their addresses. A replay allocates the results, reads the addresses, tests their overlap
-and alignment, and runs the steps that were recorded for that outcome. If there are none, it does
-nothing, and the call takes the route.
+It is for arrays of one signature, so they have passed every check that does not depend on their
+addresses. A replay allocates the results, reads the addresses, tests their overlap and alignment,
+and calls the runner that was recorded for that outcome. If there is none, it does nothing, and the
+call takes the general path.
 """
 
 import contextlib
@@ -14,15 +14,14 @@ from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Any
 
-from .. import _cache, _nvtx
+from .._common import cache, nvtx
+from .._common.types import Runner, Shape
 from .._cuda.device import on_device
-from .._plan import plans
-from .._plan.ops import Entry
-from .._plan.overlap import APART, Overlap, find_overlaps
-from .._types import Shape, Steps
-from . import by_formula, profile
-from .executor import Executor
-from .prepared import Memory, PreparedCall, look_up
+from .._moves import schedules
+from .._moves.ops import Entry
+from .._moves.overlap import APART, Overlap, find_overlaps
+from . import fallback, profile
+from .by_address import Executor, Memory, PreparedCall, look_up
 
 
 @dataclass(frozen=True)
@@ -30,24 +29,27 @@ class Replayer:
     """What a library's adapter supplies, so that calls on its arrays can be replayed."""
 
     memory: Memory[Any]
-    # (first array, work, argument): call `work(memory, executor, argument)` on that array's device.
+    # `with_executor(x, work, argument)` calls `work(memory, executor, argument)`, with the device
+    # of `x` current and the executor for that device.
     with_executor: Callable[[Any, Callable[..., Any], Any], Any]
-    # (shape, like, whether of uint8): a quick function from such an array to a new one.
+    # `allocator(shape, like, as_bytes)` returns a function that does what `Memory.empty` does for
+    # arrays such as `like`, but faster.
     allocator: Callable[[Shape, Any, bool], Callable[[Any], Any]]
-    current_stream: Callable[[int], Any] | None = None  # of a GPU, given its number
-    # For a library whose signature leaves something out: given example arrays, a test of others.
+    current_stream: Callable[[int], Any] | None = None  # It takes the number of a GPU.
+    # If the library's signature leaves something out, `guard_for(examples)` returns a function that
+    # tests whether other arrays are like the examples.
     guard_for: Callable[[Sequence[Any]], Callable[..., bool]] | None = None
-    before_writing: Callable[[Sequence[Any]], object] | None = None  # is given `out`
-    # For a library with a profiler of its own: whether that is on, and a range in it by name.
+    before_writing: Callable[[Sequence[Any]], object] | None = None  # It is called with `out`.
+    # If the library has a profiler of its own, these say whether it is on, and open a named range.
     is_profiling: Callable[[], bool] = bool
     profiler_range: Callable[[str], contextlib.AbstractContextManager[Any]] | None = None
 
 
 class Recording:
-    """One call or one batch. It keeps no array.
+    """The recording of one call or one batch. It keeps no reference to any array.
 
-    Operands come as the inputs of all entries, and then their outputs. All entries have `out`, or
-    none has.
+    Its operands are the inputs of all entries, followed by their outputs. Either every entry has
+    `out`, or none has.
     """
 
     def __init__(
@@ -64,7 +66,7 @@ class Recording:
         self._calls = calls = look_up(replayer.memory, entries)
         self._ops = [entry.op for entry in entries]
         self._bytes_moved = profile.bytes_moved(entries)
-        # For each new result: its allocator, and the place of its entry's first input.
+        # For each new result, its allocator and the index of its entry's first input.
         own_inputs = _slices([call.input_count for call in calls])
         self._allocators = [
             (replayer.allocator(shape, entry.inputs[0], call.gives_bytes), own.start)
@@ -81,33 +83,34 @@ class Recording:
         self._operands = _slices([call.input_count + len(call.new_shapes) for call in calls])
         self._by_entry = _gatherer(calls) if is_batch else None
         self._as_returned = tuple if self._ops[0].tuple_length else itemgetter(0)
-        # For each alignment and overlap of the operands: the steps, and their bytes of scratch.
-        self._variants: dict[Hashable, tuple[Steps, int]] = {}
-        self._formula = None if entries[0].out or is_batch else calls[0].lasting_primitives
-        # These are set with the first steps, which tell the device.
+        # For each alignment and overlap that was recorded, the runner and its bytes of scratch.
+        self._variants: dict[Hashable, tuple[Runner, int]] = {}
+        self._fallback = None if entries[0].out or is_batch else calls[0].lasting_array_ops
+        # These two depend on the device, so they are set when the first runner is added.
         self._alignment: Callable[[Sequence[int]], Hashable] = tuple
         self._current_stream: Callable[[], Any] | None = None
-        # Make the call, and return what its function returns; or do nothing, and return None.
-        self.replay: Callable[[Sequence[Any], Sequence[Any]], Any] = self._replay_formula
+        # `replay(inputs, out)` makes the call and returns its result. If it cannot, it writes
+        # nothing and returns None.
+        self.replay: Callable[[Sequence[Any], Sequence[Any]], Any] = self._replay_fallback
 
     def cached_bytes(self) -> int:
-        """A generous guess at the memory that this object holds, apart from its steps."""
+        """A generous estimate of the memory that this object holds, apart from its runners."""
         guard_bytes = 400 * self._operands[-1].stop if self.accepts else 0
         return 1500 + 600 * len(self._calls) + 400 * len(self._allocators) + guard_bytes
 
     def add_variant(self, entries: Sequence[Entry], at_once: bool) -> bool:
-        """Record the steps for these entries' addresses. Return whether they can be replayed.
+        """Record a runner for the overlap and alignment of `entries`. Return whether that worked.
 
-        With `at_once`, everything is planned and compiled now, whether or not that has paid off.
+        With `at_once`, everything is scheduled and compiled now, whether or not that pays off.
         """
-        if self._formula and not at_once:
+        if self._fallback and not at_once:
             return True
-        if not at_once and any(call.formula_primitives() for call in self._calls):
+        if not at_once and any(call.fallback_array_ops() for call in self._calls):
             return False
         first = entries[0].inputs[0]
-        return bool(self._replayer.with_executor(first, self._add_steps, (entries, at_once)))
+        return bool(self._replayer.with_executor(first, self._add_runner, (entries, at_once)))
 
-    def _add_steps(
+    def _add_runner(
         self, memory: Memory[Any], executor: Executor, given: tuple[Sequence[Entry], bool]
     ) -> bool:
         entries, at_once = given
@@ -121,26 +124,26 @@ class Recording:
         overlaps = self._overlaps(addresses)
         group = []
         for k, (call, own) in enumerate(zip(self._calls, by_entry)):
-            plan = call.plan_into(executor, overlaps[k], own) if overlaps else None
-            group.append((plan or call.plan_new(executor), own))
-        scratch_bytes = max([plan.scratch for plan, _ in group])
+            schedule = call.schedule_into(executor, overlaps[k], own) if overlaps else None
+            group.append((schedule or call.schedule_new(executor), own))
+        scratch_bytes = max([schedule.scratch for schedule, _ in group])
         if scratch_bytes:
             if len(group) > 1:
                 return False
             by_entry[0].append(0)
-        if group[0][0].slabs:  # which take so long that a replay would gain nothing
-            for slab in plans.unroll(group) if at_once else ():
+        if group[0][0].slabs:  # Such a call takes so long that a replay would gain nothing.
+            for slab in schedules.unroll(group) if at_once else ():
                 executor.prepare(slab, False, at_once)
             return False
-        steps = executor.prepare(group, overlaps.count(APART) < len(overlaps), at_once)
-        _cache.charge(400 + 16 * len(addresses))
-        self._variants[executor.alignment(addresses), *overlaps] = steps, scratch_bytes
+        runner = executor.prepare(group, overlaps.count(APART) < len(overlaps), at_once)
+        cache.charge(400 + 16 * len(addresses))
+        self._variants[executor.alignment(addresses), *overlaps] = runner, scratch_bytes
         self._alignment, device = executor.alignment, executor.device
         if device is None or self._replayer.current_stream is None:
-            self.replay = self._replay_steps
+            self.replay = self._replay_runner
         else:
             self._current_stream = partial(self._replayer.current_stream, device)
-            work: Callable[..., Any] = self._replay_steps
+            work: Callable[..., Any] = self._replay_runner
             self.replay = partial(on_device, device, work)
         return True
 
@@ -148,12 +151,12 @@ class Recording:
         placed = zip(self._writing, self._operands)
         return find_overlaps([(entry, spans, addresses[own]) for (entry, spans), own in placed])
 
-    def _replay_formula(self, inputs: Sequence[Any], out: Sequence[Any]) -> Any:
-        assert self._formula
+    def _replay_fallback(self, inputs: Sequence[Any], out: Sequence[Any]) -> Any:
+        assert self._fallback
         with self._ranges():
-            return self._as_returned(by_formula.compute(self._formula, self._ops[0], inputs))
+            return self._as_returned(fallback.compute(self._fallback, self._ops[0], inputs))
 
-    def _replay_steps(self, inputs: Sequence[Any], out: Sequence[Any]) -> Any:
+    def _replay_runner(self, inputs: Sequence[Any], out: Sequence[Any]) -> Any:
         replayer, results = self._replayer, [*out]
         for allocate, like in self._allocators:
             results.append(allocate(inputs[like]))
@@ -167,8 +170,10 @@ class Recording:
                 overlaps = self._overlaps(addresses)
             else:
                 overlaps = find_overlaps([(*self._writing[0], addresses)])
-            steps, scratch_bytes = self._variants[self._alignment(addresses), *overlaps]
-        except (KeyError, ValueError):  # the route refuses outputs that overlap
+            runner, scratch_bytes = self._variants[self._alignment(addresses), *overlaps]
+        except (KeyError, ValueError):
+            # Nothing is recorded for this case, or the outputs overlap. The general path handles
+            # both.
             return None
         if scratch_bytes:
             scratch = replayer.memory.scratch(scratch_bytes, inputs[0])
@@ -178,20 +183,20 @@ class Recording:
         if out and replayer.before_writing:
             replayer.before_writing(out)
         stream = self._current_stream and self._current_stream()
-        if _nvtx.LISTENING or replayer.is_profiling():
+        if nvtx.LISTENING or replayer.is_profiling():
             with self._ranges():
-                steps(addresses, stream)
+                runner(addresses, stream)
         else:
-            steps(addresses, stream)
+            runner(addresses, stream)
         if self._by_entry:
             return [op.as_returned(results[own]) for op, own in zip(self._ops, self._results)]
         return self._as_returned(results)
 
     def _ranges(self) -> contextlib.ExitStack:
-        """Open the ranges that the route would, for any profiler that is listening."""
+        """Open the same profiler ranges as the general path does."""
         ranges, replayer = contextlib.ExitStack(), self._replayer
-        if _nvtx.LISTENING:
-            ranges.enter_context(_nvtx.named_range(self._name, self._bytes_moved))
+        if nvtx.LISTENING:
+            ranges.enter_context(nvtx.named_range(self._name, self._bytes_moved))
         if replayer.profiler_range and replayer.is_profiling():
             ranges.enter_context(replayer.profiler_range(profile.name_of(self._ops)))
         return ranges
@@ -203,7 +208,11 @@ def _slices(lengths: Sequence[int]) -> list[slice]:
 
 
 def _gatherer(calls: Sequence[PreparedCall]) -> Callable[[list[int]], tuple[int, ...]]:
-    """A function from all inputs and then all outputs to the same, with each entry's together."""
+    """Make a function that reorders a batch's addresses entry by entry.
+
+    It takes the inputs of all entries followed by all outputs. It returns the first entry's inputs
+    and outputs, then the second's, and so on.
+    """
     counts = [call.input_count for call in calls] + [len(call.new_shapes) for call in calls]
     parts = [range(part.start, part.stop) for part in _slices(counts)]
     return itemgetter(*[k for both in zip(parts, parts[len(calls) :]) for own in both for k in own])

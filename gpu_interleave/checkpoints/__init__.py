@@ -8,14 +8,14 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
-from .. import _nvtx
-from .._arguments import read_integer, type_of
-from .._files.handles import Handles
-from ._dtypes import F4
+from .._common import nvtx
+from .._common.arguments import read_integer, type_of
+from .._files.arrays import Handles
 from ._editing import EditedModel
+from ._folders import Source
+from ._format import F4
 from ._reading import Model
-from ._source import Source
-from ._target import open_target
+from ._writing import open_target
 
 __all__ = ["F4", "EditedModel", "Model", "create", "edit", "read"]
 
@@ -48,7 +48,7 @@ def read(
     torch_device = _read_device(framework, device)
     found = Source.find(os.fspath(source))
     with Handles(len(found.shards)) as handles:
-        with _nvtx.named_range("checkpoints.open"):
+        with nvtx.named_range("checkpoints.open"):
             model = Model(found, handles, torch_device)
         handles.callback(model._close)
         yield model
@@ -131,7 +131,7 @@ def _write(
     most_bytes = read_integer("max_shard_bytes", max_shard_bytes, 1)
     new_metadata = None if metadata is None else _read_metadata(metadata)
     with Handles(len(source.shards)) as handles:
-        with _nvtx.named_range("checkpoints.open"):
+        with nvtx.named_range("checkpoints.open"):
             model = EditedModel(source, handles, torch_device, new_metadata)
         handles.callback(model._close)
         with open_target(source, target, leave) as place, model._writing(place, most_bytes):
@@ -147,16 +147,16 @@ def _read_metadata(metadata: object) -> dict[str, str]:
                 f"metadata maps {key!r}, {type_of(key)}, to {type_of(value)}; the format holds "
                 "only strings, so convert with str or json.dumps"
             )
-        (key + value).encode()  # which refuses what no header can hold
+        (key + value).encode()  # This raises for lone surrogates, which a header cannot hold.
     return dict(metadata)
 
 
 def _read_device(framework: object, device: Any) -> Any:
-    """The device for torch's tensors; or None, for NumPy's arrays."""
+    """Return the device for torch's tensors, or None if the model gives NumPy arrays."""
     if framework in ("torch", "pt"):
         import torch
 
-        # Making a tensor refuses a device that is not there, before any work is done.
+        # Making a tensor raises an error for a missing device now, before any work is done.
         return torch.empty(0, device="cpu" if device is None else device).device
     if framework not in ("numpy", "np"):
         raise ValueError(f"framework={framework!r} is unknown; pass 'numpy' or 'torch'")

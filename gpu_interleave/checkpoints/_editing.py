@@ -11,21 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from .. import _nvtx
-from .._arguments import type_of
-from .._files import engine, progress
-from .._files.handles import Handles
+from .._common import nvtx
+from .._common.arguments import type_of
+from .._common.types import Shape
+from .._files import engine
+from .._files.arrays import Handles
+from .._files.reporting import progress_bar
 from .._libraries import host_bytes
+from .._moves import boxes
 from .._ops.rearrange import rearrange
-from .._plan import boxes
-from .._types import Shape
-from ._dtypes import as_entry
-from ._format import METADATA, shown
-from ._reading import Model
-from ._source import Source
-from ._stored import Stored
-from ._target import Target
-from ._writing import ShardWriter
+from ._folders import Source
+from ._format import METADATA, as_entry, shown
+from ._reading import Model, Stored
+from ._writing import ShardWriter, Target
 
 
 class EditedModel(Model, MutableMapping[str, Any]):
@@ -44,7 +42,8 @@ class EditedModel(Model, MutableMapping[str, Any]):
         self._kept = OrderedDict.fromkeys(self._tensors)
         self._process = os.getpid()
         self._lock = threading.RLock()
-        self._unfinished: str | None = None  # the name that is being written, or that failed
+        # The name that is being written, or whose write failed.
+        self._unfinished: str | None = None
         self._failure: BaseException | None = None
 
     def __setitem__(self, name: str, x: Any) -> None:
@@ -84,7 +83,7 @@ class EditedModel(Model, MutableMapping[str, Any]):
                 )
             self._append(x)
             count += 1
-            del x  # before the next is made
+            del x  # Free it before the next one is made.
         if first is None:
             raise ValueError(f"there is nothing to stack as {name}; pass at least one array")
         return first[0], (count, *first[1])
@@ -114,7 +113,7 @@ class EditedModel(Model, MutableMapping[str, Any]):
             )
 
     def _own_lock(self) -> "threading.RLock":
-        """The lock for writing. In a forked child it may be held for ever, so that is refused."""
+        """Return the lock for writing. A forked child is refused, since there it may be stuck."""
         self._refuse_forked()
         return self._lock
 
@@ -124,7 +123,7 @@ class EditedModel(Model, MutableMapping[str, Any]):
             raise TypeError(f"the name {name!r} is {type_of(name)}; pass a string")
         if name == METADATA:
             raise ValueError(f"the format keeps the name {METADATA} for itself; pass another")
-        name.encode()  # which refuses what no header can hold
+        name.encode()  # This raises for lone surrogates, which a header cannot hold.
         self._refuse_assigned(name)
         self._refuse_after_failure()
         if self._unfinished is not None:
@@ -148,7 +147,9 @@ class EditedModel(Model, MutableMapping[str, Any]):
 
     @contextlib.contextmanager
     def _assigning(self, name: str) -> Iterator[None]:
-        """Remember a failure: the caller may catch it, but the model would lack a tensor."""
+        """Remember if the block fails. The caller may catch that, but the model then lacks a
+        tensor.
+        """
         self._unfinished = shown(name)
         try:
             yield
@@ -162,7 +163,7 @@ class EditedModel(Model, MutableMapping[str, Any]):
         """Write an array's items in C order and little-endian, a bufferful at a time."""
         shape, limit = tuple(x.shape), engine.BUFFER_BYTES // x.itemsize
         x = x.detach() if hasattr(x, "detach") else x
-        with _nvtx.named_range("checkpoints.write", x.nbytes):
+        with nvtx.named_range("checkpoints.write", x.nbytes):
             windows = boxes.cover(shape, boxes.trailing_box(shape, limit))
             for piece in [x] if x.nbytes <= engine.BUFFER_BYTES else (x[cut] for cut in windows):
                 if not host_bytes.is_contiguous(piece):
@@ -177,7 +178,7 @@ class EditedModel(Model, MutableMapping[str, Any]):
         """Take assignments during the block, and then write all that it has not touched."""
         total = sum([x.nbytes for x in self._tensors.values()]) + target.copied_bytes
         with (
-            progress.bar(total or None) as advance,
+            progress_bar(total or None) as advance,
             ShardWriter(
                 target, self._metadata, self._largest_header, most_bytes, advance
             ) as writer,
@@ -194,13 +195,13 @@ class EditedModel(Model, MutableMapping[str, Any]):
                 target.finish(writer.finish(), config, advance)
 
     def _keep(self, name: str, stored: Stored) -> None:
-        with _nvtx.named_range("checkpoints.copy", stored.nbytes):
+        with nvtx.named_range("checkpoints.copy", stored.nbytes):
             self._writer.begin(stored.dtype, stored.nbytes)
             self._writer.append_file(stored.as_bytes)
             self._writer.end(name, stored.dtype, stored.shape)
 
     def _changed_config(self) -> dict[str, Any] | None:
-        # Compared as text, in which 1 is not True, and NaN is NaN.
+        # Compare them as text. Python's == would take 1 for True, and would not match NaN with NaN.
         if self._config is None or json.dumps(self._config) == json.dumps(self._stored_config()):
             return None
         return self._config

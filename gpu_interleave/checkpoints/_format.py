@@ -11,14 +11,17 @@ from math import prod
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from .._common.types import DType, Shape
 from .._files.arrays import FileArray
-from .._files.errors import errors_about, printable
-from .._types import Shape
+from .._files.reporting import errors_about, printable
+from .._libraries import host_bytes
 
 LENGTH_BYTES = 8
 METADATA = "__metadata__"
-# Our limits, for a header and for an index. 200,000 tensors with long names are within them, and
-# junk within them is parsed in a second and 200 MiB.
+# Our limits for a header or an index. They leave room for 200,000 tensors with long names, and any
+# input within them is parsed in about a second and 200 MiB.
 MOST_JSON_BYTES, _MOST_JSON_VALUES, MOST_AXES = 40 << 20, 2_500_000, 64
 _FIELDS = "dtype", "shape", "data_offsets"
 _LFS_POINTER = b"version https://git-lfs"
@@ -30,9 +33,9 @@ MOST_CHARACTERS_SHOWN = 200
 
 class Tensor(NamedTuple):
     name: str
-    dtype: str  # as the format names it
-    shape: Shape  # in elements, which may be narrower than a byte
-    start: int  # from the end of the header
+    dtype: str  # This is the format's name, such as "BF16".
+    shape: Shape  # In elements, which may be narrower than a byte.
+    start: int  # Offsets count from the end of the header.
     end: int
 
     @property
@@ -43,7 +46,7 @@ class Tensor(NamedTuple):
 class Shard(NamedTuple):
     """One safetensors file."""
 
-    whole: FileArray  # as bytes
+    whole: FileArray  # The whole file, as bytes.
     data_start: int
     header: dict[str, Any]  # as it was parsed
     tensors: list[Tensor]  # in the order of their data
@@ -128,7 +131,7 @@ def to_json(header: dict[str, Any]) -> bytes:
 
 
 def header_bytes(header: dict[str, Any], least: int = 0) -> bytes:
-    """Encode a header as the official writer does, padded to at least so many bytes."""
+    """Encode a header as the official writer does, padded with spaces to at least `least` bytes."""
     text = to_json(header).ljust(least - LENGTH_BYTES)
     text += b" " * (-len(text) % 8)
     if len(text) > MOST_JSON_BYTES:
@@ -174,3 +177,55 @@ def _check_places(tensors: list[Tensor], data_bytes: int) -> None:
         )
     if end < data_bytes:
         raise ValueError(f"has {data_bytes - end} byte(s) after its last tensor")
+
+
+# --- Dtypes ---------------------------------------------------------------------------------------
+
+_F4_NAME = "float4_e2m1fn_x2"
+# Two fp4 values in a byte, the first in its low bits. It is a record, so that arithmetic on it is
+# an error.
+F4 = np.dtype([(_F4_NAME, np.uint8)])
+
+_NUMPY_NAMES = {
+    **{"BOOL": "bool", "C64": "complex64", "BF16": "bfloat16"},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0fnu"},
+    **{"F8_E4M3FNUZ": "float8_e4m3fnuz", "F8_E5M2FNUZ": "float8_e5m2fnuz"},
+}
+_FORMAT_NAMES = {name: ours for ours, name in _NUMPY_NAMES.items()} | {_F4_NAME: "F4"}
+
+
+def numpy_dtype(name: str) -> DType:
+    """NumPy's dtype for a name that `as_array` gives."""
+    return F4 if name == _F4_NAME else host_bytes.numpy_dtype(name)
+
+
+def as_array(name: str, dtype: str, shape: Shape) -> tuple[str, Shape]:
+    """Convert a header's dtype and shape to an array's. The dtype is returned as torch's name."""
+    if dtype in _NUMPY_NAMES:
+        return _NUMPY_NAMES[dtype], shape
+    if dtype == "F4" and shape[-1] % 2 == 0:
+        return _F4_NAME, (*shape[:-1], shape[-1] // 2)
+    raise TypeError(
+        f"{shown(name)} is {shown(dtype)} of shape {shape}, which no array can hold; "
+        "keep it as it is, or delete it with del"
+    )
+
+
+def as_entry(name: str, x: Any) -> tuple[str, Shape]:
+    """The dtype and shape that a header records for `x`. Raises if it cannot be stored."""
+    host_bytes.library_name(name, x)
+    is_ours = isinstance(x.dtype, np.dtype) and x.dtype == F4
+    dtype, shape = "F4" if is_ours else _FORMAT_NAMES.get(host_bytes.dtype_name(x)), tuple(x.shape)
+    if dtype is None:
+        raise TypeError(
+            f"{name} has dtype {x.dtype}, which safetensors lacks; view or cast it as one of "
+            + ", ".join(_FORMAT_NAMES)
+        )
+    if len(shape) >= MOST_AXES:
+        raise ValueError(f"{name} has {len(shape)} axes; reshape it to fewer than {MOST_AXES}")
+    if dtype != "F4":
+        return dtype, shape
+    return dtype, (*shape[:-1], 2 * shape[-1]) if shape else (2,)

@@ -1,20 +1,107 @@
 """A model that is being read."""
 
 import difflib
+import mmap
+import sys
+import weakref
 from collections.abc import Collection, Iterator, Mapping
+from math import prod
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
-from .._files.arrays import BYTE
-from .._files.errors import errors_about
-from .._files.handles import Handles
-from ._format import METADATA, read_json, read_shard, shown
-from ._source import CONFIG, Source
-from ._stored import Data, Stored
+import numpy as np
+
+from .._common import nvtx
+from .._common.signals import lock_for_forks
+from .._common.types import HostArray, Shape
+from .._files.arrays import BYTE, FileArray, Handles
+from .._files.reporting import errors_about
+from .._libraries import host_bytes
+from ._folders import CONFIG, Source
+from ._format import METADATA, as_array, bits_of, numpy_dtype, read_json, read_shard, shown
+
+# --- Where a tensor's bytes lie -------------------------------------------------------------------
+
+# This lock is held while a finished shard's data moves to its final file, and while any array is
+# made over a file.
+MOVING = lock_for_forks()
+# A private map also works on direct-I/O FUSE mounts, where a shared one fails.
+_READ_ONLY = (
+    {"access": mmap.ACCESS_READ}
+    if sys.platform == "win32"
+    else {"flags": mmap.MAP_PRIVATE, "prot": mmap.PROT_READ}
+)
+
+
+class Data:
+    """Tensor data in a file, from `file.start` on. It stays mapped while any array refers to it."""
+
+    def __init__(self, file: FileArray) -> None:
+        self.move_to(file)
+
+    def move_to(self, file: FileArray) -> None:
+        """Record that the data is now in `file`. Existing arrays keep their old map."""
+        self.file = file
+        self._map: weakref.ref[mmap.mmap] | None = None
+
+    def mapped(self, end: int) -> mmap.mmap:
+        """Return a map of the file that covers at least its first `end` bytes."""
+        with errors_about(self.file.name):
+            found = self._map() if self._map else None
+            if found is None or len(found) < end:
+                with self.file.opened() as file:
+                    found = mmap.mmap(file.fileno(), 0, **_READ_ONLY)
+                self._map = weakref.ref(found)
+            if min(len(found), found.size()) < end:
+                raise ValueError("was cut short while it was being read; run again")
+        return found
+
+
+class Stored(NamedTuple):
+    dtype: str  # This is the format's name, such as "BF16".
+    shape: Shape  # in elements
+    data: Data
+    offset: int
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * bits_of(self.dtype) // 8
+
+    @property
+    def as_bytes(self) -> FileArray:
+        return self.data.file.within(self.offset, BYTE, (self.nbytes,))
+
+    def array(self, name: str) -> HostArray:
+        """A read-only array over the file."""
+        dtype, shape = as_array(name, self.dtype, self.shape)
+        with nvtx.named_range("checkpoints.read", self.nbytes):
+            return self._mapped().view(numpy_dtype(dtype)).reshape(shape)
+
+    def tensor(self, name: str, device: Any) -> Any:
+        """A new torch tensor on `device`."""
+        import torch
+
+        dtype, shape = as_array(name, self.dtype, self.shape)
+        with nvtx.named_range("checkpoints.read", self.nbytes):
+            tensor = torch.empty(shape, dtype=getattr(torch, dtype), device="cpu")
+            if self.nbytes:
+                np.copyto(host_bytes.to_host(tensor), self._mapped())
+            return tensor.to(device)
+
+    def _mapped(self) -> HostArray:
+        if not (size := self.nbytes):
+            return np.frombuffer(b"", BYTE)
+        with MOVING:
+            start = self.data.file.start + self.offset
+            # `frombuffer` locks the map, so that nothing can close it under the array.
+            return np.frombuffer(self.data.mapped(start + size), BYTE, size, start)
+
+
+# --- The model ------------------------------------------------------------------------------------
 
 
 class TensorKeyError(KeyError):
-    """A missing name. The search for the nearest is slow, so it waits until it is shown."""
+    """The error for a missing tensor. It finds the nearest names only if shown, as that is slow."""
 
     names: Collection[str] = ()
 
@@ -26,12 +113,13 @@ class TensorKeyError(KeyError):
 class Model(Mapping[str, Any]):
     """What `read` gives: a read-only NumPy array, or a new torch tensor, for each name."""
 
-    # Whether a file may hold one rank's pieces, which is how they are merged.
+    # Whether a single file may hold just one rank's pieces. Reading must allow that, so that ranks
+    # can be merged.
     _TAKES_ONE_RANK = True
 
     def __init__(self, source: Source, handles: Handles, torch_device: Any) -> None:
         self._source, self._is_open = source, True
-        self._torch_device = torch_device  # None for NumPy
+        self._torch_device = torch_device  # This is None for NumPy.
         self._config: dict[str, Any] | None = None
         self._tensors: dict[str, Stored] = {}
         self._metadata: dict[str, Any] = {}

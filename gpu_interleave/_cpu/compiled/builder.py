@@ -1,4 +1,4 @@
-"""llvmlite's IR builder, with loops and records. Integers and addresses are all i64."""
+"""llvmlite's IR builder, with helpers for loops and records. All integers and addresses are i64."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 from llvmlite import ir
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
-Value = Any  # of the IR, or a Python int
+Value = Any  # This is a value of the IR, or a Python int.
 
 I8, I32, I64, POINTER = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.PointerType()
-INTO_L2, INTO_L1 = 2, 3  # the `locality` of a prefetch
+INTO_L2, INTO_L1 = 2, 3  # These are values for the `locality` of a prefetch.
 
 
 class Processor(NamedTuple):
@@ -18,10 +18,11 @@ class Processor(NamedTuple):
     features: Sequence[str]
 
     def vector_bytes(self, lane_bytes: int, longest_run_bytes: int) -> int:
-        """The widest vectors within which it can shuffle such lanes cheaply."""
+        """The size of the widest vector in which lanes of `lane_bytes` shuffle cheaply."""
         if ("+avx512vbmi" if lane_bytes == 1 else "+avx512bw") in self.features:
             return 64
-        # AVX2 shuffles bytes only within halves, so joining runs of 16 costs more than it saves.
+        # AVX2 shuffles bytes only within each 16-byte half. So if runs are no longer than that,
+        # joining two in one vector costs more than it saves.
         return 32 if "+avx2" in self.features and longest_run_bytes > 16 else 16
 
 
@@ -39,8 +40,9 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def __init__(self, pointers: int) -> None:
         function = ir.Function(ir.Module(), function_type(pointers), "main")
         function.attributes.add("nounwind")
-        # Or spilled vectors are misaligned. At some depths of the stack one then lies across two
-        # pages, which on an EPYC makes the whole loop up to four times as slow.
+        # Without this, vectors that are spilled to the stack are misaligned. At some stack depths
+        # one of them then spans two pages, which on an EPYC makes the whole loop up to four times
+        # as slow.
         function.attributes.alignstack = 64
         super().__init__(function.append_basic_block())
 
@@ -76,7 +78,10 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
         return self.select(self.less(a, b), i64(b), i64(a))
 
     def shuffle(self, first: Value, second: Value, mask: Sequence[int | None]) -> Value:
-        """A lane of None is left to LLVM. llvmlite checks for none such, so they go in after."""
+        """Emit a shuffle. A lane of None in `mask` is undefined, so LLVM may choose it.
+
+        llvmlite rejects undefined lanes, so the real mask is put in after its check.
+        """
         kind = ir.VectorType(I32, len(mask))
         shuffle = self.shuffle_vector(first, second, ir.Constant(kind, 0))
         lanes = [ir.Undefined if lane is None else lane for lane in mask]
@@ -103,7 +108,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
     def fence_streamed_stores(self, processor: Processor) -> None:
         """Emit a fence, without which another thread could miss the non-temporal stores."""
         if processor.triple.startswith("x86_64"):
-            # LLVM's own fence may become a locked instruction, which promises nothing of them.
+            # LLVM's own fence may become a locked instruction, which does not order such stores.
             self.call_intrinsic("llvm.x86.sse.sfence")
         else:
             self.fence("seq_cst")
@@ -124,7 +129,7 @@ class Builder(ir.IRBuilder):  # type: ignore[misc]
 
 
 class RecordReader:
-    """Reads words one after another."""
+    """Emits loads of consecutive 64-bit words, starting at `pointer`."""
 
     def __init__(self, builder: Builder, pointer: Value) -> None:
         self._builder, self._pointer, self._index = builder, pointer, 0

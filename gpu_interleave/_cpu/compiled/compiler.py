@@ -1,4 +1,4 @@
-"""LLVM IR to machine code, by llvmlite. Nothing is kept on disk, and no code is ever freed."""
+"""Compiling LLVM IR to machine code with llvmlite. Nothing is kept on disk, or ever freed."""
 
 import ctypes
 import hashlib
@@ -8,18 +8,20 @@ import os
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ... import _cache, _nvtx
-from ..._arguments import warn
-from ..._forks import FORK_LOCK
+from ..._common import cache, nvtx
+from ..._common.arguments import warn
+from ..._common.signals import FORK_LOCK
 from .. import threads
 from .microtiles import LoopForm
 from .transposes import TransposeForm
 
 Form = LoopForm | TransposeForm
 
-# Each takes some 30 KiB and a few of the system's 65,530 mappings. Later plans use NumPy's loops.
+# Each loop takes about 30 KiB, and a few of the 65,530 mappings that a process may have. Past this
+# number, new schedules use NumPy's loops.
 MOST_LOOPS = 512
-# LLVM ends the process when it runs out of memory, so this much address space is tried first.
+# LLVM ends the process if it runs out of memory, so we first test that this much address space is
+# free.
 _LOADING_BYTES, _COMPILING_BYTES = 320 << 20, 32 << 20
 _SWITCH = "GPU_INTERLEAVE_NO_JIT"
 
@@ -33,7 +35,8 @@ class _Engine:
         mmap.mmap(-1, _LOADING_BYTES).close()
         from llvmlite import binding
 
-        from . import builder, driver_ir
+        from . import builder
+        from .loop_ir import driver_module
 
         binding.check_jit_execution()
         binding.initialize_native_target()
@@ -47,20 +50,20 @@ class _Engine:
         self._jit: Any = binding.create_mcjit_compiler(self._parse(""), machine)
         # ctypes releases the GIL while it runs.
         signature = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p)
-        self.driver = signature(self._compile(driver_ir.module()))
+        self.driver = signature(self._compile(driver_module()))
 
     def compile_loop(self, form: Form) -> int:
         from . import loop_ir, transpose_ir
 
         if isinstance(form, TransposeForm):
-            return self._compile(transpose_ir.module(form, self._processor))
-        return self._compile(loop_ir.module(form, self._processor))
+            return self._compile(transpose_ir.transpose_module(form, self._processor))
+        return self._compile(loop_ir.loop_module(form, self._processor))
 
     def _compile(self, text: str) -> int:
         mmap.mmap(-1, _COMPILING_BYTES).close()
         module = self._parse(text)
         (function,) = [x for x in module.functions if not x.is_declaration]
-        # All share one table of symbols, so each is named after its text.
+        # All loops share one symbol table, so each is named after a digest of its text.
         name = f"gpu_interleave_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
         module.name = function.name = name
         self._jit.add_module(module)
@@ -73,7 +76,7 @@ class _Engine:
 
 _engine: _Engine | None = None
 _has_failed = False
-# The address of each loop, by a digest of its form, which may itself be 50 KiB.
+# The address of each compiled loop. The key is a digest of its form, as a form can take 50 KiB.
 _loops: dict[bytes, int] = {}
 
 
@@ -98,8 +101,9 @@ def missing_loops(forms: Iterable[Form]) -> list[Form]:
 
 def loop_address(form: Form) -> int:
     if _digest(form) not in _loops:
-        # An exception in the middle of llvmlite's import, or of its lock, would break it for good.
-        with _nvtx.named_range("compile"):
+        # A KeyboardInterrupt during llvmlite's import, or while it holds its lock, would break it
+        # for good.
+        with nvtx.named_range("compile"):
             error = threads.run_uninterrupted(lambda: _compile_loop(form))
         if error:
             cause = f"{type(error).__name__}: {error}".partition("\n")[0]
@@ -119,22 +123,25 @@ def driver() -> Callable[[bytes, bytes], None]:
     return _engine.driver
 
 
-@_cache.cached(lambda _: 1000)  # its microtiles are counted where they are made
+@cache.cached(lambda _: 1000)  # The form's microtiles are counted where they are made.
 def _digest(form: Form) -> bytes:
     return hashlib.sha256(repr(form).encode()).digest()
 
 
 def _compile_loop(form: Form) -> Exception | None:
-    """An exception is returned only once; there is none if llvmlite is simply not installed."""
+    """Compile a loop into `_loops`, or set `_has_failed`.
+
+    Return the error of the first failure, for a warning. A missing llvmlite is not an error.
+    """
     global _engine, _has_failed
     with FORK_LOCK:
         try:
             if _has_failed or not (_engine or importlib.util.find_spec("llvmlite")):
                 _has_failed = True
-            elif _digest(form) not in _loops:  # another thread may have come first
+            elif _digest(form) not in _loops:  # Another thread may have compiled it meanwhile.
                 _engine = _engine or _Engine()
                 _loops[_digest(form)] = _engine.compile_loop(form)
-        except Exception as error:  # short of memory, an import fails in many ways
+        except Exception as error:  # When memory is short, an import fails in many ways.
             _has_failed = True
             return error
     return None

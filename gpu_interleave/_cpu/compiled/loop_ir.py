@@ -1,7 +1,10 @@
-"""The IR of one loop, `loop(job, cursors, step)`: vector loads, shuffles and stores, in a nest.
+"""The IR of the general loop, `loop(job, cursors, step)`, and of the driver that calls it.
 
-Every loop's last microtile steps back to end with its axis, so there is no scalar tail. Only the
-width of the vectors, and the fence, are chosen for a processor.
+The loop is a nest whose body is one microtile: vector loads, shuffles and stores.
+
+On each axis, the last microtile steps back so that it ends where the axis does. It repeats a little
+work, but no scalar tail is needed. Only the width of the vectors and the fence depend on the
+processor.
 """
 
 from collections.abc import Sequence
@@ -10,33 +13,43 @@ from math import gcd
 from typing import NamedTuple
 
 from ..grids import CACHE_LINE, Step
-from . import microtiles, permute_ir
-from .builder import I64, INTO_L1, INTO_L2, Builder, Processor, RecordReader, Value, i64
+from . import microtiles
+from .builder import (
+    I64,
+    INTO_L1,
+    INTO_L2,
+    Builder,
+    Processor,
+    RecordReader,
+    Value,
+    function_type,
+    i64,
+)
 from .microtiles import LoopAxis, LoopForm, Microtile
-from .permute_ir import Lanes
-from .records import JobHeader, RunHeader
-from .shuffles import vectors_of_run
+from .records import CallHeader, CursorHeader, GridHeader, JobHeader, RunHeader
+from .shuffles import Lanes, stored_vectors, vectors_of_run
 
-# How far ahead a streaming loop prefetches a lone source. Measured: 1.1 times as fast. With several
-# sources, that far is slower than not prefetching.
+# How far ahead a loop with non-temporal stores prefetches a single source. This was measured to be
+# 1.1 times as fast. With several sources, so long a distance is slower than not prefetching.
 _PREFETCH_BYTES = 4096
-# Up to so many non-temporal runs are each aligned by themselves, at the price of loading again.
+# With up to this many non-temporal runs, each is aligned separately, which costs loading the source
+# again for each.
 _MOST_SEPARATE_STORES = 4
 
 
-class _Run(NamedTuple):
+class _RunPointer(NamedTuple):
     start: Value
-    strides: Sequence[Value]  # for each loop; a Python int where the form fixes it
+    strides: Sequence[Value]  # One for each loop. It is a Python int if the form fixes it.
     nbytes: int
 
 
 class _PlacedTile(NamedTuple):
     tile: Microtile
-    loads: list[_Run]
-    stores: list[_Run]
+    loads: list[_RunPointer]
+    stores: list[_RunPointer]
 
 
-def module(form: LoopForm, processor: Processor) -> str:
+def loop_module(form: LoopForm, processor: Processor) -> str:
     return _LoopWriter(form, processor).write()
 
 
@@ -84,18 +97,18 @@ class _LoopWriter:
             )
             if tile.continues[number]:
                 strides[-1] = lanes * form.lane_bytes // form.inner_step
-            runs.append(_Run(start, strides, lanes * form.lane_bytes))
+            runs.append(_RunPointer(start, strides, lanes * form.lane_bytes))
         return _PlacedTile(tile, runs[: len(tile.loads)], runs[len(tile.loads) :])
 
-    def _advance(self, run: _Run, indices: Sequence[Value]) -> _Run:
-        """The run at these indices of its outermost remaining loops."""
+    def _advance(self, run: _RunPointer, indices: Sequence[Value]) -> _RunPointer:
+        """Advance a run to `indices` of the outermost loops that it still has strides for."""
         start = run.start
         for index, stride in zip(indices, run.strides):
             start = self.b.byte_at(start, self.b.mul(index, i64(stride)))
-        return _Run(start, run.strides[len(indices) :], run.nbytes)
+        return _RunPointer(start, run.strides[len(indices) :], run.nbytes)
 
     def _row(self, placed: _PlacedTile, length: Value) -> None:
-        """The innermost loop. It starts before the row, so that whole steps align the stores."""
+        """Emit the innermost loop. Its counter starts before the row, to align the stores."""
         b, size = self.b, self.form.inner_step
         groups = self._split_stores(placed)
         leads = [self._aligning_start(group.stores[0], length) for group in groups]
@@ -108,16 +121,16 @@ class _LoopWriter:
                 index = b.minimum(index, b.sub(length, i64(size)))
                 loaded = self._load(tile, [self._advance(run, [index]).start for run in loads])
                 targets = [self._advance(run, [index]).start for run in stores]
-                stored = permute_ir.stored_vectors(b, tile, loaded, self.lanes)
+                stored = stored_vectors(b, tile, loaded, self.lanes)
                 for start, taken, vectors in zip(targets, tile.stores, stored):
                     self._store(start, len(taken), vectors)
 
     def _split_stores(self, placed: _PlacedTile) -> list[_PlacedTile]:
-        """The microtile; or one for each of a few non-temporal runs, to align each by itself."""
+        """Split a microtile into one for each stored run, if those must be aligned separately."""
         tile, loads, stores = placed
         if self.form.streaming_alignment < CACHE_LINE or len(stores) > _MOST_SEPARATE_STORES:
             return [placed]
-        not_prefetched = (False,) * len(loads)  # the first has done that
+        not_prefetched = (False,) * len(loads)  # Only the first of them prefetches.
         return [
             _PlacedTile(
                 tile._replace(stores=(taken,), continues=not_prefetched if k else tile.continues),
@@ -127,8 +140,10 @@ class _LoopWriter:
             for k, (taken, run) in enumerate(zip(tile.stores, stores))
         ]
 
-    def _aligning_start(self, run: _Run, length: Value) -> Value:
-        """An index, at most 0, from which whole steps put `run` on cache lines, if any can."""
+    def _aligning_start(self, run: _RunPointer, length: Value) -> Value:
+        """A starting index, at most 0, from which every step of the loop begins a cache line of
+        `run`.
+        """
         b, stride = self.b, run.strides[-1]
         if (
             self.form.streaming_alignment == 16
@@ -177,9 +192,57 @@ class _LoopWriter:
                     b.store(vector, pointer, align=1)
 
     def _prefetch_for_later_step(self, tile_bytes: int) -> None:
-        """Prefetch what a later step reads. Measured: it makes cycles of 8 KiB twice as fast."""
+        """Prefetch what a later step reads. This makes cycles of 8 KiB elements twice as fast."""
         b, shift = self.b, self.step.prefetch_shift
         address = b.read(self.next_prefetch)
         for offset in range(0, tile_bytes, CACHE_LINE):
             b.prefetch(b.to_pointer(b.add(address, b.lshr(i64(offset), shift))), INTO_L2)
         b.write(b.add(address, b.lshr(i64(tile_bytes), shift)), self.next_prefetch)
+
+
+# --- The driver -----------------------------------------------------------------------------------
+
+
+def driver_module() -> str:
+    """The IR of `run(grid, call)`, which Python calls. It runs every step on a range of blocks."""
+    b = Builder(pointers=2)
+    grid_reader, call_reader = (RecordReader(b, pointer) for pointer in b.function.args)
+    grid, call = grid_reader.record(GridHeader), call_reader.record(CallHeader)
+    counts, operands = grid_reader.rest(), call_reader.rest()
+    cursor_records = b.word_at(counts, grid.rank)
+    words_per_cursor = b.add(grid.rank, i64(len(CursorHeader._fields)))
+
+    def read_cursor(cursor: Value) -> tuple[CursorHeader, Value]:
+        """Read a cursor's header, and a pointer to its strides."""
+        reader = RecordReader(b, b.word_at(cursor_records, b.mul(cursor, words_per_cursor)))
+        return reader.record(CursorHeader), reader.rest()
+
+    cursors, block_left = b.stack_words(grid.cursor_count), b.stack_words(1)
+    # The last cursor is the work area, which does not move.
+    moving = b.sub(grid.cursor_count, i64(1))
+    b.write(call.work_area, cursors, moving)
+    with b.for_range(call.first_block, call.end_block) as block:
+        repetition = b.udiv(block, grid.blocks_in_repetition)
+        with b.for_range(0, moving) as cursor:
+            header, _ = read_cursor(cursor)
+            place = b.add(header.first_address, b.mul(repetition, header.has_several))
+            b.write(b.read(operands, place), cursors, cursor)
+        # Take the block's number apart, from the innermost axis out.
+        b.write(block, block_left)
+        with b.for_range(0, grid.rank) as axes_done:
+            axis = b.sub(b.sub(grid.rank, axes_done), i64(1))
+            count, left = b.read(counts, axis), b.read(block_left)
+            index = b.urem(left, count)
+            b.write(b.udiv(left, count), block_left)
+            with b.for_range(0, moving) as cursor:
+                distance = b.mul(index, b.read(read_cursor(cursor)[1], axis))
+                b.write(b.add(b.read(cursors, cursor), distance), cursors, cursor)
+
+        with b.for_range(0, grid.step_count) as number:
+            step = b.word_at(
+                b.to_pointer(grid.steps_address), b.mul(number, i64(len(Step._fields)))
+            )
+            job = b.to_pointer(b.read(step, Step._fields.index("move")))
+            loop_address = RecordReader(b, job).record(JobHeader).loop_address
+            b.call(b.inttoptr(loop_address, function_type(3).as_pointer()), [job, cursors, step])
+    return b.finish()

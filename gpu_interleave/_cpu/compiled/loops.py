@@ -1,4 +1,4 @@
-"""Grids as records for compiled code (`records.py`), and the call into it."""
+"""Running a grid in compiled code: choosing its loops, and packing its records (`records.py`)."""
 
 import struct
 from collections.abc import Iterator, Sequence
@@ -8,9 +8,8 @@ from operator import itemgetter
 
 import numpy as np
 
-from ..._addresses import address_of
-from ..._integers import ceil_div
-from ..._plan.moves import Move
+from ..._common.layouts import address_of, ceil_div
+from ..._moves.moves import Move
 from ..grids import STEP_DTYPE, BlockGrid, Sizes, Step, straighten
 from . import compiler, microtiles, transposes
 from .records import CallHeader, CursorHeader, GridHeader, JobHeader, RunHeader
@@ -27,22 +26,24 @@ SIZES = Sizes(
     short_line=256 << 10,
     super_element=2 << 10,
 )
-# Units this wide lose nothing if the ways are moved one after another.
+# With units this wide, moving the ways one after another is just as fast as weaving them.
 _SEPARATE_WAYS_BYTES = 1024
 _WORD_BYTES = 8
 
 
 class FittedGrid:
-    """A grid with a microtile for each move, so that it is known which loops it needs."""
+    """A grid whose moves have been given microtiles. `forms` are the loops that it needs."""
 
     def __init__(self, grid: BlockGrid, streaming: bool) -> None:
-        self.grid, (moves, schedule, _, is_transpose) = grid, grid.work
+        self.grid, (moves, step_table, _, is_transpose) = grid, grid.work
         groups = [[*_split_for_microtiles(move)] for move in moves]
         self.moves = []
         work_area = len(grid.cursors) - 1
         prefetching: set[int] = set()
-        if schedule is not None:
-            prefetching.update(schedule["move"][schedule["prefetch_cursor"] != work_area].tolist())
+        if step_table is not None:
+            prefetching.update(
+                step_table["move"][step_table["prefetch_cursor"] != work_area].tolist()
+            )
         for number, group in enumerate(groups):
             for move in group:
                 is_streamed = streaming and move.targets[0].operand != work_area
@@ -52,19 +53,20 @@ class FittedGrid:
                     else microtiles.fit_microtile(move, is_streamed, number in prefetching)
                 )
         self.forms = {move.form for move in self.moves}
-        if schedule is None:
-            self.schedule = np.array([Step(k) for k in range(len(self.moves))], STEP_DTYPE)
+        if step_table is None:
+            self.step_table = np.array([Step(k) for k in range(len(self.moves))], STEP_DTYPE)
             return
-        # Each step becomes one for every group of its move's ways.
+        # A move with many ways was split into groups, so each of its steps becomes one step for
+        # each group.
         sizes = np.array([len(group) for group in groups])
-        repeats = sizes[schedule["move"]]
-        self.schedule = np.repeat(schedule, repeats)
+        repeats = sizes[step_table["move"]]
+        self.step_table = np.repeat(step_table, repeats)
         group_in_move = np.arange(repeats.sum()) - np.repeat(repeats.cumsum() - repeats, repeats)
-        self.schedule["move"] = (sizes.cumsum() - sizes)[self.schedule["move"]] + group_in_move
+        self.step_table["move"] = (sizes.cumsum() - sizes)[self.step_table["move"]] + group_in_move
 
     def cached_bytes(self) -> int:
         runs = sum([3 + len(move.runs) for move in self.moves])
-        return 1000 + 200 * len(self.grid.cursors) + 600 * runs + 2 * self.schedule.nbytes
+        return 1000 + 200 * len(self.grid.cursors) + 600 * runs + 2 * self.step_table.nbytes
 
 
 def _split_for_microtiles(move: Move) -> Iterator[Move]:
@@ -76,13 +78,15 @@ def _split_for_microtiles(move: Move) -> Iterator[Move]:
 
 
 class CompiledLoop:
+    """A grid that is ready to run. Constructing one compiles any loops that are missing."""
+
     def __init__(self, fitted: FittedGrid) -> None:
         grid = fitted.grid
         self.blocks, self.nbytes = prod(grid.counts), grid.nbytes
         self.work_bytes = grid.work.work_bytes
         jobs = [*map(_job_words, fitted.moves)]
         # The grid's record holds the raw addresses of these two arrays.
-        self._jobs, self._steps = np.array([*chain(*jobs)], np.int64), fitted.schedule.copy()
+        self._jobs, self._steps = np.array([*chain(*jobs)], np.int64), fitted.step_table.copy()
         job_starts = np.array([*accumulate(map(len, jobs), initial=0)]) * _WORD_BYTES
         self._steps["move"] = address_of(self._jobs) + job_starts[self._steps["move"]]
         header = GridHeader(
@@ -92,7 +96,8 @@ class CompiledLoop:
             steps_address=address_of(self._steps),
             blocks_in_repetition=prod(grid.counts[1:]),
         )
-        # A call passes the addresses of this grid's operands alone, as a plan may have thousands.
+        # A call passes only the addresses that this grid uses, as a schedule may have thousands of
+        # operands.
         operands: list[int] = []
         cursors: list[int] = []
         for first, strides, step in grid.cursors[:-1]:
@@ -101,7 +106,8 @@ class CompiledLoop:
                 *strides,
             )
             operands += range(first, first + step * grid.counts[0], step) if step else [first]
-        self._own_addresses = itemgetter(*operands, 0)  # which gives a tuple only for two or more
+        # The extra 0 makes sure that it returns a tuple.
+        self._own_addresses = itemgetter(*operands, 0)
         self._call = struct.Struct(f"{len(CallHeader._fields) + len(operands) + 1}q")
         self._record = np.array([*header, *grid.counts, *cursors], np.int64).tobytes()
         self._driver = compiler.driver()

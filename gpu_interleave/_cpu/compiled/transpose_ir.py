@@ -10,10 +10,11 @@ A tile is first copied to the work area, so that each cache line of the source i
 rows whose pitch is a power of two would evict each other before a second visit. An exchange is
 done on the way. The tile is then transposed in registers.
 
-In the cache, its rows go straight to the target. Otherwise they are kept beside the 64 bytes that
-came before them. Wherever a target row starts, those hold whole cache lines,
-which are stored past the cache. The line that two adjacent rows share is stored last, from the end
-of one and the first 64 bytes of the next. So no line of the target is ever read.
+If the result fits the cache, the tile's rows go straight to the target. Otherwise each is kept in
+the work area, after the previous 64 bytes of the same target row. However the row is aligned, those
+bytes then hold whole cache lines, which are written with non-temporal stores. The line that two
+adjacent rows share is stored last, from the end of one and the first 64 bytes of the next. So no
+cache line of the target is ever read.
 
 The last band and the last tile of each band step back, to end where the matrix does.
 """
@@ -21,20 +22,19 @@ The last band and the last tile of each band step back, to end where the matrix 
 from collections.abc import Sequence
 
 from ..grids import CACHE_LINE
-from . import permute_ir
 from .builder import I64, INTO_L1, INTO_L2, Builder, Processor, RecordReader, Value, i64
 from .microtiles import LoopAxis
-from .permute_ir import Lanes
 from .records import JobHeader, RunHeader
+from .shuffles import Lanes, exchanged_vectors
 from .transposes import LANE_BYTES, TransposeForm
 
-# Offsets within what is kept of a target row.
+# The offsets of the three parts of the buffer that is kept for each target row.
 _FIRST, _PREVIOUS, _LATEST = 0, CACHE_LINE, 2 * CACHE_LINE
 
-_PREFETCH_BYTES = 256  # along each source row
+_PREFETCH_BYTES = 256  # This is the distance along each source row.
 
 
-def module(form: TransposeForm, processor: Processor) -> str:
+def transpose_module(form: TransposeForm, processor: Processor) -> str:
     return _TransposeWriter(form, processor).write()
 
 
@@ -44,7 +44,8 @@ class _TransposeWriter:
         self.form, self.processor = form, processor
         self.vector_bytes = processor.vector_bytes(LANE_BYTES, CACHE_LINE)
         self.lanes = Lanes(form.unit, self.vector_bytes // form.unit)
-        self.tile_rows = form.read_bytes // form.unit  # of the target, for each member
+        # The number of target rows in a tile, for each member.
+        self.tile_rows = form.read_bytes // form.unit
 
         job, cursors = RecordReader(b, b.function.args[0]), b.function.args[1]
         job.record(JobHeader)
@@ -91,7 +92,7 @@ class _TransposeWriter:
         return b.byte_at(self.target, offset)
 
     def _kept_row(self, row: Value, member: Value) -> Value:
-        """Rows are numbered as if the last tile had not stepped back, so that none comes twice."""
+        """The buffer for a target row. Rows count as if the last tile had not stepped back."""
         b = self.b
         number = b.add(b.mul(row, i64(self.form.target_members)), i64(member))
         return b.byte_at(self.kept, b.mul(number, i64(self.form.kept_bytes)))
@@ -119,13 +120,13 @@ class _TransposeWriter:
                     for line in range(0, form.read_bytes, CACHE_LINE):
                         b.prefetch(b.byte_at(start, b.add(ahead, i64(line))), locality)
                 if form.exchange:
-                    members = permute_ir.exchanged(b, form.exchange, members)
+                    members = exchanged_vectors(b, form.exchange, members)
                 staged = b.byte_at(self.staged, b.mul(row, i64(form.read_bytes)))
                 for member, (vector,) in enumerate(members):
                     b.store(vector, b.byte_at(staged, member * form.tile_bytes), align=LANE_BYTES)
 
     def _stream(self, member: Value, kept: Value, to: Value, done: Value, advance: Value) -> None:
-        """Transpose a staged tile into what is kept of its rows, and flush each of them."""
+        """Transpose a staged tile into its rows' buffers, and flush each of them."""
         b, pitch = self.b, i64(self.form.target_members * self.form.kept_bytes)
         self._transpose(member, b.byte_at(kept, _LATEST), pitch)
         with b.for_range(0, self.tile_rows) as row:
@@ -178,7 +179,8 @@ class _TransposeWriter:
         The row had `done` bytes before these, and its next ones start `advance` bytes after them.
         """
         b, past = self.b, self._past_line(to)
-        with b.if_then(b.icmp_signed("<=", past, done)):  # or the line starts before the row
+        # Otherwise the line starts before the row does.
+        with b.if_then(b.icmp_signed("<=", past, done)):
             self._stream_line(b.byte_at(kept, _LATEST), to, past)
         for start in range(CACHE_LINE, self.form.written_bytes, CACHE_LINE):
             self._stream_line(b.byte_at(kept, _LATEST + start), b.byte_at(to, start), past)
@@ -188,7 +190,9 @@ class _TransposeWriter:
         self._copy_line(b.byte_at(previous, advance), previous)
 
     def _store_ends(self, row_bytes: Value) -> None:
-        """Store the lines in which rows start and end: past the cache, where two rows share one."""
+        """Store the first and last cache line of each row. A line that two rows share is
+        non-temporal.
+        """
         b, members, side = self.b, i64(self.form.target_members), i64(self.tile_rows)
         tiles = b.udiv(b.add(self.target_rows.length, i64(self.tile_rows - 1)), side)
         count = b.mul(b.mul(tiles, side), members)
@@ -228,7 +232,9 @@ class _TransposeWriter:
         return self.b.and_(self.b.ptrtoint(pointer, I64), i64(CACHE_LINE - 1))
 
     def _stream_line(self, kept: Value, to: Value, past: Value) -> None:
-        """Store the line that starts `past` bytes before `to`. The byte for `to` is at `kept`."""
+        """Store the cache line that starts `past` bytes before `to`. `kept` points to the byte for
+        `to`.
+        """
         b = self.b
         line = self._load(b.byte_at(kept, b.neg(past)), CACHE_LINE)
         b.stream(line, b.byte_at(to, b.neg(past)), CACHE_LINE)

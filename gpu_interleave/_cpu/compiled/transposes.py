@@ -1,4 +1,6 @@
-"""Transposes in one pass: which moves they take, and their blocks. `transpose_ir.py` has the loop.
+"""Choosing the moves that are transposed in one pass, and their blocks.
+
+`transpose_ir.py` has the loop, with a drawing.
 
 A block is one matrix. The loop takes a *band* of its source rows at a time, just enough to give a
 few cache lines to each target row, and reads that band from end to end, a *tile* at a time. So the
@@ -11,9 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._integers import round_up
-from ..._plan.exchanges import Exchange
-from ..._plan.moves import Move, View
+from ..._common.layouts import round_up
+from ..._moves.kinds import Exchange
+from ..._moves.moves import Move, View
 from ..grids import CACHE_LINE, BlockGrid, BlockWork, grids_of
 from .microtiles import FittedMove, LoopAxis
 
@@ -23,8 +25,8 @@ LANE_BYTES = 16
 # target row, and its number of source rows.
 _MOST_READ_BYTES, _MOST_WRITTEN_BYTES, _MOST_BAND_ROWS = 128, 256, 256
 _MOST_MEMBERS = 8
-# A smaller matrix is not worth a block, and a shorter target row is mostly its ends. A row whose
-# last band steps back must be twice as long.
+# A smaller matrix is not worth a block of its own, and a shorter target row is mostly partial cache
+# lines. A row that is not whole cache lines must be twice as long.
 LEAST_MATRIX_BYTES, LEAST_ROW_BYTES = 16 << 10, 128
 # The ends of a target row take ordinary stores, unless the next row starts where it ends.
 LEAST_SEPARATE_ROW_BYTES = 512
@@ -42,11 +44,11 @@ STREAMED_BLOCK, CACHED_BLOCK = BlockShape(2048, 8 << 10), BlockShape(512, 4 << 1
 
 
 class TransposeForm(NamedTuple):
-    """What the loop is compiled for. It takes all else at run time, from its job."""
+    """What is compiled into the loop. Lengths and strides come at run time, in its job."""
 
     unit: int
-    read_bytes: int  # from each source row at a time
-    written_bytes: int  # to each target row at a time
+    read_bytes: int  # The bytes that a tile takes from each source row.
+    written_bytes: int  # The bytes that it gives to each target row.
     streaming: bool
     exchange: Exchange | None
     source_members: int
@@ -63,13 +65,14 @@ class TransposeForm(NamedTuple):
         return 2 * CACHE_LINE + self.written_bytes
 
 
-class _Axes(NamedTuple):
-    along_source: int  # the axis that runs along a source row
-    along_target: int  # the outermost that runs along a target row; later ones fit within a band
+class _MatrixAxes(NamedTuple):
+    along_source: int  # The axis that runs along a source row.
+    # The outermost axis that runs along a target row. Any later ones fit within a band.
+    along_target: int
 
 
-def _find_axes(move: Move) -> _Axes | None:
-    """The axes of a simplified move's matrices; or None, if it is not one that the loop takes."""
+def _find_axes(move: Move) -> _MatrixAxes | None:
+    """Find the axes of a simplified move's matrices, or return None if the loop cannot run it."""
     is_exchange = isinstance(move.kind, Exchange) and max(move.ways, move.parts) <= _MOST_MEMBERS
     if not (move.is_strided_copy or is_exchange) or move.unit not in (1, 2, 4, 8):
         return None
@@ -84,11 +87,11 @@ def _find_axes(move: Move) -> _Axes | None:
             return None
         row_bytes *= shape[axis]
         if row_bytes >= CACHE_LINE:
-            return _Axes(along_source, axis)
+            return _MatrixAxes(along_source, axis)
     return None
 
 
-def _gains(move: Move, axes: _Axes, streaming: bool) -> bool:
+def _gains(move: Move, axes: _MatrixAxes, streaming: bool) -> bool:
     """Whether the loop is quicker for this move than microtiles or panels are."""
     (across, along), strides = axes, move.targets[0].strides
     row_bytes, pitch = move.shape[along] * strides[along], strides[across] // len(move.targets)
@@ -104,7 +107,7 @@ def _gains(move: Move, axes: _Axes, streaming: bool) -> bool:
 
 
 def grids_of_transpose(move: Move, streaming: bool) -> Iterator[BlockGrid] | None:
-    """The grids of a move that this loop takes well; or None."""
+    """The grids for a move, or None if this loop cannot run it, or would be slower than others."""
     move = move.fold().simplify()
     axes = _find_axes(move)
     if not (axes and _gains(move, axes, streaming)):
@@ -112,7 +115,7 @@ def grids_of_transpose(move: Move, streaming: bool) -> Iterator[BlockGrid] | Non
     (across, along), shape, strides = axes, move.shape, move.targets[0].strides
     most = STREAMED_BLOCK if streaming else CACHED_BLOCK
     box = [*[1] * along, *shape[along:]]
-    # Half a box may be left over as a block of its own, which must still hold a tile.
+    # A remainder of half a box becomes a block of its own, and must still be as large as a tile.
     box[across] = min(shape[across], max(most.target_rows // len(move.targets), 2 * CACHE_LINE))
     box[along] = min(shape[along], most.target_row_bytes // strides[along])
 
@@ -125,7 +128,7 @@ def grids_of_transpose(move: Move, streaming: bool) -> Iterator[BlockGrid] | Non
     return grids_of(move, tuple(box), work_on)
 
 
-def _form_of(block: Move, axes: _Axes, streaming: bool) -> TransposeForm:
+def _form_of(block: Move, axes: _MatrixAxes, streaming: bool) -> TransposeForm:
     (across, along), unit = axes, block.unit
     members = len(block.sources), len(block.targets)
     read = _step_along(block.shape[across] * unit, _MOST_READ_BYTES)
@@ -138,7 +141,9 @@ def _form_of(block: Move, axes: _Axes, streaming: bool) -> TransposeForm:
 
 
 def _step_along(row_bytes: int, most: int) -> int:
-    """A tile's bytes along a row. Above a cache line, the last tile must not step far back."""
+    """A tile's width in bytes, up to `most`. It is narrowed if the last tile would repeat much
+    work.
+    """
     step = min(most, 1 << (row_bytes.bit_length() - 1))
     while step > CACHE_LINE and -row_bytes % step > row_bytes // 8:
         step //= 2

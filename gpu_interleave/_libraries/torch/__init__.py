@@ -1,1 +1,1 @@
-"""torch tensors. `adapter.py` decides which way a call takes."""
+"""The adapter for torch. Start reading at `adapter.py`, which decides how each call runs."""

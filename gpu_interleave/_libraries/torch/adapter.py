@@ -1,4 +1,4 @@
-"""Which way a call on torch tensors takes.
+"""Deciding how a call on torch tensors runs.
 
 | When                                            | It runs                                  |
 | ----------------------------------------------- | ---------------------------------------- |
@@ -13,15 +13,15 @@ from collections.abc import Sequence
 
 import torch
 
-from ..._dynamo import is_dynamo_active
-from ..._plan.ops import Entry
-from ..._run import by_formula, checks, profile
+from ..._common.dynamo import is_dynamo_active
+from ..._common.types import Results
+from ..._moves.ops import Entry
+from ..._run import checks, fallback, profile
 from ..._run.recording import Replayer
-from ..._types import Results
-from . import eager, kinds, refusals, symbolic
-from .memory import MEMORY, overlaps_of
-from .primitives import PRIMITIVES, behind_barrier
-from .replaying import REPLAYER, profiler_range, signature
+from . import eager, kinds, symbolic
+from .array_ops import ARRAY_OPS, behind_barrier
+from .eager import MEMORY, REPLAYER, overlaps_of, profiler_range, signature
+from .kinds import check_autograd_allows_out, check_derivatives, check_scales, device_of
 
 NAME = "torch"
 
@@ -57,7 +57,7 @@ def _run_uncompiled(entries: Sequence[Entry]) -> Results:
 def replay(
     fields: symbolic.Fields, inputs: Sequence[torch.Tensor], out: Sequence[torch.Tensor]
 ) -> Results:
-    """What a symbolically traced graph calls."""
+    """The function that a graph from `symbolic_trace` calls. Saved graphs refer to it by name."""
     entries = symbolic.decode(fields, inputs, out)
     return run_traced(entries) if is_dynamo_active() else run(entries)
 
@@ -80,13 +80,13 @@ def _only_move_bytes(entries: Sequence[Entry]) -> bool:
 
 
 def _checked_writing(entries: Sequence[Entry]) -> list[Entry]:
-    """Check all, and return those with `out`."""
-    checks.check_entries(entries, refusals.device_of)
-    refusals.check_scales(entries)
-    refusals.check_derivatives(entries)
+    """Check all entries, and return those that have `out`."""
+    checks.check_entries(entries, device_of)
+    check_scales(entries)
+    check_derivatives(entries)
     writing = [entry for entry in entries if entry.out]
     if writing:
-        refusals.check_autograd_allows_out(writing)
+        check_autograd_allows_out(writing)
     return writing
 
 
@@ -98,9 +98,10 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
 
         return sharded.run(entries, run_traced if watched else run)
     if not watched:
-        if all(map(kinds.has_ordinary_memory, tensors)):  # subclasses that only add attributes
+        # These are subclasses that only add attributes.
+        if all(map(kinds.has_ordinary_memory, tensors)):
             return eager.run(entries, run)
-        return by_formula.run(PRIMITIVES, entries, overlaps_of)
+        return fallback.run(ARRAY_OPS, entries, overlaps_of)
 
     fresh = iter(_new_results([entry for entry in entries if not entry.out]))
     results = [entry.out or next(fresh) for entry in entries]
@@ -109,20 +110,20 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
 
         operator.write(writing)
     elif writing:
-        overlaps_of(writing)  # for its refusals
-        filled = [x for entry in writing for x in by_formula.compute_filled(PRIMITIVES, entry)]
-        by_formula.assign(PRIMITIVES, [x for y in writing for x in y.out], behind_barrier(filled))
+        overlaps_of(writing)  # This raises if the outputs overlap.
+        filled = [x for entry in writing for x in fallback.compute_filled(ARRAY_OPS, entry)]
+        fallback.assign(ARRAY_OPS, [x for y in writing for x in y.out], behind_barrier(filled))
     return results
 
 
 def _new_results(entries: Sequence[Entry]) -> Results:
-    """New results, such that Inductor cannot fuse them with a later write to their inputs."""
+    """Compute new results so that Inductor cannot fuse them with a write to the inputs."""
     compiling = torch.compiler.is_compiling()
     if entries and compiling and kinds.can_use_operator(kinds.tensors_of(entries)):
         from . import operator
 
         return operator.move(entries)
-    results = [by_formula.compute(PRIMITIVES, entry.op, entry.inputs) for entry in entries]
+    results = [fallback.compute(ARRAY_OPS, entry.op, entry.inputs) for entry in entries]
     # ONNX has no writes, and Inductor is never given what jit.trace makes.
     if kinds.is_for_another_runtime() or not (compiling or kinds.is_making_a_graph()):
         return results

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ... import _cache
-from ..._plan.ops import Entry
+from ..._common import cache
+from ..._common.types import Results
+from ..._moves.ops import Entry
 from ..._run import profile
-from ..._types import Results
-from . import autograd, eager, kinds, symbolic
-from .memory import overlaps_of
+from . import eager, kinds, symbolic
+from .eager import Reorder, overlaps_of
 
 Tensors = Sequence[torch.Tensor]
 
-# In an operator's text, the place of a length that is a symbol. No field of an operation is bytes.
+# This marks the place of a symbolic length in an operator's text. No real field has the type bytes.
 _SYMBOL = b"symbol"
 
 
@@ -37,9 +37,11 @@ def move(entries: Sequence[Entry]) -> Results:
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _check_and_write(fields: symbolic.Fields, inputs: Tensors, out: Tensors) -> None:
-    """Check overlaps while tracing, where `w.detach()` shows as `w`; the operator may get copies.
+    """Test for overlap, and call the operator that writes `out`.
 
-    The refusal waits for the program to run, since Dynamo would change the type of the error.
+    The test is made while tracing, when `w.detach()` is still known to be `w`. Later the operator
+    may be given copies. An error is raised only when the program runs, because Dynamo would change
+    its type.
     """
     refusal = ""
     try:
@@ -53,7 +55,7 @@ def _check_and_write(fields: symbolic.Fields, inputs: Tensors, out: Tensors) -> 
 def _move_with_gradients(fields: symbolic.Fields, inputs: Tensors) -> Tensors:
     entries = symbolic.decode(fields, inputs, ())
     if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
-        nodes = [autograd.Reorder.apply(_move_opaquely, move, x.op, *x.inputs) for x in entries]
+        nodes = [Reorder.apply(_move_opaquely, move, x.op, *x.inputs) for x in entries]
         return [x for results in nodes for x in results]
     return [x for results in _move_opaquely(entries) for x in results]
 
@@ -100,10 +102,10 @@ def _run(entries: Sequence[Entry]) -> Results:
 
 
 class _Spelling(NamedTuple):
-    """Entries in the types that an operator takes."""
+    """Entries, encoded in the argument types that a custom operator can take."""
 
     text: str
-    lengths: list[int]  # those that are symbols, in the order of their places in the text
+    lengths: list[int]  # The symbolic lengths, in the order of their marks in the text.
 
 
 def _spell(fields: symbolic.Fields) -> _Spelling:
@@ -123,6 +125,6 @@ def _read(text: str, lengths: Sequence[int]) -> symbolic.Fields:
     return tree_map_only(bytes, lambda _: next(remaining), _parse(text))  # type: ignore[no-any-return]
 
 
-@_cache.cached(lambda fields: 500 + 20 * len(repr(fields)))
+@cache.cached(lambda fields: 500 + 20 * len(repr(fields)))
 def _parse(text: str) -> symbolic.Fields:
     return ast.literal_eval(text)  # type: ignore[no-any-return]

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..._types import Shape
+from ..._common.types import Shape
 
 _guards: Any = torch._C._dynamo.guards
 
@@ -20,14 +20,14 @@ def current_stream_handle(device: int) -> int:
 
 
 def checker_for(examples: Sequence[torch.Tensor]) -> Callable[..., bool]:
-    """A test of whether as many other tensors are like these, and this thread is as it is now.
+    """Return a test of whether other tensors are like `examples`, in the same thread state.
 
     It compares types, dtypes, devices, shapes, strides, `requires_grad` and dispatch keys, which
     show lazy bits, wrappers and inference mode. It holds no tensor. It does not see `no_grad`, a
     storage that has shrunk, or in some versions a dispatch mode.
     """
-    # torch refuses a tensor that comes twice, as in `out=x`. So it sees each once, and a test of
-    # ours sees that the others are repeated as they are here.
+    # torch's guard refuses a tensor that is passed twice, as in `out=x`. So we pass each tensor
+    # once, and test ourselves that the repeats are in the same positions.
     firsts: dict[int, int] = {}
     origins = [firsts.setdefault(id(x), k) for k, x in enumerate(examples)]
     distinct = [*firsts.values()]
@@ -50,7 +50,8 @@ def allocator(
     index = device.index
 
     def on_gpu(like: torch.Tensor) -> torch.Tensor:
-        if torch._C._cuda_getDevice() == index:  # the quick call knows only the current device
+        # The quick call allocates only on the current device.
+        if torch._C._cuda_getDevice() == index:
             return _guards._empty_strided_cuda(shape, strides, dtype)
         return like.new_empty(shape, dtype=dtype)
 

@@ -1,21 +1,22 @@
-"""A call as literals and tensors, which is all that a graph can hold; and `symbolic_trace`."""
+"""Encoding a call as literals and tensors, which are all that a traced graph can hold."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
-from ..._plan.ops import OP_CLASSES, Entry, Op
-from ..._types import Results
+from ..._common.types import Results
+from ..._moves.ops import OP_CLASSES, Entry, Op
 
-# Of each entry: its operation's class and fields, its counts of inputs and outputs, its number.
+# For each entry: the name of its operation's class, the operation's fields, the numbers of inputs
+# and of outputs, and the entry's place in its batch.
 Fields = Sequence[tuple[str, Any, int, int, int | None]]
 
 
 class Encoded(NamedTuple):
     fields: Fields
-    inputs: list[torch.Tensor]  # of all entries, end to end
-    out: list[torch.Tensor]  # likewise
+    inputs: list[torch.Tensor]  # The inputs of all entries, in order.
+    out: list[torch.Tensor]
 
 
 def encode(entries: Sequence[Entry]) -> Encoded:
@@ -47,10 +48,13 @@ def decode(
 
 
 def record(entries: Sequence[Entry], replay: Callable[..., Results]) -> Results:
-    """Put `replay(fields, inputs, out)` into the graph. Its proxies have no shapes to check."""
+    """Add a node that calls `replay(fields, inputs, out)` to a graph of `symbolic_trace`.
+
+    Proxies have no shapes, so the call is checked only when the graph runs.
+    """
     fields, inputs, out = encode(entries)
     tracer = next(x.tracer for x in inputs + out if isinstance(x, torch.fx.Proxy))
-    torch.fx.node.has_side_effect(replay)  # so that a write is not removed as dead code
+    torch.fx.node.has_side_effect(replay)  # Otherwise a write would be removed as dead code.
     results = tracer.create_proxy("call_function", replay, (fields, inputs, out), {})
     return [
         [results[number][index] for index in range(entry.op.tuple_length or 1)]

@@ -1,1 +1,1 @@
-"""The parts of `rearrange` and `repack`, which are one operation (`operation.py`)."""
+"""The operation behind `rearrange` and `repack`. Start reading at `operation.py`."""

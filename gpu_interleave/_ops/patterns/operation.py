@@ -1,22 +1,19 @@
-"""A pattern as an operation: unpack, pad, rearrange, crop and pack, all as one."""
+"""The operation that unpacks, pads, rearranges, crops and packs an array, all in one pass."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import gcd, lcm, prod
 from operator import index
 
-from ..._layouts import Layout
-from ..._plan.moves import Move
-from ..._plan.ops import Chunking, Cut, Op
-from ..._plan.padding import PaddedCopy
-from ..._plan.primitives import Primitives, along
-from ..._types import Array, Shape
-from . import padding, regions
-from .factors import Factors
+from ..._common.layouts import Layout
+from ..._common.types import Array, Shape
+from ..._moves.array_ops import ArrayOps, along
+from ..._moves.moves import Move, PaddedCopy
+from ..._moves.ops import Chunking, Cut, Op
+from .factors import Factors, Lengths, read_pattern
 from .lowering import packed_moves, padded_copy, plain_moves
-from .packing import Packing, Row
-from .reading import Lengths, read_pattern
-from .regions import Fit
+from .packing import PackedRow, Packing
+from .padding import CallShapes, are_whole_bytes, find_regions, padded_factors
 
 
 @dataclass(unsafe_hash=True)
@@ -25,16 +22,17 @@ class Rearrange(Op):
 
     pattern: str
     lengths: Lengths
-    takes_list: bool = False  # whose arrays are the pattern's first axis
-    list_length: int | None = None  # for a list's gradients: the result's first axis is a list
-    # Only `repack` sets the rest.
-    bits: int | tuple[int, int] | None = None  # a pair is for the input and the result
-    itemsize: int = 0  # of the input, where `bits` or `fill` needs it
+    takes_list: bool = False  # Whether the input is a list, which is the pattern's first axis.
+    # If set, the result is a list of this length. The backward pass of a list needs that.
+    list_length: int | None = None
+    # Only `repack` sets the remaining fields.
+    bits: int | tuple[int, int] | None = None  # A pair has the input's width and the result's.
+    itemsize: int = 0  # The input's item size. It is set only if `bits` or `fill` needs it.
     bitorder: tuple[str, str] = ("little", "little")
-    # In a shape, -1 keeps an axis, and None rounds it up as True does.
+    # If this is a shape, -1 keeps an axis as it is, and None rounds it up as True would.
     pad: bool | tuple[int | None, ...] = False
-    fill: int = 0  # each byte of a pad
-    crop: tuple[int | None, ...] | None = None  # None is all of an axis
+    fill: int = 0  # The value of each byte of padding.
+    crop: tuple[int | None, ...] | None = None  # None for an axis keeps all of it.
 
     @property
     def input_name(self) -> str:
@@ -53,7 +51,7 @@ class Rearrange(Op):
         return isinstance(self.bits, tuple)
 
     @property
-    def formula_passes(self) -> int:
+    def fallback_passes(self) -> int:
         return 64 // packing.kept_bits if (packing := self._packing) else 1
 
     @property
@@ -66,8 +64,8 @@ class Rearrange(Op):
             return None
         source, target = self.bits if isinstance(self.bits, tuple) else (self.bits, self.bits)
         return Packing(
-            Row(source, self.itemsize, self.bitorder[0]),
-            Row(target, 1 if self.gives_bytes else self.itemsize, self.bitorder[1]),
+            PackedRow(source, self.itemsize, self.bitorder[0]),
+            PackedRow(target, 1 if self.gives_bytes else self.itemsize, self.bitorder[1]),
         )
 
     def on_tangents(self) -> Op:
@@ -89,38 +87,38 @@ class Rearrange(Op):
             raise ValueError(
                 f"fill={self.fill} does not fit an element; pass 0, or -1 for all ones"
             )
-        fit = self._fit(inputs)
-        shape = fit.cropped
+        call = self._call_shapes(inputs)
+        shape = call.cropped
         if packing := self._packing:
             shape = packing.target.count_items(shape)
-            packing.check_factors(fit.factors, self.pattern)
+            packing.check_factors(call.factors, self.pattern)
             if self.pad or self.crop is not None:
-                self._check_whole_bytes(fit, packing)
+                self._check_whole_bytes(call, packing)
         return [shape[1:]] * self.list_length if self.list_length else [shape]
 
     def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
-        fit = self._fit([x.shape for x in inputs])
-        if 0 in fit.cropped or not outputs[0].itemsize:
+        call = self._call_shapes([x.shape for x in inputs])
+        if 0 in call.cropped or not outputs[0].itemsize:
             return []
         if packing := self._packing:
-            return packed_moves(packing, fit, inputs, outputs, self.fill)
-        return plain_moves(fit, inputs, outputs, self.fill)
+            return packed_moves(packing, call, inputs, outputs, self.fill)
+        return plain_moves(call, inputs, outputs, self.fill)
 
     def lower_to_padded_copy(
         self, inputs: Sequence[Layout], outputs: Sequence[Layout]
     ) -> PaddedCopy | None:
         if not self.pad or self.bits or self.takes_list or self.list_length:
             return None
-        factors, unpadded, cropped = self._fit([inputs[0].shape])
+        factors, unpadded, cropped = self._call_shapes([inputs[0].shape])
         is_padded = unpadded != factors.shape(factors.inputs)
         if not (is_padded and inputs[0].nbytes) or cropped != factors.shape(factors.outputs):
             return None
         return padded_copy(factors, inputs[0], outputs[0], self.fill)
 
-    def formula(self, xp: Primitives, arrays: Sequence[Array]) -> list[Array]:
+    def fallback(self, xp: ArrayOps, arrays: Sequence[Array]) -> list[Array]:
         x, packing = arrays[0], self._packing
         shapes = [tuple(x.shape)] * len(arrays)
-        factors, _, cropped = self._fit(shapes)
+        factors, _, cropped = self._call_shapes(shapes)
         if self.takes_list:
             x = xp.stack(arrays, 0, (len(arrays), *shapes[0]))
         element = packing.element_shape if packing else ()
@@ -149,7 +147,7 @@ class Rearrange(Op):
 
     def inverse(self, inputs: Sequence[Shape]) -> Op:
         """The operation that undoes this one. It pads what this crops, and crops what this pads."""
-        factors, unpadded, _ = self._fit(inputs)
+        factors, unpadded, _ = self._call_shapes(inputs)
         return type(self)(
             *Factors(factors.lengths, factors.outputs, factors.inputs).spell(),
             takes_list=bool(self.list_length),
@@ -160,11 +158,12 @@ class Rearrange(Op):
 
     def chunking(self, inputs: Sequence[Shape]) -> Chunking:
         """Cut along each factor that is outermost in an axis of both the input and the result."""
-        factors, unpadded, cropped = self._fit(inputs)
+        factors, unpadded, cropped = self._call_shapes(inputs)
         if 0 in factors.lengths or 0 in cropped or self.list_length:
             return Chunking(self, len(inputs), [])
         padded, uncropped = factors.shape(factors.inputs), factors.shape(factors.outputs)
-        if padded == unpadded:  # a piece of a joined factor would not know its own padding
+        # With padding, a chunk of a merged factor could not be padded alone.
+        if padded == unpadded:
             factors = factors.join_neighbours()
         output_axes = {group[0]: axis for axis, group in enumerate(factors.outputs) if group}
         cuts, cut_factors, crop = [], [], [*(self.crop or ())]
@@ -174,7 +173,8 @@ class Rearrange(Op):
             if output_axis is None or cropped[output_axis] < uncropped[output_axis]:
                 continue
             periods = factors.shape([group[1:], factors.outputs[output_axis][1:]])
-            if padded[axis] - unpadded[axis] >= periods[0]:  # more than the last piece would pad
+            # The padding would extend past the last chunk.
+            if padded[axis] - unpadded[axis] >= periods[0]:
                 continue
             are_last = axis == len(padded) - 1, output_axis == len(cropped) - 1
             period, output_period = self._in_items(periods, are_last)
@@ -220,7 +220,6 @@ class Rearrange(Op):
         return 2 * 8 * max(1, self.itemsize) * prod([given[name] for name in names[1:]])
 
     def is_pure_transpose(self, rank: int) -> bool:
-        """Whether axes of an input of this rank only change places, each with its order kept."""
         recipe = read_pattern(self.pattern, tuple(dict(self.lengths)), rank)
         if not recipe or self.pad or self.crop or self.bitorder[0] != self.bitorder[1]:
             return False
@@ -228,7 +227,11 @@ class Rearrange(Op):
         return {tuple(group) for group in inputs if group} == {tuple(x) for x in outputs if x}
 
     def _in_items(self, periods: Shape, are_last: Sequence[bool]) -> Shape:
-        """The least multiple of these periods that is whole items on both sides."""
+        """Lengthen an input's and an output's period until both are whole items, and count those.
+
+        `periods` is in elements. `are_last` says for each side whether this is its last axis, which
+        is the packed one.
+        """
         rows = [x if last else None for x, last in zip(self._packing or (None, None), are_last)]
         sizes = [row.least_elements if row else 1 for row in rows]
         times = lcm(*[size // gcd(size, period) for size, period in zip(sizes, periods)])
@@ -239,18 +242,18 @@ class Rearrange(Op):
             ]
         )
 
-    def _fit(self, inputs: Sequence[Shape]) -> Fit:
+    def _call_shapes(self, inputs: Sequence[Shape]) -> CallShapes:
         packing = self._packing
         shape = packing.source.count_elements(inputs[0]) if packing else inputs[0]
         if self.takes_list:
             shape = len(inputs), *shape
-        factors = padding.apply(self.pattern, self.lengths, shape, self.pad)
+        factors = padded_factors(self.pattern, self.lengths, shape, self.pad)
         if self.takes_list and (needed := factors.shape(factors.inputs)[0]) != len(inputs):
             raise ValueError(
                 f"pad={self.pad} would need {index(needed)} arrays, but x is a list of "
                 f"{len(inputs)}; add the missing arrays, or stack the list first"
             )
-        return Fit(factors, shape, self._crop(factors.shape(factors.outputs)))
+        return CallShapes(factors, shape, self._crop(factors.shape(factors.outputs)))
 
     def _crop(self, shape: Shape) -> Shape:
         if self.crop is None:
@@ -264,7 +267,7 @@ class Rearrange(Op):
         return cropped
 
     def _paddable_axes(self, rank: int) -> list[int]:
-        """The axes that could be padded, whatever their lengths, so that a trace serves for all."""
+        """The axes that `pad` could lengthen for some shape, so that one trace serves all."""
         if isinstance(self.pad, tuple):
             return [axis for axis, length in enumerate(self.pad) if length != -1]
         recipe = read_pattern(self.pattern, tuple(dict(self.lengths)), rank)
@@ -272,22 +275,22 @@ class Rearrange(Op):
         names, groups, _ = recipe
         return [axis for axis, group in enumerate(groups) if any(names[k] for k in group)]
 
-    def _check_whole_bytes(self, fit: Fit, packing: Packing) -> None:
-        """Refuse a pad or a crop that parts the elements of a byte, on either side."""
-        if packing.kept_bits >= 8 or 0 in fit.cropped:
+    def _check_whole_bytes(self, call: CallShapes, packing: Packing) -> None:
+        """Refuse a pad or a crop that would split a byte of the input or of the result."""
+        if packing.kept_bits >= 8 or 0 in call.cropped:
             return
-        factors, digits = packing.split_digits(fit.factors)
-        in_bytes = digits.source + digits.target
-        limits = ("crop", factors.outputs, fit.cropped), ("pad", factors.inputs, fit.unpadded)
+        factors, index_bits = packing.split_index_bits(call.factors)
+        in_bytes = index_bits.source + index_bits.target
+        limits = ("crop", factors.outputs, call.cropped), ("pad", factors.inputs, call.unpadded)
         for option, groups, shape in limits:
             for axis, group in enumerate(groups):
                 inner = [k for k, factor in enumerate(group) if factor in in_bytes]
                 multiple = factors.shape([group[inner[0] :]])[0] if inner else 1
                 if shape[axis] % multiple == 0:
                     continue
-                # Another axis's limit may still cut the odd elements away.
-                copied, _ = regions.find_regions(factors, fit.unpadded, fit.cropped)
-                if not regions.are_whole_bytes(copied, in_bytes):
+                # The split bytes may still be removed by a crop or a pad on another axis.
+                copied, _ = find_regions(factors, call.unpadded, call.cropped)
+                if not are_whole_bytes(copied, in_bytes):
                     given = f"pad={self.pad}" if option == "pad" else f"crop={self.crop}"
                     raise ValueError(
                         f"{given} would mix kept elements of bits={self.bits} with others in one "

@@ -1,10 +1,13 @@
-"""`bits`: a last axis that is a row of elements of another width than its items.
+"""The `bits` option, under which the last axis is a row of packed elements.
 
-The factors that lie inside a byte have lengths that are powers of two, so they split into binary
-*digits*. Under `"m k -> k m"` with nibbles, a byte of `x` holds the lowest digit of `k`, and a byte
-of the result that of `m`. So one digit *leaves* the byte and one *enters* it: two source bytes that
-differ in the entering digit hold just the elements of two target bytes. That is an `Exchange`, and
-all other factors move whole bytes. Where the widths differ, more digits leave than enter, or fewer.
+The factors that lie inside a byte have lengths that are powers of two, so they can be split into
+factors of length 2, which are *index bits*. Take `"m k -> k m"` with nibbles. A byte of `x` holds
+two values of `k`, and a byte of the result holds two values of `m`. So the lowest index bit of `k`
+*leaves* the byte, and that of `m` *enters* it.
+
+Two source bytes that differ only in the entering bit hold exactly the elements of two target bytes,
+which is an `Exchange`. All other factors move whole bytes. If the width of the elements changes,
+more index bits leave than enter, or fewer.
 """
 
 from collections.abc import Sequence
@@ -12,29 +15,28 @@ from math import gcd
 from operator import index
 from typing import Any, NamedTuple
 
-from ..._plan.exchanges import BYTE_DIGITS, Exchange
-from ..._plan.primitives import Primitives, along
-from ..._types import Array, Shape
-from .factors import Factors
-from .reading import name_factor
+from ..._common.types import Array, Shape
+from ..._moves.array_ops import ArrayOps, along
+from ..._moves.kinds import BYTE_INDEX_BITS, Exchange
+from .factors import Factors, name_factor
 
 
-class Digits(NamedTuple):
-    """The factors, each of length 2, that lie inside a byte on each side; innermost first."""
+class InByteBits(NamedTuple):
+    """The factors of length 2 that lie inside a byte of the source and the target, lowest first."""
 
     source: Shape = ()
     target: Shape = ()
 
     @property
     def entering(self) -> Shape:
-        return tuple([digit for digit in self.target if digit not in self.source])
+        return tuple([index_bit for index_bit in self.target if index_bit not in self.source])
 
     @property
     def leaving(self) -> Shape:
-        return tuple([digit for digit in self.source if digit not in self.target])
+        return tuple([index_bit for index_bit in self.source if index_bit not in self.target])
 
 
-class Row(NamedTuple):
+class PackedRow(NamedTuple):
     """How the last axis of one side holds its elements."""
 
     bits: int
@@ -43,32 +45,35 @@ class Row(NamedTuple):
 
     @property
     def in_byte(self) -> int:
-        """The elements in a byte, or 1 for wider ones."""
+        """The number of elements in a byte, or 1 if they are wider than that."""
         return max(1, 8 // self.bits)
 
     @property
     def element_bytes(self) -> int:
-        """The bytes that an element reaches."""
+        """The size of an element in bytes, or 1 if it is narrower than that."""
         return max(1, self.bits // 8)
 
     @property
     def least_elements(self) -> int:
-        """The fewest elements that are whole items."""
+        """The smallest number of elements that fills a whole number of items."""
         return 8 * self.itemsize // gcd(8 * self.itemsize, self.bits)
 
     @property
     def least_items(self) -> int:
-        """The items that those fill."""
+        """The number of items that `least_elements` elements fill."""
         return self.bits // gcd(8 * self.itemsize, self.bits)
 
     @property
     def weights(self) -> Sequence[int]:
-        """The worth of each element of a byte. Not shifts, which ONNX would get as signed."""
+        """The place value of each element in a byte, such as [1, 16] for nibbles.
+
+        The fallback multiplies and divides by these, because ONNX would export shifts as signed.
+        """
         weights = [1 << shift for shift in range(0, 8, self.bits)]
         return weights if self.bitorder == "little" else weights[::-1]
 
     def count_elements(self, shape: Shape) -> Shape:
-        """The shape in elements of an input that has so many items."""
+        """Convert an input's `shape` from items to elements."""
         if not shape:
             raise ValueError(f"bits={self.bits} needs a last axis, but x is 0-d; reshape it to 1-d")
         if self.least_items == 1:
@@ -81,7 +86,7 @@ class Row(NamedTuple):
         return *shape[:-1], shape[-1] // self.least_items * self.least_elements
 
     def count_items(self, shape: Shape) -> Shape:
-        """The shape in items of a result that has so many elements."""
+        """Convert a result's `shape` from elements to items."""
         if not shape or shape[-1] % self.least_elements != 0:
             cure = ", or view x as a narrower dtype" if self.itemsize > 1 else ""
             raise ValueError(
@@ -93,12 +98,14 @@ class Row(NamedTuple):
 
 
 class Packing(NamedTuple):
-    source: Row
-    target: Row
+    """How the input and the result are packed."""
+
+    source: PackedRow
+    target: PackedRow
 
     @property
     def kept_bits(self) -> int:
-        """The low bits of an element that reach the result."""
+        """The number of low bits of each element that reach the result."""
         return min(self.source.bits, self.target.bits)
 
     def check_factors(self, factors: Factors, pattern: str) -> None:
@@ -119,48 +126,55 @@ class Packing(NamedTuple):
                     )
                 room //= length
 
-    def split_digits(self, factors: Factors) -> tuple[Factors, Digits]:
-        """Split off the digits inside a byte. The factors have been checked, and none is empty."""
+    def split_index_bits(self, factors: Factors) -> tuple[Factors, InByteBits]:
+        """Split the index bits that lie inside a byte off their factors, as factors of length 2.
+
+        The factors must have passed `check_factors`, and none may have length 0.
+        """
         source: list[int] = []
         target: list[int] = []
-        for digits, row in ((source, self.source), (target, self.target)):
-            while 2 ** len(digits) < row.in_byte:
-                group = (factors.inputs if digits is source else factors.outputs)[-1]
-                digit = [k for k in group if factors.lengths[k] > 1 and k not in digits][-1]
-                if factors.lengths[digit] > 2:
-                    factors, digit = factors.split(digit, 2), len(factors.lengths)
-                digits.append(digit)
-        return factors, Digits(tuple(source), tuple(target))
+        for index_bits, row in ((source, self.source), (target, self.target)):
+            while 2 ** len(index_bits) < row.in_byte:
+                group = (factors.inputs if index_bits is source else factors.outputs)[-1]
+                index_bit = [k for k in group if factors.lengths[k] > 1 and k not in index_bits][-1]
+                if factors.lengths[index_bit] > 2:
+                    factors, index_bit = factors.split(index_bit, 2), len(factors.lengths)
+                index_bits.append(index_bit)
+        return factors, InByteBits(tuple(source), tuple(target))
 
-    def exchange(self, digits: Digits, are_elements_adjacent: bool) -> Exchange | None:
-        """What happens to the bits of bytes; or None, if every byte stays as it is.
+    def exchange(self, index_bits: InByteBits, are_elements_adjacent: bool) -> Exchange | None:
+        """The exchange that the call needs, or None if it only moves whole bytes.
 
         `are_elements_adjacent` says that no gap lies between the bytes of a wide source element.
         """
-        # The digits that number an element's own bits in a byte, on each side.
-        source_own, target_own = (BYTE_DIGITS - len(side) for side in digits)
-        own = [digit if digit < source_own else None for digit in range(target_own)]
-        places = {k: source_own + place for place, k in enumerate(digits.source + digits.entering)}
-        sources = (*own, *[places[k] for k in digits.target + digits.leaving])
-        # Counting a byte's elements from its other end inverts each of their digits.
+        # The lowest index bits of a byte select a bit within one element. Count those on each side.
+        source_own, target_own = (BYTE_INDEX_BITS - len(side) for side in index_bits)
+        own = [index_bit if index_bit < source_own else None for index_bit in range(target_own)]
+        places = {
+            k: source_own + place for place, k in enumerate(index_bits.source + index_bits.entering)
+        }
+        sources = (*own, *[places[k] for k in index_bits.target + index_bits.leaving])
+        # The "big" bit order counts a byte's elements from the other end, which inverts their index
+        # bits.
         inverted = 0
-        for row, side in zip(self, digits):
+        for row, side in zip(self, index_bits):
             if row.bitorder == "big":
                 inverted ^= sum([1 << places[k] for k in side])
-        if not inverted and sources == tuple(range(BYTE_DIGITS)):
+        if not inverted and sources == tuple(range(BYTE_INDEX_BITS)):
             return None
         is_wide = are_elements_adjacent and self.target.bits < 8
         return Exchange(sources, inverted, self.source.element_bytes if is_wide else 1)
 
-    # For formulas, which keep an element in a byte, or along a last axis of bytes.
+    # The remaining methods serve the fallback. It holds each unpacked element in one byte, or if
+    # that is wider, in an extra last axis of bytes.
 
     @property
     def element_shape(self) -> Shape:
-        """The last axes of an unpacked array, which are no factors."""
+        """The extra last axis of an unpacked array, if its elements need one."""
         return (self.target.element_bytes,) if self.target.bits > 8 else ()
 
-    def unpack(self, xp: Primitives, x: Array) -> Array:
-        """The elements of `x`, already of the result's width."""
+    def unpack(self, xp: ArrayOps, x: Array) -> Array:
+        """Unpack `x` into one element per index, converted to the result's width."""
         shape, mask = self.source.count_elements(tuple(x.shape)), (1 << self.kept_bits) - 1
         row: Any = xp.to_bytes(x)
         if self.source.bits < 8:
@@ -177,8 +191,8 @@ class Packing(NamedTuple):
             row = xp.extend(row, len(shape), wanted, 0)
         return xp.reshape(row, (*shape, *self.element_shape))
 
-    def pack(self, xp: Primitives, elements: Array, items: Shape) -> Array:
-        """The bytes of a result of shape `items`, in a new array with a last axis for an item's."""
+    def pack(self, xp: ArrayOps, elements: Array, items: Shape) -> Array:
+        """Pack `elements` into a new uint8 array. Its shape is `items`, plus an axis of bytes."""
         row: Any = elements
         if self.target.bits < 8:
             by_byte = xp.reshape(elements, (*items, self.target.itemsize, self.target.in_byte))

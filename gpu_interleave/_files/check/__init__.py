@@ -1,1 +1,0 @@
-"""`--check`: a result, compared bit for bit with the *dumps* that a device wrote."""

@@ -1,1 +1,0 @@
-"""Objects that belong to no array library, read as NumPy or CuPy arrays."""
