@@ -138,7 +138,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
         measured = chain(measured, *(rows for name, rows in others.items() if wanted(name)))
     if wanted("overhead") and not args.sweep:
         measured = chain(measured, overhead.measure(xp, pool, int(100_000 * scale)))
-    measured = _with_loops_earned(measured)
+    measured = _with_loops_compiled(measured)
     if wanted("replays") and not args.sweep:
         measured = chain(measured, replays.measure(xp, scale))
     if not on_gpu and wanted("mimic"):
@@ -175,7 +175,7 @@ def _timings(args: argparse.Namespace) -> Iterator[dict[str, Any]]:
             yield results
 
 
-def _with_loops_earned(rows: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+def _with_loops_compiled(rows: Iterator[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     """These time a call that has been made often, without waiting for that."""
     with mock.patch.object(Budget, "affords", lambda *_: True):
         yield from rows

@@ -1,5 +1,7 @@
-"""The entry point of every call. It replays a recording if there is one, and otherwise hands the
-call to the adapter for its arrays' library.
+"""The entry point of every call.
+
+It replays a recording if there is one, and otherwise hands the call to the adapter for its arrays'
+library.
 """
 
 import contextlib

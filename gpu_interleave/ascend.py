@@ -30,7 +30,7 @@ from ._moves.ops import Entry, Op
 from ._moves.overlap import APART
 from ._ops import pair
 from ._run import by_address
-from ._run.by_address import Memory, look_up
+from ._run.by_address import Memory
 
 __all__ = ["DeInterleave", "Interleave", "TDeInterleave", "TInterleave", "Tile", "aligned_empty"]
 
@@ -294,7 +294,9 @@ def _run(
     used = read_used()
     *sources, dst0, dst1 = used.values()
     entry, memory = Entry(op, sources, (dst0, dst1)), _memory("dst0", dst0)
-    look_up(memory, adopt_operands([entry])[1])  # This raises if the arrays do not match.
+    by_address.look_up(
+        memory, adopt_operands([entry])[1]
+    )  # This raises if the arrays do not match.
     if by_address.overlaps_of(memory, [entry]) != [APART]:
         places = ", ".join(f"{name} at {memory.address(x):#x}" for name, x in used.items())
         raise ValueError(

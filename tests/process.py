@@ -26,12 +26,12 @@ def python(code, cwd=ROOT, **environment):
 
 
 # Makes every call schedule and compile at once.
-EARNED = """
+COMPILE_AT_ONCE = """
     gi._common.cache.Budget.affords = lambda *_: True
 """
 # With that, defines `large()`, a checked call that uses threads; and `threads()`, their count.
 LARGE = (
-    EARNED
+    COMPILE_AT_ONCE
     + """
     import os
     def large():

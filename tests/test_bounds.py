@@ -16,7 +16,7 @@ from . import reference
 from .arrays import assert_same, noise, several
 from .backends import call, cpu_with
 from .cuda_on_host import as_cupy, cuda_on_host
-from .process import EARNED, LARGE, python
+from .process import COMPILE_AT_ONCE, LARGE, python
 from .test_results import CALLS
 
 
@@ -162,7 +162,7 @@ def test_a_32_bit_python_is_refused():
     except ImportError as error:
         print(error)
     """
-    assert "needs a 64-bit CPython" in python(EARNED + code)
+    assert "needs a 64-bit CPython" in python(COMPILE_AT_ONCE + code)
 
 
 def test_addresses_are_numpys_own():

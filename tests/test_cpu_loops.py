@@ -17,7 +17,7 @@ from gpu_interleave._ops.pair import Deinterleave
 from gpu_interleave._ops.regroup import ToPlanar
 
 from .arrays import assert_same, noise, several
-from .process import EARNED, python
+from .process import COMPILE_AT_ONCE, python
 from .test_out import check_in_buffer
 
 CPU = "numpy", "numpy_blocked", "compiled", "compiled_blocked"
@@ -192,7 +192,7 @@ def test_no_load_leaves_its_operand():
                 calls += len([gi.unweave(view, 3), gi.weave([view, view])])
     print(calls, "llvmlite" in sys.modules)
     """
-    assert python(EARNED + code) == "60 True\n"
+    assert python(COMPILE_AT_ONCE + code) == "60 True\n"
 
 
 @pytest.mark.backends(*CPU)

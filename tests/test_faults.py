@@ -2,7 +2,7 @@
 
 import pytest
 
-from .process import EARNED, LARGE, python
+from .process import COMPILE_AT_ONCE, LARGE, python
 
 pytest.importorskip("llvmlite")
 
@@ -140,7 +140,7 @@ def test_nothing_is_written_once_a_call_has_raised(no_jit):
         signal.setitimer(signal.ITIMER_REAL, 0)
     print(cut > 0, gi.weave(x, out=out).all())
     """
-    assert python(EARNED + code, GPU_INTERLEAVE_NO_JIT=no_jit) == "True True\n"
+    assert python(COMPILE_AT_ONCE + code, GPU_INTERLEAVE_NO_JIT=no_jit) == "True True\n"
 
 
 WARNED = """
@@ -171,5 +171,5 @@ def test_a_tight_limit_on_address_space(mib, loaded):
 
 def test_a_compiler_that_cannot_be_loaded(tmp_path):
     (tmp_path / "llvmlite.py").write_text("raise OSError('no such library\\nsecond line')")
-    (line,) = python(EARNED + ARRAYS + WARNED, PYTHONPATH=str(tmp_path)).splitlines()
+    (line,) = python(COMPILE_AT_ONCE + ARRAYS + WARNED, PYTHONPATH=str(tmp_path)).splitlines()
     assert "(OSError: no such library)" in line and "GPU_INTERLEAVE_NO_JIT=1" in line

@@ -5,7 +5,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from .process import EARNED, ROOT, python
+from .process import COMPILE_AT_ONCE, ROOT, python
 
 pytest.importorskip("nvtx")
 
@@ -71,7 +71,7 @@ def test_a_replay_has_the_same_range(recorded):
             gi._run.by_address.run = None
         gi.weave([x, x]), gi.batch(gi.to_planar, [x, y], out=[x, y])
     """
-    printed = recorded(EARNED + code, GPU_INTERLEAVE_NO_JIT="1")
+    printed = recorded(COMPILE_AT_ONCE + code, GPU_INTERLEAVE_NO_JIT="1")
     assert printed == ranges("weave 192", "to_planar_batch 192") * 3
 
 
@@ -93,7 +93,7 @@ def test_nvtx_disable_silences_them(recorded):
 def test_compiling_a_cpu_loop_has_a_range(recorded):
     pytest.importorskip("llvmlite")
     code = "    for _ in range(2): gi.to_planar(np.zeros(64, 'u1'))"
-    assert recorded(EARNED + code) == [
+    assert recorded(COMPILE_AT_ONCE + code) == [
         "push gpu_interleave to_planar 128",
         *ranges("compile -1"),
         POP,

@@ -20,7 +20,7 @@ from gpu_interleave._run import by_address
 from . import reference
 from .arrays import assert_same, noise, several
 from .backends import call, cpu_with
-from .process import EARNED, python
+from .process import COMPILE_AT_ONCE, python
 
 BY_ADDRESS = pytest.mark.backends(
     "numpy", "numpy_blocked", "compiled", "cuda_on_host", "cuda_staged", "gpu", "torch", "torch_gpu"
@@ -325,7 +325,7 @@ def test_a_forked_child_replays():
         os._exit(0 if is_right() else 1)
     print(os.wait()[1])
     """
-    assert python(EARNED + code, GPU_INTERLEAVE_THREADS="2") == "0\n"
+    assert python(COMPILE_AT_ONCE + code, GPU_INTERLEAVE_THREADS="2") == "0\n"
 
 
 def test_a_small_call_is_replayed_with_no_llvm():

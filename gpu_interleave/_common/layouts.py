@@ -68,9 +68,7 @@ def dense_strides(shape: Shape, itemsize: int) -> Shape:
 
 
 def byte_bounds(shape: Shape, strides: Shape, itemsize: int) -> tuple[int, int]:
-    """The offsets, from a non-empty view's address, of its lowest byte and of the one past its
-    highest.
-    """
+    """The offsets of a non-empty view's lowest byte, and of the one past its highest."""
     low, high = 0, itemsize
     for length, stride in zip(shape, strides):
         if stride < 0:

@@ -16,7 +16,6 @@ from .._common.layouts import dense_strides, replace_axis
 from .._moves import staging
 from .._moves.kinds import Gather
 from .._moves.moves import Move, View
-from .._moves.staging import cycles
 from .grids import STEP_DTYPE, BlockGrid, BlockWork, Sizes, Step, grids_of
 
 # Wider elements are cut into strips, which threads can share.
@@ -249,13 +248,14 @@ class _LongLine:
         self.steps.append(np.hstack([unweaving, copying_back]).ravel())
 
     def _follow_cycles(self) -> None:
-        """Move the super-elements along their cycles. Each cycle's first one waits in the work
-        area.
+        """Move the super-elements along their cycles.
+
+        Each cycle's first one waits in the work area.
 
         Cycles go in groups, with as many as the work area can hold. That gives long runs of similar
         steps, which NumPy can do in one assignment.
         """
-        all_cycles, first_spare = [*cycles(self.sources.tolist())], len(self.sources)
+        all_cycles, first_spare = [*staging.cycles(self.sources.tolist())], len(self.sources)
         sources: list[int] = []
         targets: list[int] = []
         for start in range(0, len(all_cycles), self.spares):

@@ -209,9 +209,7 @@ def grids_of_bands(moves: Sequence[Move]) -> Iterator[BlockGrid]:
 
 
 def _into_work_area(move: Move, rows: slice, first: int) -> Move:
-    """Crop a move to `rows`, and make it write to the work area instead of the target from `first`
-    on.
-    """
+    """Crop a move to `rows`, and redirect the target, from `first` on, to the work area."""
     band = move.crop([rows, *[slice(0, length) for length in move.shape[1:]]])
     sources = tuple([view._replace(operand=_SOURCE) for view in band.sources])
     targets = tuple([x._replace(operand=_WORK, offset=x.offset - first) for x in band.targets])

@@ -36,9 +36,7 @@ def jobs(placed: PlacedMove) -> Iterator[Job]:
 
 
 def padded_job(copy: PaddedCopy, residues: Sequence[int], tuning: Tuning) -> Job | None:
-    """One job of the squares kernel for a whole padded copy, or None if that kernel does not suit
-    it.
-    """
+    """One job of the squares kernel for a whole padded copy, or None if it does not suit."""
     placed = PlacedMove(copy.move, residues, tuning)
     fit = fit_padded(placed, copy)
     if fit is None or fit.highest_count(copy.move) > COUNTER_LIMIT:

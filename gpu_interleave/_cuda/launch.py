@@ -81,9 +81,7 @@ def _fill_table(kernel: Kernel, capacity: int, queued: Sequence[tuple[int, Job]]
 
 @cache.cached(lambda _: 3 * ARGUMENT_BYTES)
 def _packer(views: int, job_bytes: int, count: int, capacity: int) -> tuple[Any, Any]:
-    """Make a launch's `arrange` and `pack`, for `count` jobs that each start with `views`
-    addresses.
-    """
+    """Make a launch's `arrange` and `pack`, for `count` jobs of `views` addresses each."""
     order: list[int] = []
     for job in range(count):
         order += *range(job * views, (job + 1) * views), count * views + job

@@ -92,8 +92,9 @@ class BitGeometry(NamedTuple):
         return stride != 0 and stride % _CONFLICTING_BYTES == 0
 
     def outside_bytes(self, side: int) -> list[IndexBit]:
-        """The index bits that select a byte on `side`, by rising stride. One that selects a view is
-        last.
+        """The index bits that select a byte on `side`, by rising stride.
+
+        One that selects a view is last.
         """
         bits = [IndexBit(k, n) for k, axis in enumerate(self.axes) for n in range(axis.bits)]
         return sorted(
@@ -102,9 +103,7 @@ class BitGeometry(NamedTuple):
         )
 
     def widest_access(self, side: int) -> list[IndexBit]:
-        """The index bits of the widest access that is always aligned, and never crosses an axis's
-        end.
-        """
+        """The index bits of the widest access that is aligned and never crosses an axis's end."""
         ascending, narrowest = (
             self.outside_bytes(side),
             self.access_bytes(len(self.in_byte[side]), side),
@@ -131,9 +130,7 @@ class BitGeometry(NamedTuple):
 
 
 class ThreadLayout(NamedTuple):
-    """How one side, the loads or the stores, divides a tile's index bits among threads and
-    registers.
-    """
+    """How the loads, or the stores, divide a tile's index bits among threads and registers."""
 
     access_bits: int  # The first this many bits of `held` lie within one load or store.
     held: list[IndexBit]  # The bits that vary within a thread, in the order of its registers.
@@ -160,9 +157,7 @@ class TileLayout(NamedTuple):
 
     @property
     def reordered(self) -> list[IndexBit]:
-        """The order of a thread's index bits after its registers are shuffled into the target's
-        words.
-        """
+        """The order of a thread's index bits once its registers hold the target's words."""
         if not self.passes_through_shared:
             return self.storing.held
         word = self.storing.held[:WORD_INDEX_BITS]
@@ -346,8 +341,7 @@ WORD_INDEX_BITS = 5
 def reordering_steps(
     loaded: Sequence[Hashable], wanted: Sequence[Hashable], inverted: Collection[Hashable]
 ) -> Shape:
-    """The steps of index_bits.cuh that turn the order `loaded` into `wanted`, both lowest bit
-    first.
+    """The steps of index_bits.cuh that turn the order `loaded` into `wanted`, lowest bit first.
 
     A step 0xAB swaps the index bits at places A and B, and 0xAA inverts the one at A. Any values
     can serve as the bits' names.

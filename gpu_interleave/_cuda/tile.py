@@ -263,9 +263,7 @@ def _gather_terms(extents: Shape, shared_strides: Shape, target: SliceRuns) -> t
 
 @cache.cached(lambda _: 1000)
 def _best_bank_padding(extents: Shape, shared_strides: Shape, target: SliceRuns, word: int) -> int:
-    """The padding with the fewest bank conflicts, judged by two loads of each of the first two
-    warps.
-    """
+    """The padding with the fewest bank conflicts, judged by a few loads of the first two warps."""
     run, vector = np.divmod(np.arange(2 * _WARP), target.vectors)
     byte_in_run = np.minimum(VECTOR_BYTES * vector + [[0], [8]], target.nbytes - 1)
     word_in_slice = (run * target.nbytes + byte_in_run) // word

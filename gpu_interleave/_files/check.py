@@ -19,11 +19,10 @@ from .._moves import boxes
 from .._moves.ops import Op, filled_corner
 from . import engine, streams
 from .arrays import FileArray, Handles
-from .engine import in_c_order, temporary_arrays
 from .formats import Raw, is_npy, read_npy, read_raw
 from .items import ItemType, have_one_byte_order
 from .reporting import Advance, unwatched
-from .streams import Stream, spool
+from .streams import Stream
 
 # With more indices than the first limit, or more ranges than the second, the report names only the
 # first and the last index.
@@ -53,8 +52,7 @@ class Spread:
         return f"{noun}s {listed}" if last > first else f"{noun} {listed}"
 
     def tail(self, length: int) -> int:
-        """If the wrong cells are only the tail of an axis of `length`, return its length; otherwise
-        0.
+        """The length of the axis's tail if all wrong cells lie in it, and otherwise 0.
 
         The very last cells may be right by chance, so the tail need not quite reach the end.
         """
@@ -119,7 +117,9 @@ class Comparison:
     def run(self, advance: Advance) -> Findings:
         tallies = []
         with contextlib.ExitStack() as stack:
-            results = temporary_arrays(self.dumps[0].dtype, [x.shape for x in self.dumps], stack)
+            results = engine.temporary_arrays(
+                self.dumps[0].dtype, [x.shape for x in self.dumps], stack
+            )
             engine.run(self.op, self.inputs, results, advance, self.fill)
             for result, dump in zip(results, self.dumps):
                 tally = Tally(dump.name, (dump if self.fill else dump.corner(self._corner)).shape)
@@ -168,7 +168,9 @@ class Comparison:
 
     def _gives_the_dumps(self, op: Op, inputs: Sequence[FileArray]) -> bool:
         with contextlib.ExitStack() as stack:
-            results = temporary_arrays(inputs[0].dtype, op.shapes([x.shape for x in inputs]), stack)
+            results = engine.temporary_arrays(
+                inputs[0].dtype, op.shapes([x.shape for x in inputs]), stack
+            )
             engine.run(op, inputs, results, unwatched)
             return self._are_the_dumps(results)
 
@@ -214,7 +216,7 @@ def open_dumps(paths: Sequence[str], expected: Expected, handles: Handles) -> li
         if streams.is_input_stream(path):
             limit = (expected.offset or 0) + prod(shape) * expected.dtype.itemsize
             limits[Stream(path, handles)] = inf if is_npy(path) else limit
-    spool(limits, handles)
+    streams.spool(limits, handles)
     return [
         (_open_npy if is_npy(path) else _open_raw)(path, shape, expected, handles)
         for path, shape in zip(paths, expected.shapes)
@@ -225,7 +227,7 @@ def _open_npy(path: str, shape: Shape, expected: Expected, handles: Handles) -> 
     stored, dtype, corner = read_npy(path, handles), expected.dtype, expected.corner
     if stored.dtype.itemsize != dtype.itemsize or not have_one_byte_order(stored.dtype, dtype):
         raise TypeError(f"{path}: holds {stored.dtype}, but the result is {dtype}; convert it")
-    x = in_c_order(stored, handles).as_one_row() if expected.is_flat else stored
+    x = engine.in_c_order(stored, handles).as_one_row() if expected.is_flat else stored
     # As with `out`, tiles may have any shape that holds the region.
     has_the_tiles = corner and x.shape[:-2] == shape[:-2] and len(x.shape) == len(shape)
     if x.shape != shape and not (has_the_tiles and x.corner(corner).shape[-2:] == corner):

@@ -11,9 +11,8 @@ from .._moves.ops import Op, filled_corner
 from . import engine, inputs, outputs, replace, streams
 from .arrays import BYTE, FileArray, Handles
 from .check import Comparison, Expected, Report, open_dumps, write_report
-from .engine import in_c_order
 from .formats import Raw, is_npy
-from .inputs import ChunkedWork, result_shapes, split_into_chunks
+from .inputs import ChunkedWork
 from .items import ItemType, byte_order
 from .reporting import showing_progress
 from .streams import RawStream
@@ -74,7 +73,7 @@ def check(command: FileCommand) -> Report:
         sources = _as_used(command, next(each))
         expected = Expected(
             item_type.dtype,
-            result_shapes(op, sources),
+            inputs.result_shapes(op, sources),
             filled_corner(op, len(sources)),
             is_flat=command.count is not None,
             offset=command.offsets[0] if len({*command.offsets}) == 1 else None,
@@ -102,7 +101,7 @@ def _open_and_check(command: FileCommand, streamed: Sequence[str], handles: Hand
     op = command.operation_for(item_type.dtype)
     chunks = _split_work(command, op, sources, streamed, handles)
     first = next(chunks.inputs)
-    result_shapes(chunks.op, _as_used(command, first))
+    inputs.result_shapes(chunks.op, _as_used(command, first))
     shows_values = command.is_check or fill or any(map(is_npy, command.outputs))
     order = item_type.order or byte_order(item_type.dtype)
     check_frames(chunks.op, first, frames, order if shows_values else None)
@@ -120,12 +119,14 @@ def _split_work(
     if command.count is not None or op.element_bits:
         # `--count` and `--bits` both read rows in memory order, so a Fortran-order file is
         # converted.
-        sources = [x if isinstance(x, RawStream) else in_c_order(x, handles) for x in sources]
+        sources = [
+            x if isinstance(x, RawStream) else engine.in_c_order(x, handles) for x in sources
+        ]
     if command.count is None:
         has_stream = bool(streamed) or any(isinstance(x, RawStream) for x in sources)
         # A .npy header needs the final length.
         needs_all = command.is_check or any(map(is_npy, streamed))
-        return split_into_chunks(op, sources, handles, flowing=has_stream and not needs_all)
+        return inputs.split_into_chunks(op, sources, handles, flowing=has_stream and not needs_all)
     arrays = inputs.read_whole(sources, handles)
     for x in arrays:
         if command.count > (size := prod(x.shape)):
@@ -138,7 +139,7 @@ def _as_used(command: FileCommand, arrays: Sequence[FileArray]) -> Sequence[File
 
 
 def _result_shapes(command: FileCommand, op: Op, sources: Sequence[FileArray]) -> list[Shape]:
-    shapes = result_shapes(op, _as_used(command, sources))
+    shapes = inputs.result_shapes(op, _as_used(command, sources))
     if command.count is None:
         return shapes
     # With `--count`, an output has the first input's shape, or half its columns if it is the only

@@ -13,7 +13,7 @@ from . import engine, streams
 from .arrays import FileArray, Handles
 from .formats import Raw, is_npy, read_npy, read_raw
 from .reporting import errors_about
-from .streams import RawStream, Stream, gather, spool
+from .streams import RawStream, Stream
 from .wav import Frames, Samples
 
 Input = FileArray | RawStream
@@ -39,7 +39,7 @@ def open_inputs(paths: Sequence[str], raws: Sequence[Raw], handles: Handles) -> 
     # Every stream is opened before any is waited for, since one program may be writing them all.
     piped = {path: raw for path, raw in zip(paths, raws) if streams.is_input_stream(path)}
     raw_streams = {x: RawStream(x, raw, handles) for x, raw in piped.items() if not is_npy(x)}
-    spool({Stream(path, handles): inf for path in piped if is_npy(path)}, handles)
+    streams.spool({Stream(path, handles): inf for path in piped if is_npy(path)}, handles)
 
     def open_one(path: str, raw: Raw) -> tuple[Input, Samples | None]:
         if stream := raw_streams.get(path):
@@ -58,7 +58,7 @@ def open_inputs(paths: Sequence[str], raws: Sequence[Raw], handles: Handles) -> 
 def read_whole(sources: Sequence[Input], handles: Handles) -> list[FileArray]:
     """Return all the inputs as files. A stream is first read to its end, into a temporary file."""
     piped = [x for x in sources if isinstance(x, RawStream)]
-    spool({stream: stream.most_bytes for stream in piped}, handles)
+    streams.spool({stream: stream.most_bytes for stream in piped}, handles)
     for x in piped:
         if x.received > x.most_bytes:
             raise ValueError(f"{x.name}: holds more than {x.dtype} of shape {x.shape} does")
@@ -166,7 +166,7 @@ def _follow_streams(sources: Sequence[Input], chunking: Chunking) -> Iterator[Se
         stream.skip_header()
         stream.keep_from(0, most * size).close()
     first = next(iter(period_bytes))
-    while count := gather(period_bytes, most):
+    while count := streams.gather(period_bytes, most):
         with contextlib.ExitStack() as stack:
             inputs = []
             windows = chunk_at(chunking, [slice(done, done + count)]).inputs

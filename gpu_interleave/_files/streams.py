@@ -132,8 +132,9 @@ class Stream:
         self.has_ended = not count
 
     def keep_from(self, start: int, capacity: float) -> IO[bytes]:
-        """Move the held data from `start` on to a new temporary file. The caller closes the old
-        one.
+        """Move the held data from `start` on to a new temporary file.
+
+        The caller closes the old one.
         """
         with errors_about(self.name):
             old, self.held = self.held, temporary_file(capacity)

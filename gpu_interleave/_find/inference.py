@@ -262,16 +262,18 @@ def _precedence(
 
 
 def _place(step: int, reading: Reading) -> tuple[int, int]:
-    """A key that sorts parts from the result's innermost outwards. The part begins at stride
-    `step`.
+    """A key that sorts parts from the result's innermost outwards.
+
+    The part begins at stride `step`.
     """
     holders = [k for k, x in enumerate(reading.factors) if x.step <= step < x.step * x.length]
     return holders[0], step
 
 
 def _group(order: Sequence[_Part], shapes: Sequence[Shape]) -> list[list[_Part]] | None:
-    """Group the parts, outermost first, into axes of the results' `shapes`. Return None if that
-    fails.
+    """Group the parts, outermost first, into axes of the results' `shapes`.
+
+    Return None if that fails.
     """
     remaining, groups = [*order], []
     for wanted in zip(*shapes):

@@ -126,9 +126,7 @@ class Packer:
         return raw, self._call(raw).copy()
 
     def _index_digits(self) -> Iterator[tuple[int, HostArray]]:
-        """Yield inputs in which each element holds a few bits of its own index, each with their
-        shift.
-        """
+        """Yield (shift, input), where each element of the input holds a few bits of its index."""
         digit_bits = min(self._used_bits, _FINITE_BITS if self._is_float else 8)
         indices: HostArray = np.arange(self.element_count, dtype=self._index_dtype)
         for shift in range(0, max(1, (self.element_count - 1).bit_length()), digit_bits):

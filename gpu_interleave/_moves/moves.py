@@ -356,9 +356,7 @@ def pack_members(move: Move, views: Sequence[View], operand: int, start: int) ->
 
 
 def dense_in_order(lengths: Shape, like: Shape, unit: int) -> Shape:
-    """The strides of a dense array whose axes lie in memory in the same order as the strides
-    `like`.
-    """
+    """The strides of a dense array whose axes have the same memory order as the strides `like`."""
     order = sorted(range(len(lengths)), key=lambda axis: -abs(like[axis]))
     strides = dense_strides(tuple([lengths[axis] for axis in order]), unit)
     return tuple([strides[order.index(axis)] for axis in range(len(lengths))])
@@ -380,8 +378,9 @@ def join_members(members: Sequence[View]) -> View | None:
 
 
 def _join_pairs(views: Sequence[View]) -> list[View] | None:
-    """Join each pair of views into one, with a last axis of length 2. Return None if some cannot
-    be.
+    """Join each pair of views into one, with a last axis of length 2.
+
+    Return None if some cannot be.
     """
     pairs = []
     for first, second in zip(views[0::2], views[1::2]):

@@ -157,8 +157,9 @@ def _are_integers(values: Sequence[Any], low: int) -> bool:
 
 
 def _is_one_element_tensor(value: Any) -> bool:
-    """Whether `value` is a tensor of one element. torch treats that as an integer, whatever its
-    shape.
+    """Whether `value` is a tensor of one element.
+
+    torch treats that as an integer, whatever its shape.
     """
     return hasattr(value, "numel") and not isinstance(value, tuple) and value.numel() == 1
 

@@ -21,7 +21,6 @@ from .._cpu import executor
 from .._files import engine, replace, streams
 from .._files.arrays import BYTE, FileArray, Handles
 from .._files.formats import container_by_name, is_npy
-from .._files.replace import copy_rights
 from .._files.reporting import Advance, errors_about, showing_progress
 from .._moves import schedules
 from .._moves.ops import Op
@@ -376,7 +375,7 @@ class _SourceModel:
                 with errors_about(shown):
                     replace.create(new)
                 self._write_changed(name, shown, new, advance)
-                copy_rights(folder.path_of(name), new)
+                replace.copy_rights(folder.path_of(name), new)
             for name in copied:
                 folder.copy_file(name, copy, advance)
 

@@ -147,8 +147,9 @@ class EditedModel(Model, MutableMapping[str, Any]):
 
     @contextlib.contextmanager
     def _assigning(self, name: str) -> Iterator[None]:
-        """Remember if the block fails. The caller may catch that, but the model then lacks a
-        tensor.
+        """Remember if the block fails.
+
+        The caller may catch that, but the model then lacks a tensor.
         """
         self._unfinished = shown(name)
         try:

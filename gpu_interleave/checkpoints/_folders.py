@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 from .._files import engine, replace
 from .._files.arrays import Handles
-from .._files.replace import copy_rights, is_leftover, is_old_output
 from .._files.reporting import Advance, errors_about
 from ._format import MOST_CHARACTERS_SHOWN, TORCH_FILE_CURE, read_json, read_shard, shown
 
@@ -50,12 +49,13 @@ class Folder(NamedTuple):
             with errors_about(name):
                 replace.create(new)
                 engine.copy(source, handles.write_bytes(name, new, source.nbytes), advance)
-                copy_rights(source.name, new)
+                replace.copy_rights(source.name, new)
 
 
 def _walk(root: str, within: str, above: tuple[str, ...]) -> Iterator[tuple[str, bool]]:
-    """Yield each name, and whether it is a folder. `above` has the parents' real paths, to find
-    loops.
+    """Yield each name, and whether it is a folder.
+
+    `above` has the parents' real paths, to find loops.
     """
     path = os.path.join(root, within)
     with errors_about(os.path.normpath(path)):
@@ -67,13 +67,13 @@ def _walk(root: str, within: str, above: tuple[str, ...]) -> Iterator[tuple[str,
         name = os.path.join(within, entry.name)
         with errors_about(entry.path):
             is_folder = entry.is_dir()
-        if is_old_output(entry.name):
+        if replace.is_old_output(entry.name):
             raise ValueError(
                 f"{os.path.normpath(entry.path)}: is an old file from a run that was killed with "
                 "only some files converted; put it back, or remove it if all were"
             )
         is_hidden = entry.name.startswith(".") if is_folder else entry.name == ".git"
-        if not (is_hidden or is_leftover(entry.name)):
+        if not (is_hidden or replace.is_leftover(entry.name)):
             yield name, is_folder
             yield from _walk(root, name, (*above, real)) if is_folder else ()
 
@@ -137,9 +137,7 @@ class Index(NamedTuple):
             )
 
     def with_growth(self, growth: Mapping[str, int]) -> bytes | None:
-        """The index's new text after `growth` is added to its totals, or None if they do not
-        change.
-        """
+        """The index's text with `growth` added to its totals, or None if they do not change."""
         totals = self.content.get("metadata")
         if not isinstance(totals, dict):
             return None

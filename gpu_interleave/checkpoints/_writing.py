@@ -24,7 +24,6 @@ from .._common.layouts import round_up
 from .._common.types import Shape
 from .._files import engine, replace
 from .._files.arrays import BYTE, FileArray, already_open
-from .._files.replace import copy_rights, hidden_name_beside, removing
 from .._files.reporting import Advance, errors_about, unwatched
 from . import _format
 from ._folders import CONFIG, Source, is_shard, json_file, matches_file, refuse_lone_shard, some
@@ -58,7 +57,7 @@ class Target:
         """Make an empty file for a shard, and return its path."""
         if not self.is_folder:
             return self.temporary
-        return self._create(hidden_name_beside(os.path.join(self.temporary, "shard")))
+        return self._create(replace.hidden_name_beside(os.path.join(self.temporary, "shard")))
 
     def _create(self, path: str) -> str:
         """Make a file that is private until it gets the source's rights, if there is a source."""
@@ -85,7 +84,7 @@ class Target:
         with errors_about(self.path):
             for name, shard in zip(names, shards):
                 if weights:
-                    copy_rights(weights, shard.path)
+                    replace.copy_rights(weights, shard.path)
                 os.rename(shard.path, os.path.join(self.temporary, name))
             if count > 1:
                 self._write(self._index_name, self._index(names, shards), like=weights)
@@ -119,7 +118,7 @@ class Target:
         path = self._create(os.path.join(self.temporary, name))
         Path(path).write_bytes(json_file(content))
         if like:
-            copy_rights(like, path)
+            replace.copy_rights(like, path)
 
 
 @contextlib.contextmanager
@@ -161,9 +160,7 @@ def _refuse_the_source(source: Source, path: str) -> None:
 
 
 def _left_out(source: Source, leave: Sequence[str]) -> list[str]:
-    """The files of other weights in the source's folder, which are not copied unless `leave` says
-    so.
-    """
+    """The other weights in the source's folder, which are not copied unless `leave` names them."""
     files = source.folder.files
     for glob in leave:
         if not any(matches_file(glob, name) for name in files):
@@ -240,7 +237,7 @@ class _OpenShard(contextlib.ExitStack):
         content = _format.with_entries({METADATA: metadata} if metadata else {}, tensors)
         header = _format.header_bytes(content)
 
-        with removing([new := hidden_name_beside(self.path)]):
+        with replace.removing([new := replace.hidden_name_beside(self.path)]):
             if is_padded := 0 <= self.room - len(header) <= end // _WORTH_PADDING:
                 header = _format.header_bytes(content, least=self.room)
                 self._fill(self.path, header, spools[1:], starts)

@@ -141,9 +141,7 @@ class _LoopWriter:
         ]
 
     def _aligning_start(self, run: _RunPointer, length: Value) -> Value:
-        """A starting index, at most 0, from which every step of the loop begins a cache line of
-        `run`.
-        """
+        """A first index, at most 0, from which each step begins a cache line of `run`."""
         b, stride = self.b, run.strides[-1]
         if (
             self.form.streaming_alignment == 16

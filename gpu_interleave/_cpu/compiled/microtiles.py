@@ -184,8 +184,9 @@ def _find_microtile(
     inner_axis: int,
     kind: Kind,
 ) -> _TileWithRuns | None:
-    """Work out a microtile's runs, and the loaded lane for each stored one. None if it is too
-    large.
+    """Work out a microtile's runs, and the loaded lane for each stored one.
+
+    None if it is too large.
     """
     loads, loaded_lanes = _find_runs(sources, box, unit, lane_bytes, _MOST_GAP_BYTES)
     stores, stored_lanes = _find_runs(targets, box, unit, lane_bytes, 0)

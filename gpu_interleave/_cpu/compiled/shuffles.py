@@ -107,8 +107,9 @@ class Network:
                 self._places[stored] = _Place(vector, lane)
 
     def _gather(self, stored_lanes: Sequence[int]) -> int:
-        """Make a vector of `stored_lanes`. That takes a shuffle for each source vector after the
-        first.
+        """Make a vector of `stored_lanes`.
+
+        That takes a shuffle for each source vector after the first.
         """
         width = 1 << (len(stored_lanes) - 1).bit_length()
         wanted = [self._places[stored] for stored in stored_lanes]
@@ -158,8 +159,9 @@ class Lanes(NamedTuple):
 def stored_vectors(
     b: Builder, tile: Microtile, loaded: Sequence[Value], lanes: Lanes
 ) -> list[list[Value]]:
-    """Emit the permutation of a microtile's `loaded` vectors. Return the vectors of each stored
-    run.
+    """Emit the permutation of a microtile's `loaded` vectors.
+
+    Return the vectors of each stored run.
     """
     if isinstance(tile.kind, Fill):
         runs = [vectors_of_run(len(taken), lanes.in_vector) for taken in tile.stores]

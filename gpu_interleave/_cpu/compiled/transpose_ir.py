@@ -190,8 +190,9 @@ class _TransposeWriter:
         self._copy_line(b.byte_at(previous, advance), previous)
 
     def _store_ends(self, row_bytes: Value) -> None:
-        """Store the first and last cache line of each row. A line that two rows share is
-        non-temporal.
+        """Store the first and last cache line of each row.
+
+        A line that two rows share is non-temporal.
         """
         b, members, side = self.b, i64(self.form.target_members), i64(self.tile_rows)
         tiles = b.udiv(b.add(self.target_rows.length, i64(self.tile_rows - 1)), side)
@@ -232,8 +233,9 @@ class _TransposeWriter:
         return self.b.and_(self.b.ptrtoint(pointer, I64), i64(CACHE_LINE - 1))
 
     def _stream_line(self, kept: Value, to: Value, past: Value) -> None:
-        """Store the cache line that starts `past` bytes before `to`. `kept` points to the byte for
-        `to`.
+        """Store the cache line that starts `past` bytes before `to`.
+
+        `kept` points to the byte for `to`.
         """
         b = self.b
         line = self._load(b.byte_at(kept, b.neg(past)), CACHE_LINE)

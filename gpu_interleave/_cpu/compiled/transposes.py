@@ -141,8 +141,9 @@ def _form_of(block: Move, axes: _MatrixAxes, streaming: bool) -> TransposeForm:
 
 
 def _step_along(row_bytes: int, most: int) -> int:
-    """A tile's width in bytes, up to `most`. It is narrowed if the last tile would repeat much
-    work.
+    """A tile's width in bytes, up to `most`.
+
+    It is narrowed if the last tile would repeat much work.
     """
     step = min(most, 1 << (row_bytes.bit_length() - 1))
     while step > CACHE_LINE and -row_bytes % step > row_bytes // 8:

@@ -20,8 +20,8 @@ from ..._run import checks, fallback, profile
 from ..._run.recording import Replayer
 from . import eager, kinds, symbolic
 from .array_ops import ARRAY_OPS, behind_barrier
-from .eager import MEMORY, REPLAYER, overlaps_of, profiler_range, signature
-from .kinds import check_autograd_allows_out, check_derivatives, check_scales, device_of
+from .eager import MEMORY, REPLAYER, overlaps_of, signature
+from .kinds import device_of
 
 NAME = "torch"
 
@@ -41,7 +41,7 @@ def run(entries: Sequence[Entry]) -> Results:
         return run_traced(entries)
     if not torch.autograd._profiler_enabled():
         return _run_uncompiled(entries)
-    with profiler_range(profile.name_of([entry.op for entry in entries])):
+    with eager.profiler_range(profile.name_of([entry.op for entry in entries])):
         return _run_uncompiled(entries)
 
 
@@ -66,7 +66,7 @@ def check(entries: Sequence[Entry]) -> Replayer | None:
     if any(isinstance(x, torch.fx.Proxy) for x in kinds.tensors_of(entries)):
         return None
     if writing := _checked_writing(entries):
-        overlaps_of(writing)
+        eager.overlaps_of(writing)
     return REPLAYER if _only_move_bytes(entries) else None
 
 
@@ -82,11 +82,11 @@ def _only_move_bytes(entries: Sequence[Entry]) -> bool:
 def _checked_writing(entries: Sequence[Entry]) -> list[Entry]:
     """Check all entries, and return those that have `out`."""
     checks.check_entries(entries, device_of)
-    check_scales(entries)
-    check_derivatives(entries)
+    kinds.check_scales(entries)
+    kinds.check_derivatives(entries)
     writing = [entry for entry in entries if entry.out]
     if writing:
-        check_autograd_allows_out(writing)
+        kinds.check_autograd_allows_out(writing)
     return writing
 
 
@@ -110,7 +110,7 @@ def _run_checked(entries: Sequence[Entry], watched: bool) -> Results:
 
         operator.write(writing)
     elif writing:
-        overlaps_of(writing)  # This raises if the outputs overlap.
+        eager.overlaps_of(writing)  # This raises if the outputs overlap.
         filled = [x for entry in writing for x in fallback.compute_filled(ARRAY_OPS, entry)]
         fallback.assign(ARRAY_OPS, [x for y in writing for x in y.out], behind_barrier(filled))
     return results

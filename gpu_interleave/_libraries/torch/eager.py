@@ -24,11 +24,11 @@ from ..._moves.array_ops import ArrayOps, corner
 from ..._moves.ops import Entry, Op, filled_corner
 from ..._moves.overlap import Overlap
 from ..._run import by_address, checks, fallback, profile
-from ..._run.by_address import Description, Memory, look_up
+from ..._run.by_address import Description, Memory
 from ..._run.recording import Replayer
 from . import kinds, private
 from .array_ops import ARRAY_OPS, EAGER_ARRAY_OPS
-from .kinds import check_autograd_allows_out, check_derivatives, device_of
+from .kinds import device_of
 
 # NumPy asks for huge pages from this size on. torch never does.
 HUGE_PAGES_BYTES = 4 << 20
@@ -159,9 +159,9 @@ def run(entries: Sequence[Entry], run_backward: Run) -> Results:
         for x in entry.inputs:
             needs_grad = needs_grad or x.requires_grad
     if writing:
-        check_autograd_allows_out(writing)
+        kinds.check_autograd_allows_out(writing)
     if needs_grad or kinds.is_forward_mode_on():
-        check_derivatives(entries)
+        kinds.check_derivatives(entries)
     if kinds.is_forward_mode_on():
         return run_by_torch(entries)
     if not (needs_grad and torch.is_grad_enabled()):
@@ -176,7 +176,7 @@ def run(entries: Sequence[Entry], run_backward: Run) -> Results:
 def _run_with_gradients(entries: Sequence[Entry], run_backward: Run) -> Results:
     """Give each entry its own node, so that a backward pass through one leaves the others."""
     results, writing = [], []
-    for entry, call in zip(entries, look_up(MEMORY, entries)):
+    for entry, call in zip(entries, by_address.look_up(MEMORY, entries)):
         if entry.out:
             results.append(entry.out)
             writing.append(entry)

@@ -16,7 +16,7 @@ from ..._common.types import Results
 from ..._moves.ops import Entry
 from ..._run import profile
 from . import eager, kinds, symbolic
-from .eager import Reorder, overlaps_of
+from .eager import Reorder
 
 Tensors = Sequence[torch.Tensor]
 
@@ -45,7 +45,7 @@ def _check_and_write(fields: symbolic.Fields, inputs: Tensors, out: Tensors) -> 
     """
     refusal = ""
     try:
-        overlaps_of(symbolic.decode(fields, inputs, out))
+        eager.overlaps_of(symbolic.decode(fields, inputs, out))
     except ValueError as error:
         refusal = str(error)
     torch.ops.gpu_interleave.write(*_spell(fields), inputs, out, refusal)

@@ -98,8 +98,9 @@ class _Addressing:
         return axis.step * self.strides[own][axis.factor] + in_row
 
     def _in_row(self, bits: int, own: Shape) -> int:
-        """Convert an offset of `bits` along a packed row to bytes. Items may have gaps between
-        them.
+        """Convert an offset of `bits` along a packed row to bytes.
+
+        Items may have gaps between them.
         """
         item, byte = divmod(bits // 8, self.itemsize)
         return item * own[-1] + byte if bits else 0
@@ -212,9 +213,7 @@ class _Mover(NamedTuple):
 
 
 def _split(block: _FactorBlock, number: int, period: int) -> Iterator[_FactorBlock]:
-    """Split axis `number` into whole periods and a remainder, or if it is short, into single
-    indices.
-    """
+    """Split axis `number` into whole periods and a rest, or if it is short, into its indices."""
     axis = block.axes[number]
 
     def with_axis(changed: _FactorAxis, *added: _FactorAxis) -> _FactorBlock:
