@@ -18,7 +18,7 @@ from .verification import verify
 
 Row = dict[str, Any]
 
-_BUFFER_SETS, _CALLS_TO_EARN_A_PLAN = 16, 300
+_BUFFER_SETS, _CALLS_UNTIL_RECORDED = 16, 300
 _TO_PLANES, _BATCH_TO_PLANES = "h w c -> c h w", "b h w c -> b c h w"
 
 
@@ -45,7 +45,7 @@ def measure(xp: Any, scale: float) -> Iterator[Row]:
 def _on_each_in_turn(
     work: Callable[..., Any], sets: Sequence[Sequence[Any]], first_calls: int = 4
 ) -> Work:
-    """A call of `work` on the next set of arrays, after so many calls that are not timed."""
+    """A call of `work` on the next set of arrays, after `first_calls` that are not timed."""
     following = cycle(sets).__next__
     for _ in range(first_calls):
         work(*following())
@@ -58,8 +58,8 @@ def _against_idioms(xp: Any, library: Any, put: Any, dense: Any) -> Iterator[Row
         sets = [[put(random(shape, np.float32)) for shape in shapes] for _ in range(_BUFFER_SETS)]
         name = f"{name} on {library.__name__}"
         works = {
-            "ours": _on_each_in_turn(ours, sets, _CALLS_TO_EARN_A_PLAN),
-            "idiom": _on_each_in_turn(idiom, sets, _CALLS_TO_EARN_A_PLAN),
+            "ours": _on_each_in_turn(ours, sets, _CALLS_UNTIL_RECORDED),
+            "idiom": _on_each_in_turn(idiom, sets, _CALLS_UNTIL_RECORDED),
         }
         verify(xp, name, *([xp.asarray(work())] for work in works.values()))
         return {"group": "tiny", "name": name, "times": in_turn(xp, works)}

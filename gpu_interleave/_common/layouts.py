@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import sys
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from math import prod
 from typing import NamedTuple
 
@@ -17,6 +19,11 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 def round_up(value: int, multiple: int) -> int:
     return ceil_div(value, multiple) * multiple
+
+
+def consecutive_slices(lengths: Sequence[int]) -> list[slice]:
+    """The slices that cut a list into parts of these lengths."""
+    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
 
 
 class Layout(NamedTuple):

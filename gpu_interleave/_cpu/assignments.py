@@ -15,7 +15,7 @@ from .._moves import boxes
 from .._moves.kinds import Exchange, Fill, Term
 from .._moves.moves import FEW_WAYS, Move, View, dense_in_order, member_copies
 from .._moves.staging import align_scratch
-from .grids import CACHE_LINE
+from .grids import CACHE_LINE, PAGE_BYTES
 
 # NumPy spends about 10 ns starting each row. Rows of fewer bytes are first packed together.
 _SHORT_ROW_BYTES = 128
@@ -32,9 +32,7 @@ _WIDE_UNIT_BYTES = 1024
 LEAST_UNITS_FOR_CASTS = 4096
 # Unweaving by casts needs this many units in a row, unless they are bytes.
 _LEAST_NARROWED_UNITS = 128
-# The size of a large L1 cache. In it, addresses that are a page apart compete for the same few
-# lines.
-_L1_BYTES, _PAGE_BYTES = 64 << 10, 4096
+_L1_BYTES = 64 << 10  # This is the size of a large L1 cache.
 # If rows are at least FAR_ROW_BYTES apart, a transpose may go through panels of PANEL_BYTES.
 FAR_ROW_BYTES, PANEL_BYTES = 512, 256 << 10
 _WORD_BYTES, _IN_EVERY_BYTE = 8, 0x0101010101010101
@@ -119,7 +117,7 @@ def _evicts_its_rows(move: Move) -> bool:
     if not (move.is_strided_copy and move.is_transposing and move.unit < CACHE_LINE):
         return False
     rows, pitch = move.shape[-1], abs(move.sources[0].strides[-1])
-    apart_in_cache = gcd(pitch, _PAGE_BYTES)
+    apart_in_cache = gcd(pitch, PAGE_BYTES)
     if pitch < FAR_ROW_BYTES or rows <= max(
         _SHORT_AXIS, _L1_BYTES // max(CACHE_LINE, apart_in_cache)
     ):

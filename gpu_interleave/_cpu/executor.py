@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .._common import cache, signals
-from .._common.layouts import address_of, round_up
+from .._common.layouts import address_of, consecutive_slices, round_up
 from .._common.types import HostArray, Runner
 from .._moves import schedules
 from .._moves.schedules import PlacedSchedule, Schedule
@@ -89,8 +88,8 @@ def _phases(group: Iterable[tuple[LoopChoice, T]], entries: int) -> list[list[tu
 
 def prepare(group: Sequence[PlacedSchedule], overwrites_inputs: bool, at_once: bool) -> Runner:
     total, count = sum([schedule.nbytes for schedule, _ in group]), len(group)
-    ends = pairwise(accumulate([len(addresses) for _, addresses in group], initial=0))
-    choices = [(_choice(schedule, total), slice(*own)) for (schedule, _), own in zip(group, ends)]
+    slices = consecutive_slices([len(addresses) for _, addresses in group])
+    choices = [(_choice(schedule, total), own) for (schedule, _), own in zip(group, slices)]
     for choice, _ in choices if at_once else ():
         choice.settle()
     cache.charge(600 * count)

@@ -19,6 +19,8 @@ from .._moves.moves import FEW_WAYS, Move, Shift, View
 # thread has to itself.
 WORK_AREA = -1
 CACHE_LINE = 64
+# Addresses that are a multiple of this apart compete for the same few lines of the L1 cache.
+PAGE_BYTES = 4096
 # Rows longer than this reach the memory's full speed, in whatever order they are visited.
 LONG_ROW_BYTES = 512
 

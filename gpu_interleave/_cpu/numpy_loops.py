@@ -100,7 +100,7 @@ class NumPyLoop:
                 assign(self._moves[move], places, source_offsets, target_offsets)
 
     def flatten(self, first_operand: int) -> list[_FlatAssignment] | None:
-        """This loop's assignments, if it is one block with no schedule; otherwise None.
+        """This loop's assignments, if it is one block with no step table; otherwise None.
 
         Its schedule's operands are numbered from `first_operand` on, and the work area is -1.
         """

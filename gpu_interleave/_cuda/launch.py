@@ -21,6 +21,9 @@ from .choose import jobs, padded_job
 from .kernels import ARGUMENT_BYTES, WIDEST_ACCESS, Job, Kernel, PlacedMove
 from .tuning import TUNINGS, Tuning
 
+if TYPE_CHECKING:
+    import cupy
+
 # --- Tables of jobs -------------------------------------------------------------------------------
 
 # A schedule, followed by each operand's address modulo WIDEST_ACCESS. It is a plain tuple, and
@@ -110,9 +113,6 @@ def jobs_by_phase(tuning: Tuning, schedule: Schedule, *residues: int) -> list[li
 
 
 # --- Launching ------------------------------------------------------------------------------------
-
-if TYPE_CHECKING:
-    import cupy
 
 COMPILE_OPTIONS = ("--std=c++17",)
 

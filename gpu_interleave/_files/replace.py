@@ -22,6 +22,9 @@ from typing import NamedTuple
 from .._common import signals
 from .reporting import UNSUPPORTED, errors_about, unless_unsupported
 
+if sys.platform != "win32":
+    import fcntl
+
 # The errors of a file system that cannot rename folders. Older versions of gcsfuse give EMFILE.
 _NO_RENAMING = {*UNSUPPORTED, errno.EXDEV, errno.EMFILE}
 # For each input's path, the device, inode and time of change of its file.
@@ -301,9 +304,6 @@ def _put_back(aside: dict[str, str]) -> Iterator[str]:
 #
 # So a later run can tell what to do about a hidden folder that has its output's name in it. If the
 # lock is held, another run is writing that output. If it is not, that run was killed.
-
-if sys.platform != "win32":
-    import fcntl
 
 _PREFIX = ".gpu-interleave-"
 _NEW, _OLD = ".tmp", ".old"

@@ -170,12 +170,9 @@ def _must_torch_see(x: Any) -> bool:
     """Whether autograd or a tracer must see the function's own operations on `x`."""
     if not hasattr(x, "requires_grad") or "torch" not in sys.modules:
         return False
-    import torch
-
     from .._libraries.torch import kinds
 
-    needs_gradients = (x.requires_grad and torch.is_grad_enabled()) or kinds.is_forward_mode_on()
-    return bool(needs_gradients or kinds.is_dispatcher_watched())
+    return kinds.must_torch_see([x])
 
 
 def _device_of(x: Any) -> Hashable:

@@ -8,7 +8,7 @@ import functools
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from math import inf, isnan
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ from .._common.layouts import ceil_div, replace_axis
 from .._common.types import Array, Results, Shape
 from .._moves.array_ops import ArrayOps, along, corner
 from .._moves.chunks import count_periods
-from .._moves.ops import Chunking, Cut, Entry, Op, RoundLayout
+from .._moves.ops import Chunking, Cut, Entry, Op, RoundLayout, plane_edges
 from .._run import checks, profile
 from . import Library, find_library
 
@@ -154,9 +154,7 @@ def _by_spans(rounds: RoundLayout, shape: Shape, longest: float) -> Iterator[_Se
     """Each span is a weave of the planes that lie end to end in it."""
     axis = rounds.axis
     span = rounds.span or shape[axis]
-    round_count = span // sum(rounds.shares)
-    plane_edges = [0, *accumulate([share * round_count for share in rounds.shares])]
-    input_edges, output_edges = plane_edges, [0, span]
+    input_edges, output_edges = plane_edges(rounds.shares, span // sum(rounds.shares)), [0, span]
     if not rounds.weaving:
         input_edges, output_edges = output_edges, input_edges
 

@@ -6,6 +6,7 @@ The rest of the package asks an operation these questions, and never tests which
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from operator import length_hint
 from typing import Any, ClassVar, NamedTuple
 
@@ -182,6 +183,11 @@ class RoundLayout(NamedTuple):
     # Whether the planes lie end to end in one array, as in `to_planar`, and that call's `span`.
     is_end_to_end: bool = False
     span: int | None = None
+
+
+def plane_edges(shares: Shape, rounds: int) -> list[int]:
+    """Where each plane starts, and the last one ends, if planes of `rounds` lie end to end."""
+    return [0, *accumulate([share * rounds for share in shares])]
 
 
 class Entry(NamedTuple):

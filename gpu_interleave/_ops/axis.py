@@ -6,7 +6,6 @@ They work in *rounds*. A round takes a few elements from each array in turn, as 
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from math import gcd
 from operator import index
 from typing import Any, ClassVar
@@ -17,7 +16,7 @@ from .._common.layouts import Layout, replace_axis
 from .._common.types import Array, Shape
 from .._moves.array_ops import ArrayOps
 from .._moves.moves import Move, View
-from .._moves.ops import Chunking, Cut, Op, Turn
+from .._moves.ops import Chunking, Cut, Op, Turn, plane_edges
 
 
 @dataclass(unsafe_hash=True)
@@ -213,10 +212,6 @@ class Rounds(AxisOp):
         if shape[self.axis] % (pitch := sum(self.shares)):
             raise self.indivisible(shape, self.describe_round(), pitch)
 
-    def plane_edges(self, rounds: int) -> list[int]:
-        """Where each plane starts, and the last one ends, if planes of `rounds` lie end to end."""
-        return [0, *accumulate([share * rounds for share in self.shares])]
-
     def round_moves(
         self, operands: Operands, arrays: Sequence[int], starts: Sequence[int], span: int
     ) -> list[Move]:
@@ -260,7 +255,7 @@ class Rounds(AxisOp):
             in_units = replace(self, block=tuple([index(size) // common for size in self.block]))
         else:
             common, in_units = self.block, replace(self, block=1)
-        edges = in_units.plane_edges(1)
+        edges = plane_edges(in_units.shares, 1)
         sources: list[int] = []
         for turn in in_units.turns:
             first = edges[turn.array] + turn.start_in_share

@@ -14,7 +14,7 @@ from .._dispatch import call
 from .._moves.array_ops import ArrayOps, along
 from .._moves.kinds import Gather
 from .._moves.moves import Move
-from .._moves.ops import Chunking, Op, RoundLayout
+from .._moves.ops import Chunking, Op, RoundLayout, plane_edges
 from .axis import Blocks, Operands, Rounds, read_round
 from .ways import Unweave, Weave
 
@@ -103,7 +103,7 @@ class _Regroup(Rounds):
     def lower(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> list[Move]:
         operands = Operands(self, inputs, outputs)
         span = self.span or operands.length
-        starts = self.plane_edges(span // sum(self.shares))
+        starts = plane_edges(self.shares, span // sum(self.shares))
         return self.round_moves(operands, [operands.planes[0]] * self.ways, starts, span)
 
     def lower_to_gather(self, inputs: Sequence[Layout], outputs: Sequence[Layout]) -> Move | None:
@@ -147,7 +147,8 @@ class _Regroup(Rounds):
         within_span = self._on_separate_planes(axis + 1)
         if not self.weaving:
             return [xp.concat(within_span.fallback(xp, [x]), axis + 1, shape)]
-        planes = [along(x, axis + 1, slice(*ends)) for ends in pairwise(self.plane_edges(rounds))]
+        edges = plane_edges(self.shares, rounds)
+        planes = [along(x, axis + 1, slice(*ends)) for ends in pairwise(edges)]
         return [xp.finish(within_span.fallback(xp, planes)[0], shape)]
 
     def inverse(self, inputs: Sequence[Shape]) -> Op:

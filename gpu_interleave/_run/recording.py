@@ -10,11 +10,11 @@ import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate, pairwise
 from operator import itemgetter
 from typing import Any
 
 from .._common import cache, nvtx
+from .._common.layouts import consecutive_slices
 from .._common.types import Runner, Shape
 from .._cuda.device import on_device
 from .._moves import schedules
@@ -67,7 +67,7 @@ class Recording:
         self._ops = [entry.op for entry in entries]
         self._bytes_moved = profile.bytes_moved(entries)
         # For each new result, its allocator and the index of its entry's first input.
-        own_inputs = _slices([call.input_count for call in calls])
+        own_inputs = consecutive_slices([call.input_count for call in calls])
         self._allocators = [
             (replayer.allocator(shape, entry.inputs[0], call.gives_bytes), own.start)
             for entry, call, own in zip(entries, calls, own_inputs)
@@ -79,9 +79,12 @@ class Recording:
             for entry, call in zip(entries, calls)
             if entry.out
         ]
-        self._results = _slices([len(call.new_shapes) for call in calls])
-        self._operands = _slices([call.input_count + len(call.new_shapes) for call in calls])
+        self._results = consecutive_slices([len(call.new_shapes) for call in calls])
+        self._operands = consecutive_slices(
+            [call.input_count + len(call.new_shapes) for call in calls]
+        )
         self._by_entry = _gatherer(calls) if is_batch else None
+        # This does what `Op.as_returned` does, but saves each replay two Python calls.
         self._as_returned = tuple if self._ops[0].tuple_length else itemgetter(0)
         # For each alignment and overlap that was recorded, the runner and its bytes of scratch.
         self._variants: dict[Hashable, tuple[Runner, int]] = {}
@@ -107,13 +110,16 @@ class Recording:
             return True
         if not at_once and any(call.fallback_array_ops() for call in self._calls):
             return False
-        first = entries[0].inputs[0]
-        return bool(self._replayer.with_executor(first, self._add_runner, (entries, at_once)))
+        add_runner = partial(self._add_runner, at_once=at_once)
+        return bool(self._replayer.with_executor(entries[0].inputs[0], add_runner, entries))
 
     def _add_runner(
-        self, memory: Memory[Any], executor: Executor, given: tuple[Sequence[Entry], bool]
+        self, memory: Memory[Any], executor: Executor, entries: Sequence[Entry], at_once: bool
     ) -> bool:
-        entries, at_once = given
+        """Do the work of `add_variant`, with the arrays' device current.
+
+        A call cannot be recorded if it goes slab by slab, or is a batch that needs scratch.
+        """
         # New outputs and scratch have no address yet, but will be aligned as 0 is.
         by_entry = [
             [*map(memory.address, (*entry.inputs, *entry.out))]
@@ -157,6 +163,7 @@ class Recording:
             return self._as_returned(fallback.compute(self._fallback, self._ops[0], inputs))
 
     def _replay_runner(self, inputs: Sequence[Any], out: Sequence[Any]) -> Any:
+        """Allocate any results, and call the runner for the operands' overlap and alignment."""
         replayer, results = self._replayer, [*out]
         for allocate, like in self._allocators:
             results.append(allocate(inputs[like]))
@@ -202,11 +209,6 @@ class Recording:
         return ranges
 
 
-def _slices(lengths: Sequence[int]) -> list[slice]:
-    """The slices that cut a list into parts of these lengths."""
-    return [slice(*ends) for ends in pairwise(accumulate(lengths, initial=0))]
-
-
 def _gatherer(calls: Sequence[PreparedCall]) -> Callable[[list[int]], tuple[int, ...]]:
     """Make a function that reorders a batch's addresses entry by entry.
 
@@ -214,5 +216,5 @@ def _gatherer(calls: Sequence[PreparedCall]) -> Callable[[list[int]], tuple[int,
     and outputs, then the second's, and so on.
     """
     counts = [call.input_count for call in calls] + [len(call.new_shapes) for call in calls]
-    parts = [range(part.start, part.stop) for part in _slices(counts)]
+    parts = [range(part.start, part.stop) for part in consecutive_slices(counts)]
     return itemgetter(*[k for both in zip(parts, parts[len(calls) :]) for own in both for k in own])

@@ -16,7 +16,7 @@ import numpy as np
 from ..._common.layouts import round_up
 from ..._moves.kinds import Exchange
 from ..._moves.moves import Move, View
-from ..grids import CACHE_LINE, BlockGrid, BlockWork, grids_of
+from ..grids import CACHE_LINE, PAGE_BYTES, BlockGrid, BlockWork, grids_of
 from .microtiles import FittedMove, LoopAxis
 
 # Every vector instruction set can shuffle within this many bytes.
@@ -32,7 +32,6 @@ LEAST_MATRIX_BYTES, LEAST_ROW_BYTES = 16 << 10, 128
 LEAST_SEPARATE_ROW_BYTES = 512
 # In the cache, microtiles are quicker for small moves of wider units, since they stage nothing.
 LEAST_CACHED_BYTES = 512 << 10
-_PAGE_BYTES = 4096
 
 
 class BlockShape(NamedTuple):
@@ -103,7 +102,7 @@ def _gains(move: Move, axes: _MatrixAxes, streaming: bool) -> bool:
     if move.unit > 2:
         return move.nbytes >= LEAST_CACHED_BYTES
     # Narrow units store to many rows at once, which evict each other if they are pages apart.
-    return pitch % _PAGE_BYTES != 0
+    return pitch % PAGE_BYTES != 0
 
 
 def grids_of_transpose(move: Move, streaming: bool) -> Iterator[BlockGrid] | None:

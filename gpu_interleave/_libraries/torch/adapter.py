@@ -72,9 +72,7 @@ def check(entries: Sequence[Entry]) -> Replayer | None:
 
 def _only_move_bytes(entries: Sequence[Entry]) -> bool:
     """Whether `run` would hand entries that pass its checks straight to an executor."""
-    if torch.compiler.is_compiling() or kinds.is_dispatcher_watched() or kinds.is_forward_mode_on():
-        return False
-    if torch.is_grad_enabled() and any(x.requires_grad for x in kinds.tensors_of(entries)):
+    if torch.compiler.is_compiling() or kinds.must_torch_see(kinds.tensors_of(entries)):
         return False
     return kinds.are_ordinary(entries) and eager.has_executor(entries[0].inputs[0])
 

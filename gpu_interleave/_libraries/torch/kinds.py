@@ -108,6 +108,13 @@ def is_forward_mode_on() -> bool:
     return forward_ad._current_level >= 0  # type: ignore[no-any-return]
 
 
+def must_torch_see(tensors: Sequence[torch.Tensor]) -> bool:
+    """Whether autograd, a tracer or a transform has to see the work on these tensors."""
+    if is_dispatcher_watched() or is_forward_mode_on():
+        return True
+    return torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+
+
 def can_use_operator(tensors: Sequence[torch.Tensor]) -> bool:
     if must_be_portable():
         return False
